@@ -1,0 +1,146 @@
+//! What can go wrong, and what to do about it.
+
+use core::fmt;
+
+use crate::{Collective, ElementType, Op, Signature};
+
+/// The result of a scoll call.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Why a peer will not answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Departure {
+    /// It finalized, or freed the team, in good order.
+    Left,
+    /// It panicked, was killed, or exited without finalizing.
+    Died,
+    /// One of its own calls failed part-way.
+    Failed,
+}
+
+/// A failed call.
+///
+/// A bad argument is refused before anything is sent, and the team stays usable. An error in the
+/// middle of a collective leaves the team failed: every later call on it returns that error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text explains its fields")]
+pub enum Error {
+    /// A group or tree of no ranks.
+    EmptyGroup,
+    /// The process at `address` is twice in a group, or in both of two groups.
+    RepeatedMember { address: usize },
+    /// `rank` is not below `size`.
+    RankOutOfRange { rank: usize, size: usize },
+    /// `root` is not below `size`.
+    RootOutOfRange { root: usize, size: usize },
+    /// A tree's `fanout` or radix is not within `least..=most`.
+    Fanout { fanout: usize, least: usize, most: usize },
+    /// The argument `what` has `actual` elements where the call needs `expected`.
+    Length { what: &'static str, actual: usize, expected: usize },
+    /// The buffer `what` has `actual` elements, which are not `size` equal blocks.
+    Indivisible { what: &'static str, actual: usize, size: usize },
+    /// The block of `rank` does not lie within the buffer `what`.
+    BlockOutside { what: &'static str, rank: usize },
+    /// The operator table does not have this pair, or not for reductions.
+    UnsupportedOp { op: Op, element: ElementType },
+    /// The call makes no sense as made, for the stated reason.
+    Invalid(&'static str),
+    /// A fixed capacity is used up.
+    Capacity { what: &'static str, limit: usize },
+    /// No component of the `framework` is available.
+    NoComponent { framework: &'static str },
+    /// No selected component provides this collective.
+    EmptySlot(Collective),
+    /// This process, `rank`, and `peer` made different calls. Both are addresses in the job.
+    Mismatch { rank: usize, ours: Signature, peer: usize, theirs: Signature },
+    /// The process at the address `peer` sent more than the receive had `room` for, in bytes.
+    Truncated { peer: usize, sent: usize, room: usize },
+    /// The process at the address `peer` will not take part.
+    PeerLost { peer: usize, departure: Departure },
+    /// An earlier collective on this team was dropped before it finished.
+    Abandoned,
+}
+
+impl Error {
+    /// [`Error::Length`], unless the two agree.
+    #[inline]
+    pub fn check_length(what: &'static str, actual: usize, expected: usize) -> Result<()> {
+        if actual == expected { Ok(()) } else { Err(Self::Length { what, actual, expected }) }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::EmptyGroup => f.write_str("a group needs at least one rank"),
+            Self::RepeatedMember { address } => {
+                write!(f, "rank {address} is listed twice; members must be distinct")
+            }
+            Self::RankOutOfRange { rank, size } => {
+                write!(f, "rank {rank} is out of range: it must be below the size, {size}")
+            }
+            Self::RootOutOfRange { root, size } => {
+                write!(f, "root {root} is out of range: it must be below the size, {size}")
+            }
+            Self::Fanout { fanout, least, most } => {
+                write!(f, "a fanout of {fanout} is out of range: use {least} to {most}")
+            }
+            Self::Length { what, actual, expected } => {
+                write!(f, "{what} has a length of {actual}, but this call needs {expected}")
+            }
+            Self::Indivisible { what, actual, size } => write!(
+                f,
+                "{what} has a length of {actual}, but needs one equal block for each of {size} \
+                 ranks: pass a multiple of {size}"
+            ),
+            Self::BlockOutside { what, rank } => write!(
+                f,
+                "the block of rank {rank} lies outside {what}: check its count and offset"
+            ),
+            Self::UnsupportedOp { op, element } => {
+                write!(f, "the operator {op} cannot reduce elements of type {element}")
+            }
+            Self::Invalid(reason) => f.write_str(reason),
+            Self::Capacity { what, limit } => write!(f, "too many {what}: the limit is {limit}"),
+            Self::NoComponent { framework } => write!(
+                f,
+                "no {framework} component is available: check the list that includes or \
+                 excludes them"
+            ),
+            Self::EmptySlot(collective) => write!(
+                f,
+                "no selected component provides {collective}: include one that does, such as basic"
+            ),
+            Self::Mismatch { rank, ours, peer, theirs } => {
+                write!(f, "mismatched calls: rank {rank} called {ours}")?;
+                write!(f, " as call {}, but rank {peer} called {theirs}", ours.sequence())?;
+                if ours.sequence() != theirs.sequence() {
+                    write!(f, " as call {}", theirs.sequence())?;
+                }
+                f.write_str("; all ranks must make the same calls in the same order")
+            }
+            Self::Truncated { peer, sent, room } => write!(
+                f,
+                "a message of {sent} bytes from rank {peer} was truncated: the buffer holds {room}"
+            ),
+            Self::PeerLost { peer, departure } => {
+                let cause = match departure {
+                    Departure::Left => "finalized or freed the team without making this call",
+                    Departure::Died => "died: it panicked, was killed or exited without finalizing",
+                    Departure::Failed => "gave up after an error in a collective: see its message",
+                };
+                write!(f, "rank {peer} {cause}")
+            }
+            Self::Abandoned => f.write_str(
+                "a collective on this team was dropped before it finished, so the ranks are out \
+                 of step: wait for every call that you start",
+            ),
+        }
+    }
+}
+
+impl core::error::Error for Error {}

@@ -1,0 +1,21 @@
+#![doc = include_str!("../README.md")]
+#![no_std]
+
+pub mod component;
+mod element;
+mod error;
+mod group;
+pub mod logging;
+mod named;
+mod op;
+mod signature;
+mod span;
+mod transport;
+
+pub use element::{Class, ElementType};
+pub use error::{Departure, Error, Result};
+pub use group::Group;
+pub use op::Op;
+pub use signature::{Collective, Signature};
+pub use span::{Span, SpanMut};
+pub use transport::{Delivery, Header, Pattern, Ticket, Transport};

@@ -1,0 +1,191 @@
+//! Views of bytes that may alias, as the input and output of an in-place call do.
+#![allow(unsafe_code)]
+
+use core::marker::PhantomData;
+use core::ops::{Deref, Range};
+use core::ptr::NonNull;
+
+use bytemuck::Pod;
+
+/// Bytes that can be read for `'a`.
+///
+/// Like `&[Cell<u8>]`, a span can be copied but stays on its thread, and never gives out a
+/// reference to its bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    start: *mut u8,
+    len: usize,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+/// A [`Span`] that can also be written.
+#[derive(Clone, Copy, Debug)]
+pub struct SpanMut<'a>(Span<'a>);
+
+impl<'a> Span<'a> {
+    /// No bytes.
+    pub const EMPTY: Self = SpanMut::EMPTY.0;
+
+    /// The bytes of `values`.
+    #[inline]
+    pub fn new<T: Pod>(values: &'a [T]) -> Self {
+        // SAFETY: the borrow keeps them valid and unchanged, and `Pod` has no padding.
+        unsafe { Self::from_raw(values.as_ptr().cast(), size_of_val(values)) }
+    }
+
+    /// The `len` bytes at `start`, which may be null if there are none.
+    ///
+    /// # Safety
+    /// They stay allocated for `'a`. Whenever the span is read, the bytes read are initialised,
+    /// no `&mut` to them is live and no other thread or process is writing them.
+    #[inline]
+    pub const unsafe fn from_raw(start: *const u8, len: usize) -> Self {
+        Self { start: start.cast_mut(), len, borrow: PhantomData }
+    }
+
+    /// The first byte.
+    #[inline]
+    pub const fn as_ptr(self) -> *const u8 {
+        self.start
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub const fn len(self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    #[inline]
+    pub const fn is_empty(self) -> bool {
+        self.len == 0
+    }
+
+    /// The part of `range` that lies within the span, which may be empty.
+    #[inline]
+    pub fn clip(self, range: Range<usize>) -> Self {
+        let end = range.end.min(self.len);
+        let start = range.start.min(end);
+        Self { start: self.start.wrapping_add(start), len: end - start, borrow: PhantomData }
+    }
+
+    /// Whether some byte is in both spans.
+    #[inline]
+    pub fn overlaps(self, other: Span<'_>) -> bool {
+        let (ours, theirs) = (self.start.addr(), other.start.addr());
+        ours.max(theirs) < (ours + self.len).min(theirs + other.len)
+    }
+
+    /// Element `index` of the span seen as an array of `T`, at any alignment.
+    ///
+    /// # Panics
+    /// If the element does not lie within the span.
+    #[inline]
+    pub fn read<T: Pod>(self, index: usize) -> T {
+        // SAFETY: `element` checked the bounds, and any bytes are a valid `Pod`.
+        unsafe { self.element::<T>(index).read_unaligned() }
+    }
+
+    #[inline]
+    fn element<T>(self, index: usize) -> *mut T {
+        assert!(index < self.len / size_of::<T>(), "element outside the span");
+        self.start.cast::<T>().wrapping_add(index)
+    }
+}
+
+impl<'a> SpanMut<'a> {
+    /// No bytes.
+    // SAFETY: there are no bytes to keep valid.
+    pub const EMPTY: Self = unsafe { Self::from_raw(NonNull::dangling().as_ptr(), 0) };
+
+    /// The bytes of `values`.
+    #[inline]
+    pub fn new<T: Pod>(values: &'a mut [T]) -> Self {
+        // SAFETY: the borrow is exclusive, and any bytes are a valid `Pod`.
+        unsafe { Self::from_raw(values.as_mut_ptr().cast(), size_of_val(values)) }
+    }
+
+    /// The `len` bytes at `start`, which may be null if there are none.
+    ///
+    /// # Safety
+    /// As for [`Span::from_raw`]. Also, whenever the span is written, no reference to the bytes
+    /// written is live and no other thread or process is using them.
+    #[inline]
+    pub const unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
+        Self(Span { start, len, borrow: PhantomData })
+    }
+
+    /// The first byte.
+    #[inline]
+    pub const fn as_mut_ptr(self) -> *mut u8 {
+        self.0.start
+    }
+
+    /// The part of `range` that lies within the span, which may be empty.
+    #[inline]
+    pub fn clip(self, range: Range<usize>) -> Self {
+        Self(self.0.clip(range))
+    }
+
+    /// Sets element `index` of the span seen as an array of `T`, at any alignment.
+    ///
+    /// # Panics
+    /// If the element does not lie within the span.
+    #[inline]
+    pub fn write<T: Pod>(self, index: usize, value: T) {
+        // SAFETY: `element` checked the bounds, and `Pod` leaves no byte uninitialised.
+        unsafe { self.0.element::<T>(index).write_unaligned(value) }
+    }
+
+    /// Copies as many bytes as both spans have. They may overlap; copying a span onto itself,
+    /// as in-place calls do, costs nothing.
+    #[inline]
+    pub fn copy_from(self, source: Span<'_>) {
+        let len = self.0.len.min(source.len);
+        if len != 0 && self.0.start != source.start {
+            // SAFETY: both spans are valid for `len` bytes, and `copy_from` allows overlap.
+            unsafe { self.0.start.copy_from(source.start, len) }
+        }
+    }
+}
+
+impl<'a> Deref for SpanMut<'a> {
+    type Target = Span<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Span<'a> {
+        &self.0
+    }
+}
+
+static_assertions::assert_not_impl_any!(Span<'static>: Send, Sync);
+static_assertions::assert_not_impl_any!(SpanMut<'static>: Send, Sync);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clipping_never_leaves_the_span() {
+        let span = Span::new(&[1u8, 2, 3, 4]);
+        assert_eq!(span.clip(1..3).read::<[u8; 2]>(0), [2, 3]);
+        assert_eq!(span.clip(3..usize::MAX).len(), 1);
+        assert!(span.clip(9..12).is_empty());
+    }
+
+    #[test]
+    fn empty_and_adjacent_spans_do_not_overlap() {
+        let span = Span::new(&[0u8; 8]);
+        assert!(span.clip(0..5).overlaps(span.clip(4..8)));
+        assert!(!span.clip(0..4).overlaps(span.clip(4..8)));
+        assert!(!span.overlaps(span.clip(4..4)));
+    }
+
+    #[test]
+    fn a_copy_may_overlap_its_source() {
+        let mut bytes = [1u8, 2, 3, 4, 5];
+        let span = SpanMut::new(&mut bytes);
+        span.clip(1..4).copy_from(*span);
+        assert_eq!(bytes, [1, 1, 2, 3, 5]);
+    }
+}

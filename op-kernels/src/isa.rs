@@ -1,0 +1,113 @@
+//! Compiles the one kernel loop for each instruction set. A value of an [`Isa`] type proves that
+//! the CPU has it.
+#![allow(unsafe_code)]
+
+use scoll_core_types::Result;
+
+use crate::{Combine, Element, Operands};
+
+pub(crate) trait Isa: Copy {
+    fn detect() -> Option<Self>;
+    fn run<T: Element, O: Combine<T>>(self, operands: &Operands<'_>);
+}
+
+/// What the build targets anyway.
+#[derive(Clone, Copy)]
+pub(crate) struct Baseline;
+
+impl Isa for Baseline {
+    #[inline]
+    fn detect() -> Option<Self> {
+        Some(Self)
+    }
+
+    #[inline]
+    fn run<T: Element, O: Combine<T>>(self, operands: &Operands<'_>) {
+        operands.map(O::combine);
+    }
+}
+
+macro_rules! isa {
+    ($name:ident, $target:meta, $features:literal, $present:expr) => {
+        #[cfg($target)]
+        #[derive(Clone, Copy)]
+        pub(crate) struct $name(());
+
+        #[cfg(not($target))]
+        pub(crate) type $name = Absent;
+
+        #[cfg($target)]
+        impl Isa for $name {
+            #[inline]
+            fn detect() -> Option<Self> {
+                $present.then_some(Self(()))
+            }
+
+            #[inline]
+            fn run<T: Element, O: Combine<T>>(self, operands: &Operands<'_>) {
+                #[target_feature(enable = $features)]
+                fn vectorised<T: Element, O: Combine<T>>(operands: &Operands<'_>) {
+                    operands.map(O::combine);
+                }
+                // SAFETY: `self` comes only from `detect`, which found these features.
+                unsafe { vectorised::<T, O>(operands) }
+            }
+        }
+    };
+}
+
+#[cfg(target_feature = "sse2")]
+cpufeatures::new!(has_avx2, "avx2");
+// LLVM takes AVX-512 to imply AVX2 and FMA as well. Rust never fuses on its own.
+#[cfg(target_feature = "sse2")]
+cpufeatures::new!(has_avx512, "avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl");
+
+// Targets without vector registers, such as those for operating systems, get none of these.
+isa!(Avx2, target_feature = "sse2", "avx2", has_avx2::get());
+isa!(Avx512, target_feature = "sse2", "avx512f,avx512bw,avx512dq,avx512vl", has_avx512::get());
+isa!(Neon, all(target_arch = "aarch64", target_feature = "neon"), "neon", true);
+
+/// An instruction set of another architecture.
+#[derive(Clone, Copy)]
+pub(crate) enum Absent {}
+
+impl Isa for Absent {
+    #[inline]
+    fn detect() -> Option<Self> {
+        None
+    }
+
+    fn run<T: Element, O: Combine<T>>(self, _: &Operands<'_>) {
+        match self {}
+    }
+}
+
+fn run_widest<T: Element, O: Combine<T>>(operands: &Operands<'_>) {
+    if let Some(isa) = Avx512::detect() {
+        isa.run::<T, O>(operands);
+    } else if let Some(isa) = Avx2::detect() {
+        isa.run::<T, O>(operands);
+    } else {
+        // On AArch64 the baseline has NEON.
+        Baseline.run::<T, O>(operands);
+    }
+}
+
+/// The 2-buffer form: `inout[i] = input[i] op inout[i]`, with the widest vectors of this CPU.
+#[inline]
+pub fn reduce<T: Element, O: Combine<T>>(input: &[T], inout: &mut [T], _op: O) -> Result<()> {
+    run_widest::<T, O>(&Operands::two(input, inout)?);
+    Ok(())
+}
+
+/// The 3-buffer form: `out[i] = left[i] op right[i]`, with the widest vectors of this CPU.
+#[inline]
+pub fn reduce_into<T: Element, O: Combine<T>>(
+    left: &[T],
+    right: &[T],
+    out: &mut [T],
+    _op: O,
+) -> Result<()> {
+    run_widest::<T, O>(&Operands::three(left, right, out)?);
+    Ok(())
+}

@@ -1,0 +1,26 @@
+#![doc = include_str!("../README.md")]
+#![no_std]
+
+pub mod builtin;
+mod element;
+mod exact;
+mod float;
+mod isa;
+mod kernel;
+mod operands;
+mod ops;
+mod select;
+pub mod table;
+
+pub use bytemuck::Pod;
+pub use element::{Element, Locatable, Located};
+pub use exact::ExactSum;
+pub use float::{F80, F128, LongDouble};
+pub use half::{bf16, f16};
+pub use isa::{reduce, reduce_into};
+pub use kernel::{Kernel, Operator, Reduction, UserKernel, UserOp};
+pub use num_complex::Complex;
+pub use operands::Operands;
+pub use ops::*;
+pub use scoll_core_types::{ElementType, Error, Op, Span, SpanMut, component};
+pub use select::{Fallback, Form, KernelFn, Kernels, OpComponent, OpModule};

@@ -1,0 +1,53 @@
+//! The runtime's errors.
+
+use std::fmt;
+
+/// The result of a call to the runtime.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. `Debug` shows the message too, so that returning it from `main` reads well.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// A call failed. [`scoll::Error`] says whether its team is still usable.
+    Call(scoll::Error),
+    /// A setting or a tuning file is wrong, or differs between ranks.
+    Setting(String),
+    /// The rank could not join its job.
+    Start(String),
+}
+
+impl From<scoll::Error> for Error {
+    fn from(error: scoll::Error) -> Self {
+        Self::Call(error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Call(error) => error.fmt(f),
+            Self::Setting(message) => f.write_str(message),
+            Self::Start(message) => write!(f, "cannot start: {message}"),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Says what start-up was doing when the system refused.
+pub(crate) trait While<T> {
+    fn during(self, doing: &str) -> Result<T>;
+}
+
+impl<T, E: fmt::Display> While<T> for Result<T, E> {
+    fn during(self, doing: &str) -> Result<T> {
+        self.map_err(|cause| Error::Start(format!("{doing}: {cause}")))
+    }
+}

@@ -1,0 +1,194 @@
+//! The collectives that a rank has in flight, which any of its threads may advance, and the memory
+//! that calls borrow.
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+
+use scoll::{Args, Call, Error, Result, Running, Workspace};
+use slab::Slab;
+
+use crate::process::{lock, try_lock};
+
+/// The most non-blocking collectives that a rank can have unfinished.
+const MAX_RUNNING: usize = 1024;
+/// The most idle [`Memory`] that is kept for later calls.
+const MAX_SPARE: usize = 16;
+
+/// All that one call needs besides its buffers.
+pub(crate) struct Memory {
+    args: MaybeUninit<Args<'static>>,
+    arena: [MaybeUninit<u8>; Workspace::ARENA_BYTES],
+    scratch: Box<[u8]>,
+}
+
+impl Memory {
+    #[inline(always)]
+    pub(crate) fn workspace(&mut self) -> Workspace<'_> {
+        Workspace { arena: &mut self.arena, scratch: &mut self.scratch }
+    }
+}
+
+enum State {
+    Running(Running<'static>, NonNull<Memory>),
+    Finished(Result<()>),
+}
+
+#[derive(Default)]
+struct Table {
+    /// Each with the id of its team.
+    calls: Slab<(u64, State)>,
+    /// The keys of the unfinished ones, oldest first.
+    running: Vec<usize>,
+    #[allow(clippy::vec_box, reason = "a running call points into its memory")]
+    spare: Vec<Box<Memory>>,
+}
+
+pub(crate) struct Requests {
+    table: Mutex<Table>,
+    /// The length of `running`, so that a program without requests takes no lock.
+    running: AtomicUsize,
+    scratch_bytes: usize,
+}
+
+// SAFETY: `Running` may move between threads if its transport and region may, and the runtime's
+// do. The mutex admits one thread at a time.
+unsafe impl Send for Requests {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Requests {}
+
+impl Table {
+    fn recycle(&mut self, memory: Box<Memory>) {
+        if self.spare.len() < MAX_SPARE {
+            self.spare.push(memory);
+        }
+    }
+
+    /// Stops a call, if it is running.
+    fn settle(&mut self, key: usize, result: Result<()>) {
+        if let State::Running(..) = self.calls[key].1
+            && let State::Running(running, memory) =
+                std::mem::replace(&mut self.calls[key].1, State::Finished(result))
+        {
+            self.running.retain(|&other| other != key);
+            drop(running);
+            // SAFETY: `start` leaked this box, and the only borrower is gone.
+            self.recycle(unsafe { Box::from_raw(memory.as_ptr()) });
+        }
+    }
+
+    fn advance(&mut self, key: usize) -> bool {
+        let State::Running(running, _) = &mut self.calls[key].1 else { return true };
+        running.poll().map(|result| self.settle(key, result)).is_ready()
+    }
+
+    fn advance_all(&mut self) {
+        let mut at = 0;
+        while let Some(&key) = self.running.get(at) {
+            at += usize::from(!self.advance(key));
+        }
+    }
+}
+
+impl Requests {
+    pub(crate) fn new(scratch_bytes: usize) -> Self {
+        Self { table: Mutex::default(), running: AtomicUsize::new(0), scratch_bytes }
+    }
+
+    fn with_table<R>(&self, change: impl FnOnce(&mut Table) -> R) -> R {
+        let mut table = lock(&self.table);
+        let result = change(&mut table);
+        self.running.store(table.running.len(), Relaxed);
+        result
+    }
+
+    pub(crate) fn borrow_memory(&self) -> Box<Memory> {
+        self.with_table(|table| table.spare.pop()).unwrap_or_else(|| {
+            let (args, arena) = (MaybeUninit::uninit(), [MaybeUninit::uninit(); _]);
+            Box::new(Memory { args, arena, scratch: vec![0; self.scratch_bytes].into() })
+        })
+    }
+
+    pub(crate) fn return_memory(&self, memory: Box<Memory>) {
+        self.with_table(|table| table.recycle(memory));
+    }
+
+    /// Starts a call, and returns its key.
+    ///
+    /// # Safety
+    /// All that `call` borrows stays valid and untouched until [`poll`](Self::poll) is ready for
+    /// the key or it is [removed](Self::remove). Before `team` moves or is dropped,
+    /// [`remove_team`](Self::remove_team) is called.
+    pub(crate) unsafe fn start(&self, team: &scoll::Team<'_>, call: Call<'_>) -> Result<usize> {
+        let args = team.check(call)?;
+        if self.running.load(Relaxed) >= MAX_RUNNING {
+            return Err(Error::Capacity {
+                what: "non-blocking collectives in flight",
+                limit: MAX_RUNNING,
+            });
+        }
+        let memory = NonNull::from(Box::leak(self.borrow_memory()));
+        // SAFETY: `settle` drops the call before it takes the memory back, and the caller keeps
+        // the team and the buffers for as long, so the lifetimes may be erased.
+        let started = unsafe {
+            let team = &*std::ptr::from_ref(team).cast::<scoll::Team<'static>>();
+            let Memory { args: place, arena, scratch } = &mut *memory.as_ptr();
+            team.start(
+                place.write(std::mem::transmute::<Args<'_>, Args<'static>>(args)),
+                Workspace { arena, scratch },
+            )
+        };
+        // SAFETY: the box was leaked above, and a call that did not start borrows nothing.
+        let running = started
+            .inspect_err(|_| self.return_memory(unsafe { Box::from_raw(memory.as_ptr()) }))?;
+        Ok(self.with_table(|table| {
+            let key = table.calls.insert((team.spec().id, State::Running(running, memory)));
+            table.running.push(key);
+            key
+        }))
+    }
+
+    /// Advances all calls, unless another thread is doing so.
+    #[inline]
+    pub(crate) fn progress(&self) {
+        if self.running.load(Relaxed) != 0
+            && let Some(mut table) = try_lock(&self.table)
+        {
+            table.advance_all();
+            self.running.store(table.running.len(), Relaxed);
+        }
+    }
+
+    /// Advances all calls, and reports on one.
+    pub(crate) fn poll(&self, key: usize) -> Poll<Result<()>> {
+        self.with_table(|table| {
+            table.advance_all();
+            match table.calls[key].1 {
+                State::Finished(result) => Poll::Ready(result),
+                State::Running(..) => Poll::Pending,
+            }
+        })
+    }
+
+    /// Forgets a call. If it is unfinished, that fails its team.
+    pub(crate) fn remove(&self, key: usize) {
+        self.with_table(|table| {
+            table.settle(key, Err(Error::Abandoned));
+            table.calls.remove(key);
+        });
+    }
+
+    /// Forgets the calls of a team that were leaked.
+    pub(crate) fn remove_team(&self, id: u64) {
+        let of_team = |table: &mut Table| {
+            table.calls.iter().find(|(_, (team, _))| *team == id).map(|(key, _)| key)
+        };
+        while let Some(key) = self.with_table(of_team) {
+            self.remove(key);
+        }
+    }
+}

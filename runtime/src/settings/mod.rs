@@ -1,0 +1,292 @@
+//! The `SCOLL_*` settings and tuning files. This is the only place that reads them.
+
+mod parse;
+pub mod tuning;
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+use std::io::Write;
+
+pub use parse::{bytes as parse_bytes, collective as parse_collective};
+use scoll::component::{Available, Component, Filter, SettingKind, Threading, same_name};
+use scoll::kernels::{OpComponent, builtin};
+use scoll::tuned::Rules;
+use scoll::{CollComponent, Framework, TeamFacts};
+
+use crate::shm::Fingerprint;
+use crate::{Error, Result};
+
+const PREFIX: &str = "SCOLL_";
+/// The launcher's variables, which are not settings.
+const FROM_LAUNCHER: [&str; 2] = ["SCOLL_RANK", "SCOLL_SIZE"];
+const SCRATCH_RANGE: std::ops::RangeInclusive<usize> = 1 << 10..=1 << 30;
+
+/// Settings and components for a job, not yet checked.
+///
+/// ```
+/// let config = scoll_runtime::Config::new().set("SCOLL_ALGO", "allreduce:ring");
+/// config.threads(4, |world| world.allreduce(&mut [1.0, 2.0], scoll_runtime::Sum))?;
+/// # Ok::<(), scoll_runtime::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Config {
+    values: BTreeMap<String, String>,
+    collectives: Vec<&'static dyn CollComponent>,
+    operators: Vec<&'static dyn OpComponent>,
+    threading: Threading,
+}
+
+/// One setting, as `scoll info` lists it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Listed {
+    /// The variable.
+    pub name: String,
+    /// What was given, or else the default.
+    pub value: String,
+    /// What it does.
+    pub help: &'static str,
+}
+
+/// A checked [`Config`], with its components found.
+pub struct Settings {
+    framework: Framework,
+    scratch_bytes: usize,
+    listed: Vec<Listed>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Config {
+    /// The defaults and the built-in components, whatever the environment says.
+    pub fn new() -> Self {
+        let (collectives, operators) = (scoll::COMPONENTS.into(), builtin::COMPONENTS.into());
+        Self { values: BTreeMap::new(), collectives, operators, threading: Threading::default() }
+    }
+
+    /// The same with the `SCOLL_*` variables of the environment.
+    pub fn from_env() -> Self {
+        std::env::vars_os().fold(Self::new(), |config, (name, value)| {
+            let name = name.to_string_lossy().to_ascii_uppercase();
+            let is_setting = name.starts_with(PREFIX) && !FROM_LAUNCHER.contains(&&*name);
+            if is_setting { config.set(&name, &value.to_string_lossy()) } else { config }
+        })
+    }
+
+    /// Sets one setting, by the name of its variable. An empty value means the default.
+    pub fn set(mut self, name: &str, value: &str) -> Self {
+        self.values.insert(name.trim().to_ascii_uppercase(), value.trim().into());
+        self
+    }
+
+    /// Adds a collective component.
+    pub fn collective_component(mut self, component: &'static dyn CollComponent) -> Self {
+        self.collectives.push(component);
+        self
+    }
+
+    /// Adds an operator component.
+    pub fn op_component(mut self, component: &'static dyn OpComponent) -> Self {
+        self.operators.push(component);
+        self
+    }
+
+    /// Tells the components how the program uses threads, so that those that cannot cope withdraw.
+    /// The built-in ones always can.
+    pub fn threading(self, threading: Threading) -> Self {
+        Self { threading, ..self }
+    }
+
+    /// Checks every setting, and finds the components. A component's own settings and the
+    /// verbosity hold for the whole process.
+    pub fn resolve(&self) -> Result<Settings> {
+        let mut reader = Reader { unread: self.values.clone(), listed: Vec::new() };
+        let help = "log lines up to this level: 10 selection and calls, 12 algorithms, 14 messages";
+        if let verbosity @ 1.. = reader.read("SCOLL_VERBOSE", "0", help, parse::level)? {
+            scoll::logging::set_verbosity(verbosity);
+            log_to_stderr();
+        }
+        let help = "how ranks reach each other: auto or shm";
+        reader.read("SCOLL_TRANSPORT", "auto", help, |text| {
+            parse::one_of("transport", text, ["auto", "shm"])
+        })?;
+        let help = "the scratch memory of each call; longer messages go through it in pieces";
+        let scratch_bytes = reader.read("SCOLL_SCRATCH", "1MiB", help, |text| {
+            Some(parse::bytes(text)?)
+                .filter(|bytes| SCRATCH_RANGE.contains(bytes))
+                .ok_or("use 1KiB to 1GiB".into())
+        })?;
+        let mut rules = Rules::default();
+        let help = "forced algorithms, as in allreduce:ring,bcast:chain";
+        reader.read("SCOLL_ALGO", "", help, |text| parse::forced(text, &mut rules))?;
+        reader.read("SCOLL_TUNING", "", "a file of rules from `scoll tune`", |path| {
+            tuning::load(path, &mut rules)
+        })?;
+        let help = "the collective components to use, as in basic,shared or ^tuned";
+        let collectives =
+            reader.components("SCOLL_COLL", help, &self.collectives, self.threading)?;
+        let help = "the operator components to use, as in scalar or ^avx512";
+        let operators = reader.components("SCOLL_OP", help, &self.operators, self.threading)?;
+
+        let has_tuned =
+            collectives.components().iter().any(|component| component.name() == "tuned");
+        if !rules.as_slice().is_empty() && !has_tuned {
+            let message = "SCOLL_ALGO and SCOLL_TUNING name algorithms of the tuned component, which SCOLL_COLL leaves out";
+            return Err(Error::Setting(message.into()));
+        }
+        for name in reader.unread.keys() {
+            // It may be meant for a later version or another program, so it is no error.
+            _ = writeln!(
+                std::io::stderr(),
+                "scoll: {name} is not a setting and is ignored; `scoll info` lists them"
+            );
+        }
+        Ok(Settings {
+            framework: Framework::new(collectives, operators, rules)?,
+            scratch_bytes,
+            listed: reader.listed,
+        })
+    }
+}
+
+/// Does nothing if the program has a logger of its own.
+fn log_to_stderr() {
+    let mut logger = env_logger::Builder::new();
+    _ = logger
+        .filter_module("scoll", log::LevelFilter::Info)
+        .format(|out, line| writeln!(out, "{}", line.args()))
+        .try_init();
+}
+
+struct Reader {
+    unread: BTreeMap<String, String>,
+    listed: Vec<Listed>,
+}
+
+impl Reader {
+    fn read<T>(
+        &mut self,
+        name: &str,
+        default: &str,
+        help: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<T> {
+        let value = self
+            .unread
+            .remove(name)
+            .filter(|value| !value.is_empty())
+            .unwrap_or_else(|| default.into());
+        let parsed =
+            parse(&value).map_err(|cause| Error::Setting(format!("{name}={value}: {cause}")));
+        self.listed.push(Listed { name: name.into(), value, help });
+        parsed
+    }
+
+    /// Reads the list `name` and each component's `name_COMPONENT_SETTING`.
+    fn components<C: Component + ?Sized>(
+        &mut self,
+        name: &str,
+        help: &'static str,
+        known: &[&'static C],
+        threading: Threading,
+    ) -> Result<Available<C>> {
+        let names = || known.iter().map(|component| component.name());
+        if let Some(twice) =
+            names().find(|one| names().filter(|other| same_name(one, other)).count() > 1)
+        {
+            return Err(Error::Setting(format!("two components are named {twice}: rename one")));
+        }
+        let list = self.read(name, "", help, |text| {
+            Filter::new(text)
+                .names()
+                .try_for_each(|given| parse::one_of("component", given, names()).map(drop))?;
+            Ok(text.to_owned())
+        })?;
+        for component in known {
+            for setting in component.settings() {
+                let variable =
+                    format!("{name}_{}_{}", component.name(), setting.name).to_ascii_uppercase();
+                let current = if setting.kind == SettingKind::Flag {
+                    (setting.get() != 0).to_string()
+                } else {
+                    setting.get().to_string()
+                };
+                let given = self.unread.contains_key(&variable);
+                let value = self.read(&variable, &current, setting.help, |text| {
+                    parse::setting(setting.kind, text)
+                })?;
+                if given {
+                    setting.set(value);
+                }
+            }
+        }
+        Ok(Available::find(known, Filter::new(&list), threading)?)
+    }
+}
+
+impl Settings {
+    /// The available components, the kernels and the rules.
+    #[inline]
+    pub fn framework(&self) -> &Framework {
+        &self.framework
+    }
+
+    /// Every setting with its value.
+    pub fn list(&self) -> &[Listed] {
+        &self.listed
+    }
+
+    /// What the components would be told of a job of `size` ranks on this machine.
+    pub fn world_facts(&self, size: usize) -> TeamFacts {
+        let mut facts = TeamFacts::new(0, size, self.scratch_bytes);
+        facts.chunk_bytes = Some(crate::shm::WIDE_CHUNK);
+        facts
+    }
+
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
+    /// Operator components are left out: all give the same bits, so ranks may differ in them.
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
+        fn digest(value: impl Hash) -> u64 {
+            let mut hasher = fnv::FnvHasher::default();
+            value.hash(&mut hasher);
+            hasher.finish()
+        }
+        let describe = |component: &&dyn CollComponent| {
+            (
+                component.name(),
+                Vec::from_iter(component.settings().iter().map(|setting| setting.get())),
+            )
+        };
+        let components = BTreeMap::from_iter(self.framework.collectives().iter().map(describe));
+        let rules = self.framework.rules().as_slice();
+        let forced = Vec::from_iter(rules.iter().map(|rule| rule.forced));
+        [
+            digest(components),
+            digest((tuning::render(rules), forced)),
+            digest((self.scratch_bytes, env!("CARGO_PKG_VERSION"))),
+        ]
+    }
+
+    /// An error that names what `rank` has set otherwise than rank 0.
+    pub(crate) fn compare(first: Fingerprint, rank: usize, theirs: Fingerprint) -> Result<()> {
+        let parts = [
+            "collective components (SCOLL_COLL and SCOLL_COLL_*)",
+            "rules (SCOLL_ALGO and SCOLL_TUNING)",
+            "values of SCOLL_SCRATCH, or versions of scoll",
+        ];
+        match (0..parts.len()).find(|&part| first[part] != theirs[part]) {
+            Some(part) => Err(Error::Setting(format!(
+                "ranks 0 and {rank} have different {}: give all ranks the same",
+                parts[part]
+            ))),
+            None => Ok(()),
+        }
+    }
+}

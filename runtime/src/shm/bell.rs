@@ -1,0 +1,111 @@
+//! Sleeping and waking.
+//!
+//! A rank's bell is a datagram socket with an abstract name, so a rank needs one descriptor
+//! however many peers it has. The name goes when the rank does, which also shows a death.
+
+use std::io::ErrorKind;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+
+use super::Segment;
+use crate::error::{Result, While};
+use crate::process::lock;
+
+pub(crate) struct Bell {
+    segment: Arc<Segment>,
+    job: String,
+    rank: usize,
+    socket: UnixDatagram,
+    /// Counts this rank's writes for its peers, by which a waiter sees that work goes on.
+    activity: AtomicU32,
+    /// Whether a thread is asleep on the socket. Others wait for that one.
+    listening: Mutex<bool>,
+    rung: Condvar,
+}
+
+fn address(job: &str, rank: usize) -> std::io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("{job}.{rank}"))
+}
+
+impl Bell {
+    pub(crate) fn new(segment: Arc<Segment>, job: &str, rank: usize) -> Result<Self> {
+        let socket = address(job, rank).and_then(|address| UnixDatagram::bind_addr(&address));
+        let socket = socket.during("opening a socket (is `ulimit -n` too low?)")?;
+        socket.set_nonblocking(true).during("opening a socket")?;
+        let (activity, listening, rung) = Default::default();
+        Ok(Self { segment, job: job.into(), rank, socket, activity, listening, rung })
+    }
+
+    #[inline]
+    pub(crate) fn activity(&self) -> u32 {
+        self.activity.load(Relaxed)
+    }
+
+    /// Wakes those that sleep of the 32 ranks from `32 * word` on that have their bit in `ranks`.
+    ///
+    /// There is no fence before it, so a rank that is just falling asleep can be missed. That is
+    /// why a first sleep is short.
+    #[inline]
+    pub(crate) fn wake_among(&self, word: usize, ranks: u32) {
+        self.activity.store(self.activity().wrapping_add(1), Relaxed);
+        if self.segment.host().sleepers[word].load(Relaxed) & ranks != 0 {
+            self.ring(word, ranks);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn wake(&self, rank: usize) {
+        self.wake_among(rank / 32, 1 << (rank % 32));
+    }
+
+    #[cold]
+    fn ring(&self, word: usize, ranks: u32) {
+        let sleeping = self.segment.host().sleepers[word].fetch_and(!ranks, SeqCst) & ranks;
+        for rank in (0..32).filter(|bit| sleeping >> bit & 1 == 1).map(|bit| 32 * word + bit) {
+            // If it cannot be sent, the sleeper has one waiting, is gone, or wakes by its clock.
+            _ = address(&self.job, rank)
+                .and_then(|address| self.socket.send_to_addr(&[], &address));
+        }
+    }
+
+    /// Asks to be woken, and says whether that had been asked already. If not, the caller must
+    /// look at what it waits for once more before it sleeps.
+    pub(crate) fn arm(&self) -> bool {
+        let bit = 1 << (self.rank % 32);
+        self.segment.host().sleepers[self.rank / 32].fetch_or(bit, SeqCst) & bit != 0
+    }
+
+    /// Sleeps until the bell rings, or for at most `limit`.
+    pub(crate) fn sleep(&self, limit: Duration) {
+        let mut listening = lock(&self.listening);
+        if std::mem::replace(&mut *listening, true) {
+            drop(self.rung.wait_timeout(listening, limit).unwrap_or_else(PoisonError::into_inner));
+            return;
+        }
+        drop(listening);
+        // A signal only makes the sleep shorter.
+        _ = rustix::event::poll(
+            &mut [PollFd::new(&self.socket, PollFlags::IN)],
+            limit.try_into().ok().as_ref(),
+        );
+        while self.socket.recv(&mut []).is_ok() {}
+        *lock(&self.listening) = false;
+        self.rung.notify_all();
+    }
+
+    /// The first of `ranks` whose bell is gone.
+    pub(crate) fn first_silent(&self, mut ranks: impl Iterator<Item = usize>) -> Option<usize> {
+        let probe = UnixDatagram::unbound().ok()?;
+        ranks.find(|&rank| {
+            let connected =
+                address(&self.job, rank).and_then(|address| probe.connect_addr(&address));
+            connected.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+        })
+    }
+}

@@ -1,0 +1,144 @@
+//! Lends a rank's lanes to its teams, and takes them back once no peer can read them.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use bitvec::prelude::*;
+use bytemuck::{Pod, Zeroable};
+use scoll::shared::{Lane, Region};
+use scoll::{Span, SpanMut};
+
+use super::Segment;
+use super::copy::Copier;
+use super::segment::LANES;
+use crate::process::{Process, lock};
+
+/// One use of one rank's lane.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct LaneId {
+    address: u32,
+    lane: u32,
+    releases: u32,
+}
+
+impl LaneId {
+    /// What the first lease of the process at `address` gives.
+    pub(crate) fn first(address: u32) -> Self {
+        Self { address, lane: 0, releases: 0 }
+    }
+
+    fn is_released(&self, segment: &Segment) -> bool {
+        segment.rank(self.address as usize).releases[self.lane as usize].load(Acquire)
+            != self.releases
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct LanePool {
+    taken: BitArr!(for LANES, in u32),
+    /// Lanes that this rank has given up, each with the lanes of the peers that may still read it.
+    draining: Vec<(usize, Vec<LaneId>)>,
+}
+
+/// A lane of this rank, with a zeroed board. It returns to the pool when all of `team` have let
+/// go of theirs.
+pub(crate) struct Lease {
+    process: Arc<Process>,
+    id: LaneId,
+    team: Vec<LaneId>,
+}
+
+impl Lease {
+    /// The widest lane that is free.
+    pub(crate) fn take(process: &Arc<Process>) -> Option<Self> {
+        let (segment, address) = (&process.segment, process.address);
+        let LanePool { taken, draining } = &mut *lock(&process.lanes);
+        for (lane, _) in
+            draining.extract_if(.., |(_, team)| team.iter().all(|id| id.is_released(segment)))
+        {
+            // SAFETY: it is this rank's board, and every team that had it has been dropped.
+            unsafe { segment.lane(address, lane).0.board.write_bytes(0, 1) };
+            taken.set(lane, false);
+        }
+        let lane = taken[..LANES].first_zero()?;
+        taken.set(lane, true);
+        let releases = segment.rank(address).releases[lane].load(Acquire);
+        let id = LaneId { address: address as u32, lane: lane as u32, releases };
+        Some(Self { process: process.clone(), id, team: Vec::new() })
+    }
+
+    pub(crate) fn id(&self) -> LaneId {
+        self.id
+    }
+
+    /// Keeps the lane from ever being lent again, by making it wait for a release that never comes.
+    pub(crate) fn abandon(mut self) {
+        self.team = vec![LaneId { releases: self.id.releases.wrapping_add(1), ..self.id }];
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let (process, lane) = (&self.process, self.id.lane as usize);
+        process.segment.rank(process.address).releases[lane].fetch_add(1, Release);
+        lock(&process.lanes).draining.push((lane, std::mem::take(&mut self.team)));
+    }
+}
+
+/// The lanes of one team.
+pub(crate) struct TeamRegion {
+    lanes: Vec<Lane>,
+    chunk_bytes: usize,
+    /// A bit for each member's address.
+    members: BitVec<u32>,
+    copier: Copier,
+    lease: Lease,
+}
+
+impl TeamRegion {
+    /// # Safety
+    /// `team` lists, by rank, leases that the members took for this one team, `lease` among them.
+    /// Each member makes one `scoll::Team` on its region, and drops that first.
+    pub(crate) unsafe fn new(mut lease: Lease, team: Vec<LaneId>) -> Self {
+        let segment = &lease.process.segment;
+        let lanes = team.iter().map(|id| segment.lane(id.address as usize, id.lane as usize));
+        let chunk_bytes = lanes.clone().map(|(_, bytes)| bytes).min().unwrap_or(0);
+        let lanes = lanes.map(|(lane, _)| lane).collect();
+        let mut members = bitvec![u32, Lsb0; 0; segment.ranks().next_multiple_of(32)];
+        team.iter().for_each(|id| members.set(id.address as usize, true));
+        lease.team = team;
+        Self { lanes, chunk_bytes, members, copier: Copier::new(), lease }
+    }
+}
+
+// SAFETY: by `new`, all members name the same lanes, whose boards were zero when leased. The
+// lease keeps the mapping, and no lane is leased again until every member has dropped its lease.
+unsafe impl Region for TeamRegion {
+    fn lanes(&self) -> &[Lane] {
+        &self.lanes
+    }
+
+    fn chunk_bytes(&self) -> usize {
+        self.chunk_bytes
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.lease.process.is_crowded()
+    }
+
+    fn wake(&self) {
+        for (word, &members) in self.members.as_raw_slice().iter().enumerate() {
+            self.lease.process.bell.wake_among(word, members);
+        }
+    }
+
+    fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>) {
+        self.copier.stage(chunk, data);
+    }
+
+    fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, total: usize) {
+        self.copier.deliver(output, data, total);
+    }
+}

@@ -1,0 +1,12 @@
+//! The memory that the ranks of one host share, and what is built on it.
+
+mod bell;
+mod copy;
+mod lanes;
+mod pipe;
+mod segment;
+
+pub(crate) use bell::Bell;
+pub(crate) use lanes::{LaneId, LanePool, Lease, TeamRegion};
+pub(crate) use pipe::{Frame, Reader, Writer};
+pub(crate) use segment::{Fingerprint, MAX_RANKS, Segment, WIDE_CHUNK};

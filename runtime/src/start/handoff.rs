@@ -1,0 +1,118 @@
+//! Passes the shared memory from rank 0 to the others, over a socket with an abstract name. Only
+//! processes of the same user that know the job's secret get it.
+
+use std::io::{ErrorKind, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::Duration;
+
+use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_peercred};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+
+use crate::error::{Error, Result, While};
+
+/// All ranks have just passed a fence, so this is ample.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) fn listen(job: &str) -> Result<UnixListener> {
+    let listener =
+        SocketAddr::from_abstract_name(job).and_then(|address| UnixListener::bind_addr(&address));
+    let listener = listener.during("opening a socket")?;
+    set_socket_timeout(&listener, Timeout::Recv, Some(PATIENCE)).during("opening a socket")?;
+    Ok(listener)
+}
+
+fn is_same_user(stream: &UnixStream) -> bool {
+    socket_peercred(stream).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+}
+
+/// Hands `memory` to `count` ranks. Anyone else who connects is dropped.
+pub(super) fn serve(
+    listener: &UnixListener,
+    secret: &str,
+    memory: &OwnedFd,
+    count: usize,
+) -> Result<()> {
+    let mut served = 0;
+    while served < count {
+        match listener.accept() {
+            Ok((stream, _)) => {
+                served += usize::from(is_same_user(&stream) && hand(stream, secret, memory).is_ok())
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                return Err(Error::Start(format!(
+                    "only {served} of the other {count} ranks asked for the shared memory within {PATIENCE:?}"
+                )));
+            }
+            Err(error) => return Err(error).during("handing out the shared memory"),
+        }
+    }
+    Ok(())
+}
+
+fn hand(mut stream: UnixStream, secret: &str, memory: &OwnedFd) -> std::io::Result<()> {
+    stream.set_read_timeout(Some(PATIENCE / 6))?;
+    let mut offered = vec![0; secret.len()];
+    stream.read_exact(&mut offered)?;
+    if offered != secret.as_bytes() {
+        return Err(ErrorKind::PermissionDenied.into());
+    }
+    let (mut space, descriptors) =
+        ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [memory.as_fd()]);
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    rustix::net::sendmsg(&stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+pub(super) fn fetch(job: &str, secret: &str) -> Result<OwnedFd> {
+    let stream =
+        SocketAddr::from_abstract_name(job).and_then(|address| UnixStream::connect_addr(&address));
+    let mut stream = stream.during(
+        "reaching rank 0, which must be on the same host and in the same network namespace",
+    )?;
+    if !is_same_user(&stream) {
+        return Err(Error::Start("rank 0 belongs to another user: run all ranks as one".into()));
+    }
+    let doing = "fetching the shared memory from rank 0";
+    stream.write_all(secret.as_bytes()).during(doing)?;
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let receive = || {
+        rustix::net::recvmsg(
+            &stream,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )
+    };
+    rustix::io::retry_on_intr(receive).during(doing)?;
+    let memory = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    memory.ok_or("it sent none").during(doing)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::shm::Segment;
+
+    #[test]
+    fn a_wrong_secret_gets_nothing_and_the_job_goes_on() {
+        let job = crate::start::job_name().unwrap();
+        let (listener, memory) = (listen(&job).unwrap(), Segment::create(2).unwrap());
+        std::thread::scope(|scope| {
+            let server = scope.spawn(|| serve(&listener, "right", &memory, 1));
+            assert!(fetch(&job, "wrong").is_err());
+            assert!(Segment::map(fetch(&job, "right").unwrap(), 2).is_ok());
+            server.join().unwrap().unwrap();
+        });
+    }
+}

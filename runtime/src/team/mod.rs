@@ -1,0 +1,153 @@
+//! Teams, and the blocking collectives.
+
+mod create;
+mod nonblocking;
+mod operation;
+mod persistent;
+mod point_to_point;
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use create::Core;
+pub use nonblocking::{Request, Scope};
+pub use persistent::{InFlight, Persistent};
+pub use point_to_point::Received;
+use scoll::kernels::{ExactSum, Operator, Pod, Sum};
+use scoll::{Call, Root};
+
+use crate::Result;
+use crate::process::Process;
+use crate::requests::Memory;
+use crate::wait::Waiter;
+
+/// Ranks that make collective calls together. Dropping it frees it, without waiting for them.
+///
+/// All members make the same collective calls in the same order; [`Call`] has the details. A call
+/// returns when this rank's buffers are free again, which does not mean that others have finished.
+/// A team can move to another thread, and different teams can be used by different threads at once.
+pub struct Team {
+    core: Core,
+    /// Borrowed from the process at the first blocking call.
+    memory: RefCell<Option<Box<Memory>>>,
+}
+
+// SAFETY: what it points to is shared memory, or belongs to the process, which is `Sync`. It is
+// not `Sync` itself, so one thread at a time starts calls on it.
+#[allow(unsafe_code)]
+unsafe impl Send for Team {}
+
+static_assertions::assert_impl_all!(Process: Send, Sync);
+static_assertions::assert_not_impl_any!(Team: Sync);
+
+macro_rules! blocking_methods {
+    ($a:lifetime; $(
+        $(#[$doc:meta])* $name:ident $(<$t:ident>)? ($($argument:ident: $type:ty),*)
+            = $collective:ident($($buffer:ident)?) $($setter:ident($value:ident))*;
+    )*) => {
+        /// The blocking collectives.
+        #[allow(clippy::extra_unused_lifetimes, reason = "the barrier borrows nothing")]
+        impl Team {$(
+            $(#[$doc])*
+            pub fn $name<$a $(, $t: Pod)?>(&self, $($argument: $type),*) -> Result<()> {
+                self.run(Call::$name($($argument),*))
+            }
+        )*}
+    };
+}
+
+scoll::typed_collectives!(blocking_methods);
+
+impl Team {
+    #[inline(always)]
+    fn inner(&self) -> &scoll::Team<'_> {
+        self.core.borrow_dependent()
+    }
+
+    #[inline(always)]
+    fn process(&self) -> &Arc<Process> {
+        &self.core.borrow_owner().process
+    }
+
+    /// The caller's rank in its group.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.inner().spec().rank
+    }
+
+    /// The number of ranks in the caller's group.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.inner().spec().group.size()
+    }
+
+    /// The number of ranks in the other group, if the team is [between groups](Self::split_between).
+    pub fn remote_size(&self) -> Option<usize> {
+        self.inner().spec().remote.map(|remote| remote.size())
+    }
+
+    /// The kernels that its reductions use.
+    #[inline]
+    pub fn kernels(&self) -> &scoll::kernels::Kernels {
+        self.process().settings.framework().kernels()
+    }
+
+    /// Makes any call, and returns when this rank's part is done.
+    #[inline(always)]
+    pub fn run(&self, call: Call<'_>) -> Result<()> {
+        let process = self.process();
+        let nested =
+            scoll::Error::Invalid("an operator cannot make calls on the team that runs it");
+        let mut memory = self.memory.try_borrow_mut().map_err(|_| nested)?;
+        let memory = memory.get_or_insert_with(|| process.requests.borrow_memory());
+        let mut waiter = Waiter::new(process);
+        self.inner()
+            .run(call, memory.workspace(), || waiter.idle())
+            .map_err(|error| process.trace(error))
+    }
+
+    /// Adds up the terms of all ranks exactly. [`value`](ExactSum::value) then rounds once, so the
+    /// bits do not depend on the number of ranks or on which rank had which term.
+    ///
+    /// ```
+    /// # scoll_runtime::threads(3, |world| {
+    /// let (x, y) = ([1e16, 1.0, -1e16], [1.0, 0.5, 1.0]);
+    /// let dot = world.exact_sum::<f64>(x.iter().zip(y).map(|(x, y)| x * y))?.value();
+    /// assert_eq!(dot, 0.5 * world.size() as f64);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    pub fn exact_sum<T>(&self, terms: impl IntoIterator<Item = T>) -> Result<ExactSum<T>>
+    where
+        ExactSum<T>: FromIterator<T>,
+    {
+        let mut sum: ExactSum<T> = terms.into_iter().collect();
+        sum.merge_with(|words| self.allreduce(words, Sum))?;
+        Ok(sum)
+    }
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        let process = self.process();
+        process.requests.remove_team(self.inner().spec().id);
+        if std::thread::panicking() || process.live_teams.load(Relaxed) == 1 {
+            process.depart();
+        }
+        if let Some(memory) = self.memory.take() {
+            process.requests.return_memory(memory);
+        }
+    }
+}
+
+impl std::fmt::Debug for Team {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = f.debug_struct("Team");
+        fields
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .field("remote_size", &self.remote_size())
+            .finish()
+    }
+}

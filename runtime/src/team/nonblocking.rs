@@ -1,0 +1,105 @@
+//! Non-blocking calls on borrowed buffers.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::marker::PhantomData;
+
+use scoll::kernels::Pod;
+use scoll::{Call, Delivery, Span, SpanMut};
+use slab::Slab;
+
+use super::operation::Operation;
+use super::{Received, Team};
+use crate::Result;
+
+/// Starts calls whose buffers stay borrowed until [`Team::scope`] returns.
+pub struct Scope<'env> {
+    team: &'env Team,
+    operations: RefCell<Slab<Operation<'env>>>,
+    /// Keeps `'env` from shrinking to a borrow that ends within the scope.
+    invariant: PhantomData<&'env mut &'env ()>,
+}
+
+/// A call in flight. One that is never waited for is finished at the end of its scope.
+pub struct Request<'scope, 'env, T = ()> {
+    scope: &'scope Scope<'env>,
+    key: usize,
+    outcome: fn(&Team, Option<Delivery>) -> T,
+}
+
+impl Team {
+    /// Runs `body`, which may start any number of calls, and then waits for them all. Whenever the
+    /// rank waits for anything, they advance. If `body` fails or panics, those still in flight are
+    /// cancelled, and cancelling a collective fails the team.
+    ///
+    /// ```
+    /// # use scoll_runtime::{Call, Max, Sum};
+    /// # scoll_runtime::threads(3, |world| {
+    /// let (mut sum, mut max) = ([1], [world.rank() as u32]);
+    /// world.scope(|scope| {
+    ///     let first = scope.start(Call::allreduce(&mut sum, Sum))?;
+    ///     scope.start(Call::allreduce(&mut max, Max))?;
+    ///     first.wait()
+    /// })?;
+    /// assert_eq!((sum, max), ([3], [2]));
+    /// # Ok(()) }).unwrap();
+    /// ```
+    pub fn scope<'env, R>(&'env self, body: impl FnOnce(&Scope<'env>) -> Result<R>) -> Result<R> {
+        let scope = Scope { team: self, operations: RefCell::default(), invariant: PhantomData };
+        let result = body(&scope)?;
+        for (_, operation) in &mut scope.operations.into_inner() {
+            operation.wait()?;
+        }
+        Ok(result)
+    }
+}
+
+impl<'env> Scope<'env> {
+    fn add<T>(
+        &self,
+        operation: Operation<'env>,
+        outcome: fn(&Team, Option<Delivery>) -> T,
+    ) -> Request<'_, 'env, T> {
+        Request { scope: self, key: self.operations.borrow_mut().insert(operation), outcome }
+    }
+
+    /// Starts a collective. All ranks start the team's collectives in the same order, blocking or
+    /// not, and may wait for them in any.
+    pub fn start(&self, call: Call<'env>) -> Result<Request<'_, 'env>> {
+        // SAFETY: `'env` outlives `Team::scope`, which owns the scope and drops its operations.
+        Ok(self.add(unsafe { Operation::collective(self.team, call) }?, |_, _| ()))
+    }
+
+    /// Starts a [send](Team::send).
+    pub fn send<T: Pod>(&self, data: &'env [T], to: usize, tag: u32) -> Result<Request<'_, 'env>> {
+        // SAFETY: as in `start`.
+        Ok(self.add(unsafe { Operation::send(self.team, Span::new(data), to, tag) }?, |_, _| ()))
+    }
+
+    /// Starts a [receive](Team::receive).
+    pub fn receive<T: Pod>(
+        &self,
+        buffer: &'env mut [T],
+        from: impl Into<Option<usize>>,
+        tag: impl Into<Option<u32>>,
+    ) -> Result<Request<'_, 'env, Received>> {
+        // SAFETY: as in `start`.
+        let operation = unsafe {
+            Operation::receive(self.team, SpanMut::new(buffer), from.into(), tag.into())
+        }?;
+        Ok(self.add(operation, Team::received))
+    }
+}
+
+impl<T> Request<'_, '_, T> {
+    /// Advances all of the rank's calls, and says whether [`wait`](Self::wait) would return at once.
+    pub fn test(&self) -> bool {
+        self.scope.operations.borrow_mut()[self.key].test()
+    }
+
+    /// Returns when this rank's part of the call is done.
+    pub fn wait(self) -> Result<T> {
+        let mut operation = self.scope.operations.borrow_mut().remove(self.key);
+        Ok((self.outcome)(self.scope.team, operation.wait()?))
+    }
+}

@@ -1,0 +1,57 @@
+//! Several transfers in flight at once.
+
+use heapless::Deque;
+
+use crate::{Context, Result, Span, SpanMut, Transfer};
+
+/// The most transfers that one call has in flight.
+const MAX_IN_FLIGHT: usize = 32;
+
+/// Transfers in flight, of which the oldest is awaited whenever there are too many.
+pub(super) struct Batch<'a> {
+    transfers: Deque<Transfer<'a>, MAX_IN_FLIGHT>,
+    limit: usize,
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn new() -> Self {
+        Self::limited(MAX_IN_FLIGHT)
+    }
+
+    pub(super) fn limited(limit: usize) -> Self {
+        Self { transfers: Deque::new(), limit: limit.clamp(1, MAX_IN_FLIGHT) }
+    }
+
+    pub(super) async fn add(&mut self, transfer: Transfer<'a>) -> Result<()> {
+        // The last `add` left room.
+        _ = self.transfers.push_back(transfer);
+        self.drain_to(self.limit - 1).await
+    }
+
+    pub(super) async fn finish(&mut self) -> Result<()> {
+        self.drain_to(0).await
+    }
+
+    async fn drain_to(&mut self, len: usize) -> Result<()> {
+        while self.transfers.len() > len {
+            if let Some(oldest) = self.transfers.pop_front() {
+                oldest.await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Sends and receives at once.
+pub(super) async fn exchange(
+    cx: &Context<'_>,
+    to: usize,
+    data: Span<'_>,
+    from: usize,
+    room: SpanMut<'_>,
+) -> Result<()> {
+    let receive = cx.receive(from, room)?;
+    let send = cx.send(to, data)?;
+    receive.await?;
+    send.await
+}

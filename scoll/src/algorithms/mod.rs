@@ -1,0 +1,36 @@
+//! The algorithms that send and receive, each a straight-line `async fn` over a
+//! [`Context`](crate::Context). `docs/algorithms.md` states their steps, bytes and order.
+//!
+//! Two rules keep them right. Every pair of ranks posts its sends and receives in the same order,
+//! since the messages of a call differ in nothing else. And a send may wait for its receive, so
+//! no two ranks await sends to each other.
+
+pub(crate) mod allgather;
+pub(crate) mod allreduce;
+pub(crate) mod alltoall;
+pub(crate) mod barrier;
+mod batch;
+pub(crate) mod bcast;
+pub(crate) mod between;
+pub(crate) mod gather;
+pub(crate) mod reduce;
+pub(crate) mod reduce_scatter;
+pub(crate) mod scan;
+
+use batch::{Batch, exchange};
+
+use crate::call::Blocks;
+use crate::{Context, Span, SpanMut};
+
+type Input<'a> = Blocks<'a, Span<'a>>;
+type Output<'a> = Blocks<'a, SpanMut<'a>>;
+
+/// The length of the parts when `len` bytes are divided among the ranks in whole elements.
+fn part_len(cx: &Context<'_>, len: usize) -> usize {
+    len.div_ceil(cx.size()).next_multiple_of(cx.args.element_size())
+}
+
+/// `segment` in whole elements, but at most `window`.
+fn segment_len(cx: &Context<'_>, segment: usize, window: usize) -> usize {
+    segment.clamp(1, window).next_multiple_of(cx.args.element_size())
+}

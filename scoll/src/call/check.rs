@@ -1,0 +1,309 @@
+//! Checks a call against its team, and resolves in-place forms into an input and an output.
+//!
+//! All of it is inlined, so that a caller who names the collective keeps only its own checks.
+
+use scoll_core_types::Op;
+use scoll_op_kernels::{Kernel, Kernels, Reduction};
+
+use super::Blocks;
+use crate::Collective::{self, *};
+use crate::{Call, Error, Result, Root, Signature, Span, SpanMut, TeamFacts};
+
+const INPUT: &str = "the input";
+const OUTPUT: &str = "the output";
+
+/// A checked call. A side that this rank does not use is empty, and in an in-place call the input
+/// is the matching part of the output or the other way round.
+#[derive(Clone, Copy)]
+pub struct Args<'a> {
+    pub(crate) collective: Collective,
+    pub(crate) root: Root,
+    pub(crate) in_place: bool,
+    /// With sequence number 0 until the call starts.
+    pub(crate) signature: Signature,
+    pub(crate) input: Blocks<'a, Span<'a>>,
+    pub(crate) output: Blocks<'a, SpanMut<'a>>,
+    pub(crate) kernel: Option<Kernel<'a>>,
+}
+
+impl<'a> Args<'a> {
+    /// Which collective it is.
+    #[inline]
+    pub fn collective(&self) -> Collective {
+        self.collective
+    }
+
+    /// What all ranks must agree on. Its `Display` describes the call.
+    #[inline]
+    pub fn signature(&self) -> Signature {
+        self.signature
+    }
+
+    /// The root; rank 0 if the collective has none.
+    #[inline]
+    pub fn root(&self) -> Root {
+        self.root
+    }
+
+    /// The operator of a reduction.
+    #[inline]
+    pub fn kernel(&self) -> Option<Kernel<'a>> {
+        self.kernel
+    }
+
+    /// The whole input.
+    #[inline]
+    pub fn input(&self) -> Span<'a> {
+        self.input.all
+    }
+
+    /// The whole output.
+    #[inline]
+    pub fn output(&self) -> SpanMut<'a> {
+        self.output.all
+    }
+
+    /// The part of the input that is meant for `rank`, if the input has a block per rank.
+    #[inline]
+    pub fn input_block(&self, rank: usize) -> Span<'a> {
+        self.input.block(rank)
+    }
+
+    /// The part of the output that comes from `rank`, if the output has a block per rank.
+    #[inline]
+    pub fn output_block(&self, rank: usize) -> SpanMut<'a> {
+        self.output.block(rank)
+    }
+
+    #[inline(always)]
+    pub(crate) fn root_rank(&self) -> usize {
+        if let Root::Rank(root) = self.root { root } else { 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn element_size(&self) -> usize {
+        self.kernel.map_or(1, |kernel| kernel.element_size())
+    }
+
+    /// `out = left op right`.
+    #[inline(always)]
+    pub(crate) fn combine(&self, left: Span<'_>, right: Span<'_>, out: SpanMut<'_>) {
+        if let Some(kernel) = &self.kernel {
+            kernel.apply(left, right, out);
+        }
+    }
+}
+
+/// How one side of a call is divided.
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Unused,
+    Whole,
+    Equal,
+    Listed,
+}
+
+/// The input and the output of a rank that is the root, or that contributes to or receives from
+/// it. Within a group the root has both roles.
+#[inline(always)]
+fn sides(collective: Collective, is_root: bool, is_member: bool) -> (Side, Side) {
+    let used = |side, used| if used { side } else { Side::Unused };
+    let (root, member) = (|side| used(side, is_root), used(Side::Whole, is_member));
+    match collective {
+        Bcast => (root(Side::Whole), used(Side::Whole, is_root || is_member)),
+        Reduce => (member, root(Side::Whole)),
+        Gather => (member, root(Side::Equal)),
+        Gatherv => (member, root(Side::Listed)),
+        Scatter => (root(Side::Equal), member),
+        Scatterv => (root(Side::Listed), member),
+        Allreduce | Scan | Exscan => (Side::Whole, Side::Whole),
+        Allgather => (Side::Whole, Side::Equal),
+        Allgatherv => (Side::Whole, Side::Listed),
+        ReduceScatterBlock => (Side::Equal, Side::Whole),
+        ReduceScatter => (Side::Listed, Side::Whole),
+        Alltoall => (Side::Equal, Side::Equal),
+        Alltoallv | Alltoallw => (Side::Listed, Side::Listed),
+        _ => (Side::Unused, Side::Unused),
+    }
+}
+
+impl<'a> Call<'a> {
+    #[inline(always)]
+    pub(crate) fn check(
+        self,
+        team: &TeamFacts,
+        rank: usize,
+        kernels: &'a Kernels,
+    ) -> Result<Args<'a>> {
+        let Self { collective, root, unit, .. } = self;
+        let between = team.remote_size.is_some();
+        let separate = self.input.filter(|_| collective != Bcast);
+        let in_place = separate.is_none();
+        if between {
+            self.check_between_groups()?;
+        }
+        let root_rank = self.root_rank(team, rank)?;
+        let is_root = if between { root == Root::Here } else { root_rank == Some(rank) };
+        let (input_side, output_side) = sides(collective, is_root, matches!(root, Root::Rank(_)));
+        let kernel = self.kernel(kernels)?;
+
+        // A reduce-scatter is divided among the caller's own group, even between groups.
+        let count =
+            if kernel.is_some() { team.size } else { team.remote_size.unwrap_or(team.size) };
+        // Within a group, a side that is not divided is as long as one block of the other.
+        let own_block = |side, len| (side == Side::Whole && !in_place && !between).then_some(len);
+        let source = separate.unwrap_or(*self.output);
+        let mut output = match output_side {
+            Side::Unused => Blocks::equal(SpanMut::EMPTY, 0),
+            Side::Whole => Blocks::equal(self.output, self.output.len()),
+            Side::Equal => {
+                let known = own_block(input_side, source.len());
+                Blocks::equal(
+                    self.output,
+                    block_len(OUTPUT, self.output.len(), unit, count, known)?,
+                )
+            }
+            Side::Listed => Blocks::listed_apart(self.output, unit, self.output_blocks, count)?,
+        };
+        let mut input = match input_side {
+            Side::Unused => Blocks::equal(Span::EMPTY, 0),
+            Side::Whole => Blocks::equal(source, source.len()),
+            _ if in_place && input_side == output_side => output.read(),
+            Side::Equal => {
+                let known = own_block(output_side, self.output.len());
+                Blocks::equal(source, block_len(INPUT, source.len(), unit, count, known)?)
+            }
+            Side::Listed => Blocks::listed(INPUT, source, unit, self.input_blocks, count)?,
+        };
+
+        let own = |side| if side == Side::Whole { 0 } else { rank };
+        let both_used = input_side != Side::Unused && output_side != Side::Unused;
+        if in_place && both_used && input_side != output_side {
+            if input_side == Side::Whole {
+                input = Blocks::equal(*output.block(rank), output.block(rank).len());
+            } else {
+                if input_side == Side::Listed && kernel.is_some() {
+                    Blocks::listed_apart(self.output, unit, self.input_blocks, count)?;
+                }
+                let block = input.block(rank);
+                let start = block.as_ptr().addr() - source.as_ptr().addr();
+                output = Blocks::equal(self.output.clip(start..start + block.len()), block.len());
+            }
+        } else if !in_place && both_used {
+            if !between || kernel.is_some() {
+                let (from, to) = (input.block(own(input_side)), output.block(own(output_side)));
+                if from.len() != to.len() {
+                    let what = if output_side == Side::Whole {
+                        OUTPUT
+                    } else {
+                        "this rank's block of the output"
+                    };
+                    return Err(Error::Length {
+                        what,
+                        actual: to.len() / unit,
+                        expected: from.len() / unit,
+                    });
+                }
+            }
+            // Listed blocks may interleave, so there only the rank's own are compared.
+            let equal = input.are_equal() && output.are_equal();
+            let own_overlap = || {
+                !between && input.block(own(input_side)).overlaps(*output.block(own(output_side)))
+            };
+            if if equal { source.overlaps(*self.output) } else { own_overlap() } {
+                return Err(Error::Invalid(
+                    "the input and output buffers overlap: use the in-place form",
+                ));
+            }
+        }
+
+        let bytes = match collective {
+            // Between groups, blocks may differ by direction. Each pair compares its own.
+            _ if between => 0,
+            Gatherv | Scatterv | Alltoallv | Alltoallw => 0,
+            Allgatherv => output.lengths().sum(),
+            ReduceScatter => input.lengths().sum(),
+            _ if input_side == Side::Unused => output.longest(),
+            _ => input.longest(),
+        };
+        let signature = Signature::new(collective, 0, bytes);
+        let signature = root_rank.map_or(signature, |root| signature.with_root(root));
+        let signature = kernel.map_or(signature, |kernel| kernel.sign(signature));
+        let signature = match collective {
+            Allgatherv if !between => signature.with_counts(output.lengths()),
+            ReduceScatter if !between => signature.with_counts(input.lengths()),
+            Alltoall | Alltoallv | Alltoallw if in_place => signature.with_in_place(),
+            _ => signature,
+        };
+        Ok(Args { collective, root, in_place, signature, input, output, kernel })
+    }
+
+    #[inline(always)]
+    fn check_between_groups(&self) -> Result<()> {
+        match self.collective {
+            Scan | Exscan => {
+                Err(Error::Invalid("scans are not defined between groups: use a plain team"))
+            }
+            Barrier | Bcast => Ok(()),
+            _ if self.input.is_some() => Ok(()),
+            _ => Err(Error::Invalid("a call between groups cannot be in place: pass an input too")),
+        }
+    }
+
+    /// The root's rank in its own group, if there is a root and this rank knows it.
+    #[inline(always)]
+    fn root_rank(&self, team: &TeamFacts, rank: usize) -> Result<Option<usize>> {
+        let size = team.remote_size.unwrap_or(team.size);
+        match self.root {
+            _ if !matches!(
+                self.collective,
+                Bcast | Reduce | Gather | Gatherv | Scatter | Scatterv
+            ) =>
+            {
+                Ok(None)
+            }
+            Root::Rank(root) if root < size => Ok(Some(root)),
+            Root::Rank(root) => Err(Error::RootOutOfRange { root, size }),
+            _ if team.remote_size.is_none() => {
+                Err(Error::Invalid("this kind of root is for calls between groups: pass a rank"))
+            }
+            Root::Here => Ok(Some(rank)),
+            Root::Sibling => Ok(None),
+        }
+    }
+
+    #[inline(always)]
+    fn kernel(&self, kernels: &'a Kernels) -> Result<Option<Kernel<'a>>> {
+        let kernel = match self.reduction {
+            _ if !self.collective.is_reduction() => return Ok(None),
+            None => return Err(Error::Invalid("a reduction needs an operator")),
+            Some(Reduction::Builtin(op @ Op::Swap, element)) => {
+                return Err(Error::UnsupportedOp { op, element });
+            }
+            Some(reduction) => kernels.kernel(reduction)?,
+        };
+        Error::check_length("an element of the buffer", self.unit, kernel.element_size())?;
+        Ok(Some(kernel))
+    }
+}
+
+/// The bytes in each of the `count` equal blocks of a buffer, which must be `known` if that is.
+#[inline(always)]
+fn block_len(
+    what: &'static str,
+    len: usize,
+    unit: usize,
+    count: usize,
+    known: Option<usize>,
+) -> Result<usize> {
+    match known {
+        Some(block) if block.checked_mul(count) == Some(len) => Ok(block),
+        Some(block) => Err(Error::Length {
+            what,
+            actual: len / unit,
+            expected: (block / unit).saturating_mul(count),
+        }),
+        None if len.is_multiple_of(unit * count) => Ok(len / count),
+        None => Err(Error::Indivisible { what, actual: len / unit, size: count }),
+    }
+}

@@ -1,0 +1,78 @@
+//! Reduces operands that come in rank order along the one tree: `((0+1)+(2+3))+4`.
+
+use heapless::Vec;
+
+use crate::{Args, Group, Span, SpanMut};
+
+const MAX_DEPTH: usize = Group::MAX_SIZE.ilog2() as usize + 1;
+
+/// A binary counter of finished subtrees: two of one height merge as soon as both are there, and
+/// what is left at the end merges from the right.
+pub(crate) struct Fold<'a> {
+    args: &'a Args<'a>,
+    scratch: SpanMut<'a>,
+    out: SpanMut<'a>,
+    pushed: usize,
+    count: usize,
+    subtrees: Vec<Span<'a>, MAX_DEPTH>,
+}
+
+impl<'a> Fold<'a> {
+    /// The buffers of scratch memory that `count` operands need, each as long as the output.
+    #[inline]
+    pub(crate) const fn buffers(count: usize) -> usize {
+        count.ilog2() as usize + 1
+    }
+
+    /// Only the last step writes `out`, so it may be one of the `count` operands.
+    #[inline(always)]
+    pub(crate) fn new(
+        args: &'a Args<'a>,
+        scratch: SpanMut<'a>,
+        count: usize,
+        out: SpanMut<'a>,
+    ) -> Self {
+        Self { args, scratch, out, pushed: 0, count, subtrees: Vec::new() }
+    }
+
+    /// Where the next operand may be received.
+    #[inline(always)]
+    pub(crate) fn room(&self) -> SpanMut<'a> {
+        let start = self.subtrees.len() * self.out.len();
+        self.scratch.clip(start..start + self.out.len())
+    }
+
+    #[inline(always)]
+    pub(crate) fn push(&mut self, mut operand: Span<'a>) {
+        self.pushed += 1;
+        let last = self.pushed == self.count;
+        let merges = if last { self.subtrees.len() } else { self.pushed.trailing_zeros() as usize };
+        for _ in 0..merges {
+            let Some(left) = self.subtrees.pop() else { break };
+            let merged = if last && self.subtrees.is_empty() { self.out } else { self.room() };
+            self.args.combine(left, operand, merged);
+            operand = *merged;
+        }
+        if last {
+            self.out.copy_from(operand);
+        } else {
+            // There is room for a subtree of every height.
+            _ = self.subtrees.push(operand);
+        }
+    }
+}
+
+/// Reduces `count` operands that are all at hand. With none, `out` is left as it is.
+#[inline(always)]
+pub(crate) fn fold<'a>(
+    args: &'a Args<'a>,
+    scratch: SpanMut<'a>,
+    count: usize,
+    out: SpanMut<'a>,
+    operand: impl Fn(usize) -> Span<'a>,
+) {
+    if !out.is_empty() {
+        let mut fold = Fold::new(args, scratch, count, out);
+        (0..count).for_each(|index| fold.push(operand(index)));
+    }
+}

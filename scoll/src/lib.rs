@@ -1,0 +1,27 @@
+#![doc = include_str!("../README.md")]
+#![no_std]
+
+mod algorithms;
+mod arena;
+mod basic;
+mod call;
+mod context;
+mod fold;
+mod framework;
+mod select;
+pub mod shared;
+mod team;
+mod trace;
+pub mod tuned;
+
+pub use arena::{Arena, Task};
+pub use call::{Args, Call, Root};
+pub use context::{Context, Transfer};
+pub use framework::{COMPONENTS, Framework};
+pub use scoll_core_types::{Collective, Departure, Error, Group, Result, Signature, Span, SpanMut};
+pub use scoll_core_types::{Delivery, Header, Pattern, Ticket, Transport};
+pub use scoll_core_types::{component, logging, verbose};
+pub use scoll_op_kernels as kernels;
+pub use scoll_topo as topo;
+pub use select::{CallFacts, Choice, CollComponent, Module, Order, Slots, TeamFacts};
+pub use team::{Running, Team, TeamSpec, Workspace};

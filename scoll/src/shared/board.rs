@@ -1,0 +1,89 @@
+//! The layout of a lane, and the trait through which a host lends the lanes of a team.
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicU32;
+
+use crate::{Signature, Span, SpanMut};
+
+pub(super) const LINE: usize = 64;
+/// A post uses the slot and the chunk whose numbers are its step's, modulo these.
+pub(super) const SLOTS: usize = 32;
+pub(super) const CHUNKS: usize = 16;
+/// Data up to this length lies in the slot.
+pub(super) const INLINE: usize = 480;
+
+/// The flag of one post, with its short data.
+#[repr(C, align(128))]
+pub(super) struct Slot {
+    /// The step's low bits, stored last.
+    pub(super) flag: AtomicU32,
+    pub(super) len: UnsafeCell<u32>,
+    pub(super) signature: UnsafeCell<Signature>,
+    pub(super) data: UnsafeCell<[u8; INLINE]>,
+}
+
+/// CPUs fetch cache lines in pairs, so a word that is to be alone takes two.
+#[repr(C, align(128))]
+pub(super) struct Alone(pub(super) AtomicU32);
+
+/// The front of a lane: its flags and short posts. A new one is all zero bytes.
+#[repr(C)]
+pub struct Board {
+    /// The owner has finished reading the posts of this many steps. It may lag a little.
+    pub(super) retired: Alone,
+    /// Not zero once the owner will post and read no more.
+    pub(super) closed: Alone,
+    pub(super) slots: [Slot; SLOTS],
+}
+
+static_assertions::assert_eq_size!(Slot, [u8; 8 * LINE]);
+static_assertions::const_assert_eq!(core::mem::offset_of!(Slot, data), LINE / 2);
+
+/// Where one member's lane is: a [`Board`], and chunks that start on a cache line.
+#[derive(Clone, Copy, Debug)]
+pub struct Lane {
+    /// The board.
+    pub board: NonNull<Board>,
+    /// The first of [`Lane::CHUNKS`] chunks, which lie side by side.
+    pub chunks: NonNull<u8>,
+}
+
+impl Lane {
+    /// The number of chunks in a lane.
+    pub const CHUNKS: usize = CHUNKS;
+}
+
+/// The memory that the members of one team share, and the host's help in using it.
+///
+/// # Safety
+/// All members' regions give the same lanes and chunk size, always. While any member's
+/// [`Team`](crate::Team) lives, the lanes stay valid and coherent, and nothing else uses them.
+/// Before a member makes its `Team`, every board is zeroed and every chunk initialised.
+pub unsafe trait Region {
+    /// The lane of each member, by rank.
+    fn lanes(&self) -> &[Lane];
+
+    /// The bytes in a chunk: a multiple of 64, and below 2^32.
+    fn chunk_bytes(&self) -> usize;
+
+    /// Whether ranks take turns on the cores, so that each should do all it can before it waits.
+    fn is_crowded(&self) -> bool {
+        false
+    }
+
+    /// Called after a write that a sleeping member may be waiting for.
+    fn wake(&self) {}
+
+    /// Copies `data` into the caller's chunk, for other cores to read. When it returns, a
+    /// releasing store must be enough to publish the bytes.
+    fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>) {
+        chunk.copy_from(data);
+    }
+
+    /// Copies `data` into `output`, in a call that writes `_total` bytes there in all.
+    fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, _total: usize) {
+        output.copy_from(data);
+    }
+}

@@ -1,0 +1,357 @@
+//! The protocol on the lanes: taking turns, claiming room, publishing, reading and retiring.
+//!
+//! A post of step `s` is written only once every rank has retired the step that last used its
+//! memory, and read only between the acquiring load that finds its flag and the reader's retiring
+//! of `s`. So no byte is read and written at once.
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+use core::future::poll_fn;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::task::Poll;
+
+use super::board::{Board, CHUNKS, INLINE, Lane, Region, SLOTS, Slot};
+use super::schedule::{RETIRE_EVERY, Schedule};
+use crate::fold::Fold;
+use crate::{Args, Departure, Error, Group, Result, Span, SpanMut, TeamFacts};
+
+/// Flags are 32 bits of a step, so one that is never rewritten would one day look new. This
+/// often, a rank makes all its old flags recent.
+const SCRUB_EVERY: u64 = 1 << 29;
+
+const LEFT: u32 = 1;
+const FAILED: u32 = 2;
+
+/// One member's view of its team's lanes.
+pub(crate) struct Lanes<'t> {
+    region: &'t dyn Region,
+    lanes: &'t [Lane],
+    group: Group<'t>,
+    rank: usize,
+    chunk_bytes: usize,
+    cell_bytes: usize,
+    fold_bytes: usize,
+    crowded: bool,
+    /// Calls use the lanes one at a time, in the order in which they were started.
+    queued: Cell<u32>,
+    serving: AtomicU32,
+    // Only the call that is being served touches the rest.
+    /// The first step that this rank has not retired. Steps count from 0.
+    step: Cell<u64>,
+    /// Every rank is known to have retired all steps below this one.
+    floor: Cell<u64>,
+    scrubbed: Cell<u64>,
+}
+
+impl<'t> Lanes<'t> {
+    /// Also enters the chunk size in `team`.
+    pub(crate) fn new(
+        region: &'t dyn Region,
+        group: Group<'t>,
+        rank: usize,
+        team: &mut TeamFacts,
+    ) -> Result<Self> {
+        Error::check_length("the region's list of lanes", region.lanes().len(), group.size())?;
+        team.chunk_bytes = Some(region.chunk_bytes());
+        Ok(Self {
+            region,
+            lanes: region.lanes(),
+            group,
+            rank,
+            chunk_bytes: region.chunk_bytes(),
+            cell_bytes: super::cell_bytes(team),
+            fold_bytes: team.scratch_bytes / Fold::buffers(team.size),
+            crowded: region.is_crowded(),
+            queued: Cell::new(0),
+            serving: AtomicU32::new(0),
+            step: Cell::new(0),
+            floor: Cell::new(0),
+            scrubbed: Cell::new(0),
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn size(&self) -> usize {
+        self.lanes.len()
+    }
+
+    #[inline(always)]
+    pub(super) fn longest_element(&self) -> usize {
+        self.cell_bytes.min(self.fold_bytes)
+    }
+
+    /// Joins the queue for the lanes.
+    #[inline(always)]
+    pub(super) fn queue(&'t self, args: &'t Args<'t>) -> Turn<'t> {
+        let ticket = self.queued.get();
+        self.queued.set(ticket.wrapping_add(1));
+        Turn { lanes: self, args, ticket, first: 0 }
+    }
+
+    /// Tells ranks that wait for this one to give up.
+    pub(crate) fn close(&self, departure: Departure) {
+        let board = self.board(self.rank);
+        if departure == Departure::Left {
+            // No call is running, since the team is being dropped.
+            board.retired.0.store(self.step.get() as u32, Release);
+        }
+        board.closed.0.store(if departure == Departure::Left { LEFT } else { FAILED }, Release);
+        self.region.wake();
+    }
+
+    #[inline(always)]
+    fn board(&self, rank: usize) -> &'t Board {
+        // SAFETY: `Region` keeps the boards valid, and all their fields allow shared mutation.
+        unsafe { self.lanes[rank].board.as_ref() }
+    }
+
+    #[inline(always)]
+    fn slot(&self, rank: usize, step: u64) -> &'t Slot {
+        &self.board(rank).slots[step as usize % SLOTS]
+    }
+
+    /// The memory of a post of `len` bytes, cut to what a chunk holds.
+    #[inline(always)]
+    fn data(&self, rank: usize, step: u64, len: usize) -> (*mut u8, usize) {
+        if len <= INLINE {
+            (self.slot(rank, step).data.get().cast(), len)
+        } else {
+            let chunk = step as usize % CHUNKS * self.chunk_bytes;
+            (self.lanes[rank].chunks.as_ptr().wrapping_add(chunk), len.min(self.chunk_bytes))
+        }
+    }
+
+    /// What to do when `rank` has not done what is awaited. It may have done it just before it
+    /// closed its lane, so `done` looks again.
+    #[inline(always)]
+    fn pending(&self, rank: usize, done: impl Fn() -> bool) -> Poll<Result<()>> {
+        let closed = self.board(rank).closed.0.load(Acquire);
+        if closed == 0 || done() {
+            return Poll::Pending;
+        }
+        let departure = if closed == LEFT { Departure::Left } else { Departure::Failed };
+        Poll::Ready(Err(Error::PeerLost { peer: self.group.address(rank), departure }))
+    }
+
+    /// Reads how far the others are, until all have retired the steps below `needed`.
+    fn raise_floor(&self, needed: u64) -> Poll<Result<()>> {
+        let own = self.step.get();
+        let mut floor = own;
+        for rank in (0..self.size()).filter(|&rank| rank != self.rank) {
+            // Ranks are never 2^31 steps apart.
+            let retired = || {
+                let ahead = self.board(rank).retired.0.load(Acquire).wrapping_sub(own as u32);
+                own.wrapping_add_signed((ahead as i32).into())
+            };
+            floor = floor.min(retired());
+            if floor < needed {
+                return self.pending(rank, || retired() >= needed);
+            }
+        }
+        self.floor.set(floor);
+        Poll::Ready(Ok(()))
+    }
+
+    #[cold]
+    fn scrub(&self) {
+        let step = self.step.get();
+        self.scrubbed.set(step);
+        for slot in &self.board(self.rank).slots {
+            if u64::from((step as u32).wrapping_sub(slot.flag.load(Relaxed))) > SCRUB_EVERY {
+                slot.flag.store((step - SCRUB_EVERY) as u32, Relaxed);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn flag(step: u64) -> u32 {
+    (step as u32).wrapping_add(1)
+}
+
+/// One call's use of the lanes. Its steps count from 0.
+///
+/// The algorithms keep these rules, on which the safety of the spans rests: `begin` comes first;
+/// a span is used only until its step is retired; and all ranks retire the same number of steps.
+pub(super) struct Turn<'a> {
+    lanes: &'a Lanes<'a>,
+    pub(super) args: &'a Args<'a>,
+    ticket: u32,
+    first: u64,
+}
+
+impl<'a> Turn<'a> {
+    #[inline(always)]
+    pub(super) fn rank(&self) -> usize {
+        self.lanes.rank
+    }
+
+    #[inline(always)]
+    pub(super) fn size(&self) -> usize {
+        self.lanes.size()
+    }
+
+    /// The longest post.
+    #[inline(always)]
+    pub(super) fn chunk_bytes(&self) -> usize {
+        self.lanes.chunk_bytes
+    }
+
+    /// The bytes that a post can hold for each other rank.
+    #[inline(always)]
+    pub(super) fn cell_bytes(&self) -> usize {
+        self.lanes.cell_bytes
+    }
+
+    /// The longest operand that a fold has scratch memory for.
+    #[inline(always)]
+    pub(super) fn fold_bytes(&self) -> usize {
+        self.lanes.fold_bytes
+    }
+
+    #[inline(always)]
+    pub(super) fn schedule(&self, rounds: usize, hops: usize) -> Schedule {
+        Schedule::new(rounds, hops, self.lanes.crowded)
+    }
+
+    /// Waits for the team's earlier calls.
+    #[inline(always)]
+    pub(super) fn begin(&mut self) -> impl Future<Output = ()> {
+        poll_fn(|_| {
+            if self.lanes.serving.load(Acquire) != self.ticket {
+                return Poll::Pending;
+            }
+            self.first = self.lanes.step.get();
+            if self.first - self.lanes.scrubbed.get() >= SCRUB_EVERY {
+                self.lanes.scrub();
+            }
+            Poll::Ready(())
+        })
+    }
+
+    /// Lets the next call begin. `heard_from_all` says that this rank has read, directly or not,
+    /// a post of every other, which shows for free that all have retired the earlier calls.
+    #[inline(always)]
+    pub(super) fn end(&self, heard_from_all: bool) {
+        if heard_from_all {
+            self.lanes.floor.set(self.lanes.floor.get().max(self.first));
+        }
+        self.lanes.serving.store(self.ticket.wrapping_add(1), Release);
+    }
+
+    /// Waits until a post of `len` bytes can be written.
+    #[inline(always)]
+    pub(super) fn claim(
+        &self,
+        step: usize,
+        len: usize,
+    ) -> impl Future<Output = Result<()>> + use<'a> {
+        let depth = if len <= INLINE { SLOTS } else { CHUNKS };
+        let (lanes, needed) =
+            (self.lanes, (self.first + step as u64 + 1).saturating_sub(depth as u64));
+        poll_fn(move |_| {
+            if lanes.floor.get() >= needed {
+                Poll::Ready(Ok(()))
+            } else {
+                lanes.raise_floor(needed)
+            }
+        })
+    }
+
+    /// The room that was claimed.
+    #[inline(always)]
+    pub(super) fn room(&self, step: usize, len: usize) -> SpanMut<'a> {
+        let (start, len) = self.lanes.data(self.rank(), self.first + step as u64, len);
+        // SAFETY: it is within the own lane; `claim` saw its last readers retire, and the next
+        // ones wait for `publish`.
+        unsafe { SpanMut::from_raw(start, len) }
+    }
+
+    /// Makes the claimed room visible to all.
+    #[inline(always)]
+    pub(super) fn publish(&self, step: usize, len: usize) {
+        let step = self.first + step as u64;
+        let slot = self.lanes.slot(self.rank(), step);
+        // SAFETY: as in `room`.
+        unsafe {
+            slot.len.get().write(len as u32);
+            slot.signature.get().write(self.args.signature);
+        }
+        slot.flag.store(flag(step), Release);
+        self.lanes.region.wake();
+    }
+
+    /// Waits until `rank` has published `step`, and checks that it is making the same call.
+    #[inline(always)]
+    pub(super) fn arrival(&self, rank: usize, step: usize) -> impl Future<Output = Result<()>> {
+        let step = self.first + step as u64;
+        let slot = self.lanes.slot(rank, step);
+        poll_fn(move |_| {
+            let arrived = || slot.flag.load(Acquire) == flag(step);
+            if !arrived() {
+                return self.lanes.pending(rank, arrived);
+            }
+            // SAFETY: the flag shows that it is written, and it stays until this rank retires it.
+            let theirs = unsafe { slot.signature.get().read() };
+            Poll::Ready(if theirs == self.args.signature {
+                Ok(())
+            } else {
+                Err(self.mismatch(self.args.signature, rank, theirs))
+            })
+        })
+    }
+
+    /// The data of a post that has arrived, or that this rank has published.
+    #[inline(always)]
+    pub(super) fn post(&self, rank: usize, step: usize) -> Span<'a> {
+        let step = self.first + step as u64;
+        // SAFETY: as in `arrival`; and `data` keeps any length within the lane.
+        unsafe {
+            let (start, len) =
+                self.lanes.data(rank, step, self.lanes.slot(rank, step).len.get().read() as usize);
+            Span::from_raw(start, len)
+        }
+    }
+
+    /// Gives up the posts of the call's first `steps` steps.
+    #[inline(always)]
+    pub(super) fn retire(&self, steps: usize) {
+        let step = self.first + steps as u64;
+        if step / RETIRE_EVERY != self.lanes.step.replace(step) / RETIRE_EVERY {
+            self.lanes.board(self.rank()).retired.0.store(step as u32, Release);
+            self.lanes.region.wake();
+        }
+    }
+
+    /// Copies into the claimed room.
+    #[inline(always)]
+    pub(super) fn stage(&self, room: SpanMut<'_>, data: Span<'_>) {
+        if data.len() <= INLINE {
+            room.copy_from(data)
+        } else {
+            self.lanes.region.stage(room, data)
+        }
+    }
+
+    /// Copies into the call's output.
+    #[inline(always)]
+    pub(super) fn deliver(&self, output: SpanMut<'_>, data: Span<'_>) {
+        if data.len() <= INLINE {
+            output.copy_from(data);
+        } else if output.as_ptr() != data.as_ptr() {
+            self.lanes.region.deliver(output, data, self.args.output.all.len());
+        }
+    }
+
+    #[cold]
+    pub(super) fn mismatch(
+        &self,
+        ours: crate::Signature,
+        rank: usize,
+        theirs: crate::Signature,
+    ) -> Error {
+        let address = |rank| self.lanes.group.address(rank);
+        Error::Mismatch { rank: address(self.rank()), ours, peer: address(rank), theirs }
+    }
+}

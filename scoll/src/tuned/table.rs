@@ -1,0 +1,174 @@
+//! Every algorithm by name. Many names are one function with different parameters.
+
+use scoll_topo::Shape;
+
+use super::algorithm::{Algorithm, Needs, Start};
+use crate::Order::{Any, Rank, Tree};
+use crate::algorithms::allgather::Method as Gathering;
+use crate::algorithms::allreduce::Parts;
+use crate::algorithms::reduce_scatter::{Halving, Method as Packed};
+use crate::algorithms::{
+    allgather, allreduce, alltoall, barrier, bcast, gather, reduce, reduce_scatter, scan,
+};
+use crate::{CallFacts, Collective};
+
+const ALL: usize = usize::MAX;
+const SEGMENT: Option<usize> = Some(64 << 10);
+
+const fn plain(name: &'static str, start: Start) -> Algorithm {
+    let (order, needs, placing) = ([Tree; 2], Needs::Nothing, [false, true]);
+    Algorithm { name, order, needs, placing, fanout: None, segment: None, start }
+}
+
+/// Declares one collective's algorithms as statics, and `LIST` of them in order. The first line
+/// names the context and the plan, and the arguments that all the functions start with.
+macro_rules! algorithms {
+    ($module:ident |$cx:ident, $plan:ident| $common:tt $(
+        $static:ident $name:literal $({ $($field:ident: $value:expr),* })? = $from:ident::$function:ident $own:tt;
+    )*) => {
+        #[allow(unused_variables, reason = "not every algorithm has parameters")]
+        pub(super) mod $module {
+            use super::*;
+
+            $(pub(crate) static $static: Algorithm = Algorithm {
+                $($($field: $value,)*)?
+                ..plain($name, |$cx, arena, $plan| arena.place(algorithms!(@call $from::$function, $common $own)))
+            };)*
+
+            pub(super) static LIST: &[&Algorithm] = &[$(&$static),*];
+        }
+    };
+    (@call $function:path, ($($common:expr),*) ($($own:expr),*)) => { $function($($common,)* $($own),*) };
+}
+
+algorithms! { allreduces |cx, plan| (cx, cx.args.input.all, cx.args.output.all)
+    LINEAR "basic_linear" = allreduce::linear();
+    NONOVERLAPPING "nonoverlapping" { segment: SEGMENT } = allreduce::nonoverlapping(plan.segment);
+    RECURSIVE_DOUBLING "recursive_doubling" { order: [Tree, Rank] } = allreduce::recursive_doubling();
+    RING "ring" { order: [Any; 2] } = allreduce::in_parts(Parts::Ring { segment: ALL });
+    SEGMENTED_RING "segmented_ring" { order: [Any; 2], segment: SEGMENT } = allreduce::in_parts(Parts::Ring { segment: plan.segment });
+    RABENSEIFNER "rabenseifner" { order: [Tree, Rank], needs: Needs::Packing } = allreduce::in_parts(Parts::Halving);
+    ALLGATHER_REDUCE "allgather_reduce" { needs: Needs::Packing } = allreduce::allgather_reduce();
+    PAIRWISE "pairwise" = allreduce::in_parts(Parts::Pairwise);
+}
+
+algorithms! { reduces |cx, plan| (cx, cx.args.input.all, cx.args.output.all, cx.args.root_rank())
+    LINEAR "linear" = reduce::linear();
+    CHAIN "chain" { order: [Any; 2], fanout: Some(4), segment: SEGMENT } = reduce::tree(Shape::Chains { fanout: plan.fanout }, plan.segment);
+    PIPELINE "pipeline" { order: [Any; 2], segment: SEGMENT } = reduce::tree(Shape::Chains { fanout: 1 }, plan.segment);
+    BINARY "binary" { order: [Any; 2], segment: SEGMENT } = reduce::tree(Shape::Kary { fanout: 2 }, plan.segment);
+    BINOMIAL "binomial" { order: [Any; 2], segment: SEGMENT } = reduce::tree(Shape::Binomial, plan.segment);
+    IN_ORDER_BINARY "in_order_binary" { order: [Rank; 2], segment: SEGMENT } = reduce::tree(Shape::InOrderBinary, plan.segment);
+    RABENSEIFNER "rabenseifner" { order: [Any; 2], needs: Needs::Packing } = reduce::rabenseifner();
+    KNOMIAL "knomial" { order: [Any; 2], needs: Needs::NarrowRoot, fanout: Some(4), segment: SEGMENT } = reduce::tree(Shape::Knomial { radix: plan.fanout }, plan.segment);
+    IN_ORDER_BINOMIAL "in_order_binomial" { segment: SEGMENT } = reduce::tree(Shape::InOrderBinomial, plan.segment);
+}
+
+algorithms! { reduce_scatters |cx, plan| (cx, cx.args.input, cx.args.output.all)
+    LINEAR "basic_linear" { needs: Needs::Packing } = reduce_scatter::packed(Packed::Linear);
+    NON_OVERLAPPING "non_overlapping" { needs: Needs::Packing } = reduce_scatter::packed(Packed::NonOverlapping);
+    RECURSIVE_DOUBLING "recursive_doubling" { order: [Tree, Rank], needs: Needs::Packing } = reduce_scatter::packed(Packed::RecursiveDoubling);
+    RECURSIVE_HALVING "recursive_halving" { order: [Any; 2], needs: Needs::Packing } = reduce_scatter::packed(Packed::Halving(Halving::FarthestFirst));
+    RING "ring" { order: [Any; 2] } = reduce_scatter::ring(ALL);
+    BUTTERFLY "butterfly" { order: [Tree, Rank], needs: Needs::Packing } = reduce_scatter::packed(Packed::Halving(Halving::NearestFirst));
+    CIRCULANT "circulant" { order: [Any; 2], needs: Needs::Packing } = reduce_scatter::packed(Packed::Circulant);
+    PAIRWISE "pairwise" = reduce_scatter::pairwise();
+}
+
+algorithms! { scans |cx, plan| (cx, cx.args.input.all, cx.args.output.all, cx.args.collective == Collective::Scan)
+    LINEAR "linear" { order: [Rank; 2] } = scan::linear();
+    RECURSIVE_DOUBLING "recursive_doubling" = scan::recursive_doubling();
+}
+
+algorithms! { bcasts |cx, plan| (cx, cx.args.output.all, cx.args.root_rank())
+    LINEAR "basic_linear" = bcast::linear();
+    CHAIN "chain" { fanout: Some(4), segment: SEGMENT } = bcast::tree(Shape::Chains { fanout: plan.fanout }, plan.segment);
+    PIPELINE "pipeline" { segment: SEGMENT } = bcast::tree(Shape::Chains { fanout: 1 }, plan.segment);
+    SPLIT_BINARY_TREE "split_binary_tree" { segment: SEGMENT } = bcast::split_binary_tree(plan.segment);
+    BINARY_TREE "binary_tree" { segment: SEGMENT } = bcast::tree(Shape::Kary { fanout: 2 }, plan.segment);
+    BINOMIAL "binomial" { segment: Some(ALL) } = bcast::tree(Shape::Binomial, plan.segment);
+    KNOMIAL "knomial" { needs: Needs::NarrowRoot, fanout: Some(4), segment: Some(ALL) } = bcast::tree(Shape::Knomial { radix: plan.fanout }, plan.segment);
+    SCATTER_ALLGATHER "scatter_allgather" = bcast::scatter_allgather(Gathering::RecursiveDoubling);
+    SCATTER_ALLGATHER_RING "scatter_allgather_ring" = bcast::scatter_allgather(Gathering::Ring);
+}
+
+algorithms! { allgathers |cx, plan| (cx, cx.args.input.all, cx.args.output)
+    LINEAR "linear" = allgather::run(Gathering::Linear);
+    BRUCK "bruck" { fanout: Some(2) } = allgather::run(Gathering::Bruck { radix: plan.fanout });
+    RECURSIVE_DOUBLING "recursive_doubling" { needs: Needs::PowerOfTwo(&BRUCK) } = allgather::run(Gathering::RecursiveDoubling);
+    RING "ring" = allgather::run(Gathering::Ring);
+    NEIGHBOR "neighbor" { needs: Needs::Even(&RING) } = allgather::run(Gathering::Neighbor);
+    TWO_PROC "two_proc" { needs: Needs::TwoRanks } = allgather::run(Gathering::Ring);
+    SPARBIT "sparbit" = allgather::run(Gathering::Sparbit);
+    DIRECT "direct_messaging" = allgather::run(Gathering::Bruck { radix: ALL });
+}
+
+algorithms! { alltoalls |cx, plan| (cx, cx.args.input, cx.args.output)
+    LINEAR "linear" = alltoall::direct(ALL);
+    PAIRWISE "pairwise" = alltoall::direct(1);
+    BRUCK "modified_bruck" { needs: Needs::Packing, placing: [true; 2] } = alltoall::bruck();
+    LINEAR_SYNC "linear_sync" { fanout: Some(4) } = alltoall::direct(plan.fanout);
+    TWO_PROC "two_proc" { needs: Needs::TwoRanks } = alltoall::direct(1);
+    SWAP "swap" { placing: [true, false] } = alltoall::swap();
+}
+
+algorithms! { barriers |cx, plan| (cx)
+    LINEAR "linear" = barrier::linear();
+    DOUBLE_RING "double_ring" = barrier::double_ring();
+    RECURSIVE_DOUBLING "recursive_doubling" = allreduce::recursive_doubling(cx.args.input.all, cx.args.output.all);
+    BRUCK "bruck" = barrier::bruck();
+    TWO_PROC "two_proc" { needs: Needs::TwoRanks } = barrier::bruck();
+    TREE "tree" = barrier::tree();
+}
+
+algorithms! { gathers |cx, plan| (cx, cx.args.input.all, cx.args.output, cx.args.root_rank())
+    LINEAR "basic_linear" = gather::gather_linear(false);
+    BINOMIAL "binomial" { needs: Needs::Packing } = gather::gather_binomial();
+    LINEAR_SYNC "linear_sync" = gather::gather_linear(true);
+}
+
+algorithms! { scatters |cx, plan| (cx, cx.args.input, cx.args.output.all, cx.args.root_rank())
+    LINEAR "basic_linear" = gather::scatter_linear(1);
+    BINOMIAL "binomial" { needs: Needs::Packing } = gather::scatter_binomial();
+    LINEAR_NB "linear_nb" { fanout: Some(32) } = gather::scatter_linear(plan.fanout);
+}
+
+pub(super) static ALLTOALLV_LINEAR: Algorithm =
+    Algorithm { name: "basic_linear", ..alltoalls::LINEAR };
+static ALLTOALLVS: &[&Algorithm] = &[&ALLTOALLV_LINEAR, &alltoalls::PAIRWISE, &alltoalls::SWAP];
+
+pub(super) fn all(collective: Collective) -> &'static [&'static Algorithm] {
+    use Collective::*;
+    match collective {
+        Allgather | Allgatherv => allgathers::LIST,
+        Allreduce => allreduces::LIST,
+        Alltoall => alltoalls::LIST,
+        Alltoallv => ALLTOALLVS,
+        Barrier => barriers::LIST,
+        Bcast => bcasts::LIST,
+        Gather => gathers::LIST,
+        Reduce => reduces::LIST,
+        ReduceScatter | ReduceScatterBlock => reduce_scatters::LIST,
+        Scan | Exscan => scans::LIST,
+        Scatter => scatters::LIST,
+        _ => &[],
+    }
+}
+
+/// One that needs nothing and follows the tree.
+pub(super) fn simplest(call: &CallFacts) -> &'static Algorithm {
+    use Collective::*;
+    match call.collective {
+        Allgather | Allgatherv => &allgathers::RING,
+        Allreduce => &allreduces::LINEAR,
+        Barrier => &barriers::LINEAR,
+        Bcast => &bcasts::LINEAR,
+        Gather | Gatherv => &gathers::LINEAR,
+        Reduce => &reduces::LINEAR,
+        ReduceScatter | ReduceScatterBlock => &reduce_scatters::PAIRWISE,
+        Scan | Exscan => &scans::RECURSIVE_DOUBLING,
+        Scatter | Scatterv => &scatters::LINEAR_NB,
+        _ if call.swaps_in_place => &alltoalls::SWAP,
+        _ => &alltoalls::LINEAR,
+    }
+}

@@ -1,0 +1,63 @@
+//! The workspace's chores: `cargo xtask --help`.
+
+mod bare_metal;
+mod cluster;
+mod dist;
+mod header;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::{Shell, cmd};
+
+/// Chores for the scoll workspace.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Checks the format, and runs clippy and rustdoc with warnings denied
+    Lint,
+    /// Runs all tests
+    Test,
+    /// Lays out the command, the C library and its header in target/dist
+    Dist,
+    /// Checks every collective on real processes against a serial reference
+    TestCluster(cluster::Arguments),
+    /// Builds the no_std crates for a Cortex-M4F, with no allocator
+    BareMetal,
+}
+
+/// Where cargo puts what it builds.
+fn target_dir(sh: &Shell) -> PathBuf {
+    sh.current_dir().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+fn lint(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
+        .run()?;
+    // In the workspace the runtime turns on features that firmware leaves off.
+    cmd!(sh, "cargo clippy --locked --package scoll -- -D warnings").run()?;
+    cmd!(sh, "cargo doc --locked --workspace --no-deps")
+        .env("RUSTDOCFLAGS", "-D warnings")
+        .run()?;
+    Ok(())
+}
+
+fn test(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo test --locked --workspace").run()?;
+    cluster::programs(sh)
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new(".")));
+    match task {
+        Task::Lint => lint(&sh),
+        Task::Test => test(&sh),
+        Task::Dist => dist::lay_out(&sh).map(|prefix| println!("{}", prefix.display())),
+        Task::TestCluster(arguments) => cluster::suite(&sh, &arguments),
+        Task::BareMetal => bare_metal::build(&sh),
+    }
+}
