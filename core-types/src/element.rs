@@ -57,10 +57,29 @@ pub enum Class {
     Located,
 }
 
+/// A value for each type. Every call looks these up, and a `match` would compile to a jump.
+macro_rules! tabulate {
+    ($filler:expr, |$element:ident| $value:expr) => {{
+        let (mut table, mut at) = ([$filler; ElementType::ALL.len()], 0);
+        while at < table.len() {
+            let $element = ElementType::ALL[at];
+            table[at] = $value;
+            at += 1;
+        }
+        table
+    }};
+}
+
 impl ElementType {
     /// Bytes per element, padding included.
     #[inline]
     pub const fn size(self) -> usize {
+        const SIZES: [u8; ElementType::ALL.len()] =
+            tabulate!(0, |element| element.work_out_size() as u8);
+        SIZES[self as usize] as usize
+    }
+
+    const fn work_out_size(self) -> usize {
         use ElementType::*;
         match self {
             Int8 | Uint8 => 1,
@@ -93,6 +112,12 @@ impl ElementType {
     /// The fixed-width type that a C or Fortran name stands for: `Int32` for `Int`.
     #[inline]
     pub const fn canonical(self) -> Self {
+        const CANONICAL: [ElementType; ElementType::ALL.len()] =
+            tabulate!(ElementType::Int, |element| element.work_out_canonical());
+        CANONICAL[self as usize]
+    }
+
+    const fn work_out_canonical(self) -> Self {
         use ElementType::*;
         match self {
             Short | FortranInt2 => Int16,

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::process::Process;
 
 /// Polls between two looks at the clock and at the other requests.
-const POLLS_PER_LOOK: u32 = 64;
+const POLLS_PER_LOOK: u32 = 16;
 const SPIN_FOR: Duration = Duration::from_micros(30);
 const YIELD_FOR: Duration = Duration::from_millis(2);
 /// The first sleep bounds the cost of a missed ring, and the longest how late a death is seen.

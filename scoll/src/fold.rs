@@ -71,8 +71,15 @@ pub(crate) fn fold<'a>(
     out: SpanMut<'a>,
     operand: impl Fn(usize) -> Span<'a>,
 ) {
-    if !out.is_empty() {
-        let mut fold = Fold::new(args, scratch, count, out);
-        (0..count).for_each(|index| fold.push(operand(index)));
+    match count {
+        0 => {}
+        1 => out.copy_from(operand(0)),
+        2 => args.combine(operand(0), operand(1), out),
+        _ => fold_many(Fold::new(args, scratch, count, out), operand),
     }
+}
+
+#[inline(never)]
+fn fold_many<'a>(mut fold: Fold<'a>, operand: impl Fn(usize) -> Span<'a>) {
+    (0..fold.count).for_each(|index| fold.push(operand(index)));
 }

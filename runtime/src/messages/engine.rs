@@ -12,7 +12,7 @@ use scoll::{Delivery, Departure, Error, Header, Pattern, Result, Span, SpanMut, 
 use slab::Slab;
 
 use super::matching::Matcher;
-use crate::shm::{Bell, Frame, Reader, Segment, Writer};
+use crate::shm::{self, Bell, Frame, Reader, Segment, Writer};
 
 const MAX_TRANSFERS: usize = 1 << 20;
 /// Once early messages take this much memory, a sender has to wait unless a receive is waiting for
@@ -261,7 +261,7 @@ impl Transfers {
         self.bind(ticket, from);
         let transfer = &mut self.all[ticket];
         (transfer.header, transfer.len) = (header, message.len());
-        transfer.room.copy_from(message);
+        shm::deliver(transfer.room, message, message.len());
         self.finish(ticket, Ok(()));
     }
 
@@ -292,7 +292,7 @@ impl Transfers {
             ACCEPT => self.owe(from, ours, Duty::Stream { theirs: payload.read(0) }),
             DATA => {
                 let transfer = &mut self.all[ours];
-                transfer.room.clip(transfer.moved..usize::MAX).copy_from(payload);
+                shm::deliver(transfer.room.clip(transfer.moved..usize::MAX), payload, transfer.len);
                 transfer.moved += payload.len();
                 if transfer.moved >= transfer.len {
                     self.finish(ours, Ok(()));

@@ -67,6 +67,7 @@ impl Bell {
     #[cold]
     fn ring(&self, word: usize, ranks: u32) {
         let sleeping = self.segment.host().sleepers[word].fetch_and(!ranks, SeqCst) & ranks;
+        self.segment.host().sleeper_count.fetch_sub(sleeping.count_ones(), SeqCst);
         for rank in (0..32).filter(|bit| sleeping >> bit & 1 == 1).map(|bit| 32 * word + bit) {
             // If it cannot be sent, the sleeper has one waiting, is gone, or wakes by its clock.
             _ = address(&self.job, rank)
@@ -78,7 +79,12 @@ impl Bell {
     /// look at what it waits for once more before it sleeps.
     pub(crate) fn arm(&self) -> bool {
         let bit = 1 << (self.rank % 32);
-        self.segment.host().sleepers[self.rank / 32].fetch_or(bit, SeqCst) & bit != 0
+        let host = self.segment.host();
+        // Counted first, so that the count is never too low.
+        host.sleeper_count.fetch_add(1, SeqCst);
+        let was_armed = host.sleepers[self.rank / 32].fetch_or(bit, SeqCst) & bit != 0;
+        host.sleeper_count.fetch_sub(was_armed.into(), SeqCst);
+        was_armed
     }
 
     /// Sleeps until the bell rings, or for at most `limit`.

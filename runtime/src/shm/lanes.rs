@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bitvec::prelude::*;
@@ -10,7 +11,7 @@ use scoll::shared::{Lane, Region};
 use scoll::{Span, SpanMut};
 
 use super::Segment;
-use super::copy::Copier;
+use super::copy::{self, Copier};
 use super::segment::LANES;
 use crate::process::{Process, lock};
 
@@ -109,7 +110,7 @@ impl TeamRegion {
         let mut members = bitvec![u32, Lsb0; 0; segment.ranks().next_multiple_of(32)];
         team.iter().for_each(|id| members.set(id.address as usize, true));
         lease.team = team;
-        Self { lanes, chunk_bytes, members, copier: Copier::new(), lease }
+        Self { lanes, chunk_bytes, members, copier: Copier::default(), lease }
     }
 }
 
@@ -128,6 +129,10 @@ unsafe impl Region for TeamRegion {
         self.lease.process.is_crowded()
     }
 
+    fn sleepers(&self) -> &AtomicU32 {
+        &self.lease.process.segment.host().sleeper_count
+    }
+
     fn wake(&self) {
         for (word, &members) in self.members.as_raw_slice().iter().enumerate() {
             self.lease.process.bell.wake_among(word, members);
@@ -139,6 +144,6 @@ unsafe impl Region for TeamRegion {
     }
 
     fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, total: usize) {
-        self.copier.deliver(output, data, total);
+        copy::deliver(output, data, total);
     }
 }

@@ -15,6 +15,7 @@ use bytemuck::{Pod, Zeroable};
 use scoll::{Header, Span, SpanMut};
 
 use super::Segment;
+use super::copy::Copier;
 
 const LINE: usize = 64;
 const INLINE: usize = 16;
@@ -110,13 +111,14 @@ impl End {
 pub(crate) struct Writer {
     end: End,
     used: [u32; 2],
+    copier: Copier,
 }
 
 impl Writer {
     /// # Safety
     /// No other writer of this pipe is ever made.
     pub(crate) unsafe fn new(segment: &Arc<Segment>, from: usize, to: usize) -> Self {
-        Self { end: End::new(segment, from, to), used: [0; 2] }
+        Self { end: End::new(segment, from, to), used: [0; 2], copier: Copier::default() }
     }
 
     pub(crate) fn max_payload(&self) -> usize {
@@ -141,7 +143,7 @@ impl Writer {
         let line = end.line();
         // SAFETY: the reader has finished with this line and these bytes, and waits for the flag.
         unsafe {
-            SpanMut::from_raw(start, payload.len()).copy_from(payload);
+            self.copier.stage(SpanMut::from_raw(start, payload.len()), payload);
             line.len.get().write(payload.len() as u32);
             line.frame.get().write(frame);
         }

@@ -24,9 +24,9 @@ const PAGE: usize = 4096;
 const BOARD_BYTES: usize = size_of::<Board>().next_multiple_of(PAGE);
 
 /// The first teams of a rank get wide lanes, later ones narrow lanes, and the rest none.
-const WIDE_LANES: usize = 6;
-pub(super) const LANES: usize = 24;
-pub(crate) const WIDE_CHUNK: usize = 32 << 10;
+const WIDE_LANES: usize = 4;
+pub(super) const LANES: usize = 16;
+pub(crate) const WIDE_CHUNK: usize = 64 << 10;
 const NARROW_CHUNK: usize = 8 << 10;
 
 const PIPES_BYTES: usize = 2 << 20;
@@ -50,6 +50,8 @@ pub(crate) type Fingerprint = [u64; 3];
 pub(crate) struct HostHeader {
     /// A bit for each rank that wants its bell rung.
     pub(crate) sleepers: [AtomicU32; MAX_RANKS / 32],
+    /// The number of those bits.
+    pub(crate) sleeper_count: AtomicU32,
     /// A bit for each CPU that some rank may run on.
     pub(crate) cpus: [AtomicU32; rustix::thread::CpuSet::MAX_CPU / 32],
 }

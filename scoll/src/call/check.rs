@@ -19,6 +19,8 @@ pub struct Args<'a> {
     pub(crate) collective: Collective,
     pub(crate) root: Root,
     pub(crate) in_place: bool,
+    /// That of the operator, or else 1.
+    element_size: usize,
     /// With sequence number 0 until the call starts.
     pub(crate) signature: Signature,
     pub(crate) input: Blocks<'a, Span<'a>>,
@@ -82,7 +84,7 @@ impl<'a> Args<'a> {
 
     #[inline(always)]
     pub(crate) fn element_size(&self) -> usize {
-        self.kernel.map_or(1, |kernel| kernel.element_size())
+        self.element_size
     }
 
     /// `out = left op right`.
@@ -235,7 +237,8 @@ impl<'a> Call<'a> {
             Alltoall | Alltoallv | Alltoallw if in_place => signature.with_in_place(),
             _ => signature,
         };
-        Ok(Args { collective, root, in_place, signature, input, output, kernel })
+        let element_size = if kernel.is_some() { unit } else { 1 };
+        Ok(Args { collective, root, in_place, element_size, signature, input, output, kernel })
     }
 
     #[inline(always)]

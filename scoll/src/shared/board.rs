@@ -73,7 +73,14 @@ pub unsafe trait Region {
         false
     }
 
-    /// Called after a write that a sleeping member may be waiting for.
+    /// A word that is not zero while any member may be asleep.
+    fn sleepers(&self) -> &AtomicU32 {
+        static NONE: AtomicU32 = AtomicU32::new(0);
+        &NONE
+    }
+
+    /// Called after each write that a sleeping member may be waiting for, and every few steps
+    /// even if none sleeps, which shows that the call is advancing.
     fn wake(&self) {}
 
     /// Copies `data` into the caller's chunk, for other cores to read. When it returns, a

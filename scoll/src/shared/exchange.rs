@@ -1,83 +1,88 @@
 //! The collectives that only move data. Each byte is copied into a post once, and out of it by
 //! every rank that wants it.
 
+use core::cell::Cell;
 use core::ops::Range;
-
-use scoll_topo::pattern::Ring;
 
 use super::board::LINE;
 use super::lanes::Turn;
-use super::schedule::Pieces;
+use super::pipeline::{self, Stage, Stages, one_round};
 use crate::{Args, Result, Span, SpanMut};
 
 /// Who writes for whom.
-pub(super) trait Route {
+pub(super) trait Route: Copy {
     const FROM_ROOT: bool = false;
     const TO_ROOT: bool = false;
     /// Whether a post has a cell for each other rank, or one for all.
     const PERSONAL: bool = false;
-}
 
-pub(super) struct Bcast;
-pub(super) struct Gather;
-pub(super) struct Scatter;
-pub(super) struct Allgather;
-pub(super) struct Alltoall;
+    #[inline(always)]
+    fn data<'a>(args: &Args<'a>, to: usize) -> Span<'a> {
+        if Self::PERSONAL { args.input.block(to) } else { args.input.all }
+    }
 
-impl Route for Bcast {
-    const FROM_ROOT: bool = true;
-}
+    #[inline(always)]
+    fn room<'a>(args: &Args<'a>, from: usize) -> SpanMut<'a> {
+        if Self::FROM_ROOT { args.output.all } else { args.output.block(from) }
+    }
 
-impl Route for Gather {
-    const TO_ROOT: bool = true;
-}
+    #[inline(always)]
+    fn writes(turn: &Turn<'_>) -> bool {
+        let is_root = turn.is_root();
+        turn.size() > 1 && if Self::FROM_ROOT { is_root } else { !(Self::TO_ROOT && is_root) }
+    }
 
-impl Route for Scatter {
-    const FROM_ROOT: bool = true;
-    const PERSONAL: bool = true;
-}
+    /// How far behind this rank, round the ring, the ranks are that write for it.
+    #[inline(always)]
+    fn writers(turn: &Turn<'_>) -> Range<usize> {
+        match turn.ring().behind(turn.rank(), turn.args.root_rank()) {
+            root if Self::FROM_ROOT => root.max(1)..root + 1,
+            1.. if Self::TO_ROOT => 0..0,
+            _ => 1..turn.size(),
+        }
+    }
 
-impl Route for Allgather {}
+    #[inline(always)]
+    fn cells(turn: &Turn<'_>) -> usize {
+        if Self::PERSONAL { turn.size() - 1 } else { 1 }
+    }
 
-impl Route for Alltoall {
-    const PERSONAL: bool = true;
-}
+    #[inline(always)]
+    fn longest_cell(turn: &Turn<'_>) -> usize {
+        if Self::PERSONAL { turn.cell_bytes() } else { turn.chunk_bytes() }
+    }
 
-#[inline(always)]
-fn data<'a, R: Route>(args: &Args<'a>, to: usize) -> Span<'a> {
-    if R::PERSONAL { args.input.block(to) } else { args.input.all }
-}
-
-#[inline(always)]
-fn room<'a, R: Route>(args: &Args<'a>, from: usize) -> SpanMut<'a> {
-    if R::FROM_ROOT { args.output.all } else { args.output.block(from) }
-}
-
-#[inline(always)]
-fn writes<R: Route>(turn: &Turn<'_>) -> bool {
-    let is_root = turn.rank() == turn.args.root_rank();
-    turn.size() > 1 && if R::FROM_ROOT { is_root } else { !(R::TO_ROOT && is_root) }
-}
-
-/// How far behind this rank, round the ring, the ranks are that write for it.
-#[inline(always)]
-fn writers<R: Route>(turn: &Turn<'_>) -> Range<usize> {
-    let root = Ring::new(turn.size()).behind(turn.rank(), turn.args.root_rank());
-    match root {
-        _ if R::FROM_ROOT => root.max(1)..root + 1,
-        1.. if R::TO_ROOT => 0..0,
-        _ => 1..turn.size(),
+    /// Copies a part of the block that this rank has for itself, if it has one.
+    #[inline(always)]
+    fn keep_own(turn: &Turn<'_>, part: Range<usize>) {
+        let (args, rank) = (turn.args, turn.rank());
+        let is_bcast = Self::FROM_ROOT && !Self::PERSONAL;
+        if !(Self::FROM_ROOT || Self::TO_ROOT) || turn.is_root() && !is_bcast {
+            turn.deliver(
+                Self::room(args, rank).clip(part.clone()),
+                Self::data(args, rank).clip(part),
+            );
+        }
     }
 }
 
-#[inline(always)]
-fn cells<R: Route>(turn: &Turn<'_>) -> usize {
-    if R::PERSONAL { turn.size() - 1 } else { 1 }
+macro_rules! routes {
+    ($($name:ident $($flag:ident)*;)*) => {$(
+        #[derive(Clone, Copy)]
+        pub(super) struct $name;
+
+        impl Route for $name {
+            $(const $flag: bool = true;)*
+        }
+    )*};
 }
 
-#[inline(always)]
-fn cell_bytes<R: Route>(turn: &Turn<'_>) -> usize {
-    if R::PERSONAL { turn.cell_bytes() } else { turn.chunk_bytes() }
+routes! {
+    Bcast FROM_ROOT;
+    Gather TO_ROOT;
+    Scatter FROM_ROOT PERSONAL;
+    Allgather;
+    Alltoall PERSONAL;
 }
 
 /// The part of a post that is for the rank `distance` ahead of its writer.
@@ -86,59 +91,74 @@ pub(super) fn cell(distance: usize, len: usize) -> Range<usize> {
     (distance - 1) * len..distance * len
 }
 
-/// Copies a part of the block that this rank has for itself, if it has one.
+/// The ranks at these distances behind the caller.
 #[inline(always)]
-fn keep_own<R: Route>(turn: &Turn<'_>, part: Range<usize>) {
-    let (args, rank) = (turn.args, turn.rank());
-    if !(R::FROM_ROOT || R::TO_ROOT) || rank == args.root_rank() {
-        turn.deliver(room::<R>(args, rank).clip(part.clone()), data::<R>(args, rank).clip(part));
+pub(super) fn behind(
+    turn: &Turn<'_>,
+    distances: Range<usize>,
+) -> impl Iterator<Item = usize> + use<> {
+    let (ring, rank) = (turn.ring(), turn.rank());
+    distances.map(move |distance| ring.behind(rank, distance))
+}
+
+/// Moves these bytes of every block. Their end is that of the longest block, which all must know.
+pub(super) struct Exchange<R>(pub(super) R, pub(super) Range<usize>);
+
+impl<R: Route> Stages for Exchange<R> {
+    #[inline(always)]
+    fn bytes(&self, _: &Turn<'_>) -> Range<usize> {
+        self.1.clone()
     }
-}
 
-/// A call in which every rank knows the longest block.
-pub(super) async fn equal<R: Route>(mut turn: Turn<'_>) -> Result<()> {
-    turn.begin().await;
-    let longest = turn.args.input.longest().max(turn.args.output.longest());
-    stream::<R>(&turn, 0, 0..longest).await?;
-    turn.end(writers::<R>(&turn).len() == turn.size() - 1);
-    Ok(())
-}
+    #[inline(always)]
+    fn longest_piece(&self, turn: &Turn<'_>) -> usize {
+        R::longest_cell(turn)
+    }
 
-/// Moves the same bytes of every block, from the call's step `first` on.
-#[inline(always)]
-async fn stream<R: Route>(turn: &Turn<'_>, first: usize, bytes: Range<usize>) -> Result<()> {
-    let pieces = Pieces::new(bytes.len(), cell_bytes::<R>(turn), 1);
-    let part =
-        move |round| bytes.start + pieces.range(round).start..bytes.start + pieces.range(round).end;
-    let (schedule, ring) = (turn.schedule(pieces.count, 1), Ring::new(turn.size()));
-    for tick in schedule.ticks() {
-        if let Some(round) = schedule.round(tick, 0) {
-            if writes::<R>(turn) {
-                let len = cells::<R>(turn) * pieces.len;
-                turn.claim(first + round, len).await?;
-                let post = turn.room(first + round, len);
-                for distance in 1..cells::<R>(turn) + 1 {
-                    let block = data::<R>(turn.args, ring.ahead(turn.rank(), distance));
-                    turn.stage(post.clip(cell(distance, pieces.len)), block.clip(part(round)));
-                }
-                turn.publish(first + round, len);
-            }
+    #[inline(always)]
+    fn post_len(&self, stage: &Stage<'_, '_>) -> Option<usize> {
+        (stage.index == 0 && R::writes(stage.turn)).then(|| R::cells(stage.turn) * stage.len)
+    }
+
+    #[inline(always)]
+    fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
+        behind(stage.turn, R::writers(stage.turn))
+    }
+
+    #[inline(always)]
+    fn work(&self, stage: &Stage<'_, '_>) -> Result<()> {
+        let (turn, args) = (stage.turn, stage.turn.args);
+        if stage.index == 0 {
+            stage.publish(
+                self,
+                #[inline(always)]
+                |post| {
+                    for distance in 1..R::cells(turn) + 1 {
+                        let block = R::data(args, turn.ring().ahead(turn.rank(), distance));
+                        turn.stage(
+                            post.clip(cell(distance, stage.len)),
+                            block.clip(stage.piece.clone()),
+                        );
+                    }
+                },
+            );
             // This is done while the post is on its way, and while the input is in the cache.
-            keep_own::<R>(turn, part(round));
+            R::keep_own(turn, stage.piece.clone());
+            return Ok(());
         }
-        if let Some(round) = schedule.round(tick, 1) {
-            for distance in writers::<R>(turn) {
-                let from = ring.behind(turn.rank(), distance);
-                turn.arrival(from, first + round).await?;
-                let ours = turn
-                    .post(from, first + round)
-                    .clip(cell(if R::PERSONAL { distance } else { 1 }, pieces.len));
-                turn.deliver(room::<R>(turn.args, from).clip(part(round)), ours);
-            }
-            turn.retire(first + round + 1);
+        for distance in R::writers(turn) {
+            let from = turn.ring().behind(turn.rank(), distance);
+            let post = stage.read(from);
+            let ours = if R::PERSONAL { post.clip(cell(distance, stage.len)) } else { post };
+            turn.deliver(R::room(args, from).clip(stage.piece.clone()), ours);
         }
+        Ok(())
     }
-    Ok(())
+
+    #[inline(always)]
+    fn hears_from_all(&self, turn: &Turn<'_>) -> bool {
+        R::writers(turn).len() == turn.size() - 1
+    }
 }
 
 /// What leads each cell of an opening post: the length of the block that the cell is from, and of
@@ -146,56 +166,98 @@ async fn stream<R: Route>(turn: &Turn<'_>, first: usize, bytes: Range<usize>) ->
 type Lengths = [u64; 2];
 const LENGTHS: usize = size_of::<Lengths>();
 /// The most data in a cell of an opening post.
-const OPENING_BYTES: usize = 8 << 10;
-
-/// A call in which only pairs of ranks know each block's length. An opening step checks those,
-/// carries the first bytes, and tells everyone the longest block. Short calls need no more.
-pub(super) async fn varied<R: Route>(mut turn: Turn<'_>) -> Result<()> {
-    turn.begin().await;
-    let (args, rank, ring) = (turn.args, turn.rank(), Ring::new(turn.size()));
-    let opening = (cell_bytes::<R>(&turn) - LENGTHS).min(OPENING_BYTES);
-    let mut longest = args.input.longest().max(args.output.longest());
-    // The root of a gather alone knows the longest block, so it tells the others.
-    let tells = R::TO_ROOT && rank == args.root_rank();
-    if writes::<R>(&turn) || tells {
-        let cell_len = LENGTHS + if tells { 0 } else { longest.min(opening) };
-        let len = cells::<R>(&turn) * cell_len;
-        turn.claim(0, len).await?;
-        for distance in 1..cells::<R>(&turn) + 1 {
-            let block =
-                if tells { Span::EMPTY } else { data::<R>(args, ring.ahead(rank, distance)) };
-            let cell = turn.room(0, len).clip(cell(distance, cell_len));
-            cell.write::<Lengths>(0, [block.len() as u64, longest as u64]);
-            cell.clip(LENGTHS..cell_len).copy_from(block);
-        }
-        turn.publish(0, len);
-    }
-    keep_own::<R>(&turn, 0..opening);
-    let told = R::TO_ROOT && !tells;
-    for distance in if told { writers::<Bcast>(&turn) } else { writers::<R>(&turn) } {
-        let from = ring.behind(rank, distance);
-        turn.arrival(from, 0).await?;
-        let post = turn.post(from, 0);
-        let ours = if R::PERSONAL {
-            post.clip(cell(distance, post.len() / cells::<R>(&turn)))
-        } else {
-            post
-        };
-        let ([sent, known], room) = (ours.read::<Lengths>(0), room::<R>(args, from));
-        if sent != room.len() as u64 {
-            let [ours, theirs] =
-                [room.len(), sent as usize].map(|bytes| args.signature.with_bytes(bytes));
-            return Err(turn.mismatch(ours, from, theirs));
-        }
-        longest = longest.max(known as usize);
-        room.copy_from(ours.clip(LENGTHS..usize::MAX));
-    }
-    turn.retire(1);
-    if longest > opening {
-        stream::<R>(&turn, 1, opening..longest).await?;
-    }
-    turn.end(writers::<R>(&turn).len() == turn.size() - 1);
-    Ok(())
-}
+const OPENING_BYTES: usize = 16 << 10;
 
 static_assertions::const_assert!(LENGTHS < LINE);
+
+/// The first step of a call in which only pairs of ranks know each block's length. It checks
+/// those, carries the first bytes, and tells everyone the longest block.
+struct Opening<R> {
+    route: R,
+    longest: Cell<usize>,
+}
+
+impl<R: Route> Opening<R> {
+    /// The root of a gather alone knows the longest block, so it posts too, and the others read.
+    fn writers(turn: &Turn<'_>) -> Range<usize> {
+        if R::TO_ROOT && R::writes(turn) { Bcast::writers(turn) } else { R::writers(turn) }
+    }
+
+    fn cell_len(&self, turn: &Turn<'_>) -> usize {
+        LENGTHS + if R::writes(turn) { self.longest.get().min(self.longest_piece(turn)) } else { 0 }
+    }
+}
+
+impl<R: Route> Stages for Opening<R> {
+    fn bytes(&self, turn: &Turn<'_>) -> Range<usize> {
+        0..self.longest_piece(turn)
+    }
+
+    fn longest_piece(&self, turn: &Turn<'_>) -> usize {
+        (R::longest_cell(turn) - LENGTHS).min(OPENING_BYTES)
+    }
+
+    fn post_len(&self, stage: &Stage<'_, '_>) -> Option<usize> {
+        let posts = stage.index == 0 && (R::TO_ROOT || R::writes(stage.turn));
+        posts.then(|| R::cells(stage.turn) * self.cell_len(stage.turn))
+    }
+
+    fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
+        behind(stage.turn, Self::writers(stage.turn))
+    }
+
+    fn work(&self, stage: &Stage<'_, '_>) -> Result<()> {
+        let (turn, args) = (stage.turn, stage.turn.args);
+        if stage.index == 0 {
+            stage.publish(self, |post| {
+                for distance in 1..R::cells(turn) + 1 {
+                    let block = R::data(args, turn.ring().ahead(turn.rank(), distance));
+                    let block = if R::writes(turn) { block } else { Span::EMPTY };
+                    let cell = post.clip(cell(distance, self.cell_len(turn)));
+                    cell.write::<Lengths>(0, [block.len() as u64, self.longest.get() as u64]);
+                    turn.stage(cell.clip(LENGTHS..usize::MAX), block);
+                }
+            });
+            R::keep_own(turn, self.bytes(turn));
+            return Ok(());
+        }
+        for distance in Self::writers(turn) {
+            let from = turn.ring().behind(turn.rank(), distance);
+            let post = stage.read(from);
+            let ours = if R::PERSONAL {
+                post.clip(cell(distance, post.len() / R::cells(turn)))
+            } else {
+                post
+            };
+            let ([sent, longest], room) = (ours.read::<Lengths>(0), R::room(args, from));
+            if sent != room.len() as u64 {
+                let [ours, theirs] =
+                    [room.len(), sent as usize].map(|bytes| args.signature.with_bytes(bytes));
+                return Err(turn.mismatch(ours, from, theirs));
+            }
+            self.longest.set(self.longest.get().max(longest as usize));
+            turn.deliver(room, ours.clip(LENGTHS..usize::MAX));
+        }
+        Ok(())
+    }
+
+    fn hears_from_all(&self, turn: &Turn<'_>) -> bool {
+        Self::writers(turn).len() == turn.size() - 1
+    }
+}
+
+/// An opening, which is all that a short call needs, and then an exchange of the rest.
+pub(super) async fn varied(mut turn: Turn<'_>, route: impl Route) -> Result<()> {
+    let opening = Opening {
+        route,
+        longest: Cell::new(turn.args.input.longest().max(turn.args.output.longest())),
+    };
+    turn.begin().await;
+    one_round!(&turn, &opening);
+    let rest = opening.longest_piece(&turn)..opening.longest.get();
+    if !rest.is_empty() {
+        pipeline::rounds(&turn, &Exchange(opening.route, rest), 1).await?;
+    }
+    turn.end(opening.hears_from_all(&turn));
+    Ok(())
+}

@@ -11,14 +11,22 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::task::Poll;
 
+use scoll_topo::pattern::Ring;
+
 use super::board::{Board, CHUNKS, INLINE, Lane, Region, SLOTS, Slot};
-use super::schedule::{RETIRE_EVERY, Schedule};
 use crate::fold::Fold;
 use crate::{Args, Departure, Error, Group, Result, Span, SpanMut, TeamFacts};
 
 /// Flags are 32 bits of a step, so one that is never rewritten would one day look new. This
 /// often, a rank makes all its old flags recent.
 const SCRUB_EVERY: u64 = 1 << 29;
+
+/// A rank says how far it has read only at multiples of this many steps, since each time costs
+/// it a cache miss if a writer is watching.
+pub(super) const RETIRE_EVERY: u64 = 4;
+
+/// Looks at a flag within one poll. Most waits end within them, and sooner than by a new poll.
+const LOOKS: usize = 16;
 
 const LEFT: u32 = 1;
 const FAILED: u32 = 2;
@@ -27,6 +35,8 @@ const FAILED: u32 = 2;
 pub(crate) struct Lanes<'t> {
     region: &'t dyn Region,
     lanes: &'t [Lane],
+    own: Lane,
+    sleepers: &'t AtomicU32,
     group: Group<'t>,
     rank: usize,
     chunk_bytes: usize,
@@ -57,6 +67,8 @@ impl<'t> Lanes<'t> {
         Ok(Self {
             region,
             lanes: region.lanes(),
+            own: region.lanes()[rank],
+            sleepers: region.sleepers(),
             group,
             rank,
             chunk_bytes: region.chunk_bytes(),
@@ -83,15 +95,15 @@ impl<'t> Lanes<'t> {
 
     /// Joins the queue for the lanes.
     #[inline(always)]
-    pub(super) fn queue(&'t self, args: &'t Args<'t>) -> Turn<'t> {
+    pub(super) fn queue(&'t self, args: &'t Args<'t>, scratch: SpanMut<'t>) -> Turn<'t> {
         let ticket = self.queued.get();
         self.queued.set(ticket.wrapping_add(1));
-        Turn { lanes: self, args, ticket, first: 0 }
+        Turn { lanes: self, args, scratch, ticket, first: 0 }
     }
 
     /// Tells ranks that wait for this one to give up.
     pub(crate) fn close(&self, departure: Departure) {
-        let board = self.board(self.rank);
+        let board = self.board(self.own);
         if departure == Departure::Left {
             // No call is running, since the team is being dropped.
             board.retired.0.store(self.step.get() as u32, Release);
@@ -101,32 +113,32 @@ impl<'t> Lanes<'t> {
     }
 
     #[inline(always)]
-    fn board(&self, rank: usize) -> &'t Board {
+    fn board(&self, lane: Lane) -> &'t Board {
         // SAFETY: `Region` keeps the boards valid, and all their fields allow shared mutation.
-        unsafe { self.lanes[rank].board.as_ref() }
+        unsafe { lane.board.as_ref() }
     }
 
     #[inline(always)]
-    fn slot(&self, rank: usize, step: u64) -> &'t Slot {
-        &self.board(rank).slots[step as usize % SLOTS]
+    fn slot(&self, lane: Lane, step: u64) -> &'t Slot {
+        &self.board(lane).slots[step as usize % SLOTS]
     }
 
     /// The memory of a post of `len` bytes, cut to what a chunk holds.
     #[inline(always)]
-    fn data(&self, rank: usize, step: u64, len: usize) -> (*mut u8, usize) {
+    fn data(&self, lane: Lane, step: u64, len: usize) -> (*mut u8, usize) {
         if len <= INLINE {
-            (self.slot(rank, step).data.get().cast(), len)
+            (self.slot(lane, step).data.get().cast(), len)
         } else {
             let chunk = step as usize % CHUNKS * self.chunk_bytes;
-            (self.lanes[rank].chunks.as_ptr().wrapping_add(chunk), len.min(self.chunk_bytes))
+            (lane.chunks.as_ptr().wrapping_add(chunk), len.min(self.chunk_bytes))
         }
     }
 
     /// What to do when `rank` has not done what is awaited. It may have done it just before it
     /// closed its lane, so `done` looks again.
-    #[inline(always)]
+    #[inline(never)]
     fn pending(&self, rank: usize, done: impl Fn() -> bool) -> Poll<Result<()>> {
-        let closed = self.board(rank).closed.0.load(Acquire);
+        let closed = self.board(self.lanes[rank]).closed.0.load(Acquire);
         if closed == 0 || done() {
             return Poll::Pending;
         }
@@ -134,14 +146,25 @@ impl<'t> Lanes<'t> {
         Poll::Ready(Err(Error::PeerLost { peer: self.group.address(rank), departure }))
     }
 
+    /// Looks at a flag a few times more.
+    #[inline(never)]
+    fn linger(&self, slot: &Slot, flag: u32) -> bool {
+        (0..if self.crowded { 0 } else { LOOKS }).any(|_| {
+            core::hint::spin_loop();
+            slot.flag.load(Acquire) == flag
+        })
+    }
+
     /// Reads how far the others are, until all have retired the steps below `needed`.
+    #[inline(never)]
     fn raise_floor(&self, needed: u64) -> Poll<Result<()>> {
         let own = self.step.get();
         let mut floor = own;
         for rank in (0..self.size()).filter(|&rank| rank != self.rank) {
             // Ranks are never 2^31 steps apart.
             let retired = || {
-                let ahead = self.board(rank).retired.0.load(Acquire).wrapping_sub(own as u32);
+                let ahead =
+                    self.board(self.lanes[rank]).retired.0.load(Acquire).wrapping_sub(own as u32);
                 own.wrapping_add_signed((ahead as i32).into())
             };
             floor = floor.min(retired());
@@ -157,7 +180,7 @@ impl<'t> Lanes<'t> {
     fn scrub(&self) {
         let step = self.step.get();
         self.scrubbed.set(step);
-        for slot in &self.board(self.rank).slots {
+        for slot in &self.board(self.own).slots {
             if u64::from((step as u32).wrapping_sub(slot.flag.load(Relaxed))) > SCRUB_EVERY {
                 slot.flag.store((step - SCRUB_EVERY) as u32, Relaxed);
             }
@@ -172,11 +195,12 @@ fn flag(step: u64) -> u32 {
 
 /// One call's use of the lanes. Its steps count from 0.
 ///
-/// The algorithms keep these rules, on which the safety of the spans rests: `begin` comes first;
-/// a span is used only until its step is retired; and all ranks retire the same number of steps.
+/// The pipeline keeps these rules, on which the safety of the spans rests: `begin` comes first,
+/// `claim` before `room`, and `arrivals` before `post`; and a span is not used after `retire`.
 pub(super) struct Turn<'a> {
     lanes: &'a Lanes<'a>,
     pub(super) args: &'a Args<'a>,
+    pub(super) scratch: SpanMut<'a>,
     ticket: u32,
     first: u64,
 }
@@ -211,8 +235,24 @@ impl<'a> Turn<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn schedule(&self, rounds: usize, hops: usize) -> Schedule {
-        Schedule::new(rounds, hops, self.lanes.crowded)
+    pub(super) fn is_crowded(&self) -> bool {
+        self.lanes.crowded
+    }
+
+    #[inline(always)]
+    pub(super) fn is_root(&self) -> bool {
+        self.rank() == self.args.root_rank()
+    }
+
+    #[inline(always)]
+    pub(super) fn ring(&self) -> Ring {
+        Ring::new(self.size())
+    }
+
+    /// The length of each block, if they are equal.
+    #[inline(always)]
+    pub(super) fn block_bytes(&self) -> usize {
+        self.args.signature.bytes() as usize
     }
 
     /// Waits for the team's earlier calls.
@@ -262,7 +302,7 @@ impl<'a> Turn<'a> {
     /// The room that was claimed.
     #[inline(always)]
     pub(super) fn room(&self, step: usize, len: usize) -> SpanMut<'a> {
-        let (start, len) = self.lanes.data(self.rank(), self.first + step as u64, len);
+        let (start, len) = self.lanes.data(self.lanes.own, self.first + step as u64, len);
         // SAFETY: it is within the own lane; `claim` saw its last readers retire, and the next
         // ones wait for `publish`.
         unsafe { SpanMut::from_raw(start, len) }
@@ -272,44 +312,49 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub(super) fn publish(&self, step: usize, len: usize) {
         let step = self.first + step as u64;
-        let slot = self.lanes.slot(self.rank(), step);
+        let slot = self.lanes.slot(self.lanes.own, step);
         // SAFETY: as in `room`.
         unsafe {
             slot.len.get().write(len as u32);
             slot.signature.get().write(self.args.signature);
         }
         slot.flag.store(flag(step), Release);
-        self.lanes.region.wake();
+        if self.lanes.sleepers.load(Relaxed) != 0 {
+            self.lanes.region.wake();
+        }
     }
 
-    /// Waits until `rank` has published `step`, and checks that it is making the same call.
+    /// Whether all of `ranks` have published `step`. It checks that they are making the same call.
     #[inline(always)]
-    pub(super) fn arrival(&self, rank: usize, step: usize) -> impl Future<Output = Result<()>> {
+    pub(super) fn arrivals(
+        &self,
+        ranks: impl Iterator<Item = usize>,
+        step: usize,
+    ) -> Poll<Result<()>> {
         let step = self.first + step as u64;
-        let slot = self.lanes.slot(rank, step);
-        poll_fn(move |_| {
-            let arrived = || slot.flag.load(Acquire) == flag(step);
-            if !arrived() {
+        for rank in ranks {
+            let (slot, flag) = (self.lanes.slot(self.lanes.lanes[rank], step), flag(step));
+            let arrived = move || slot.flag.load(Acquire) == flag;
+            if !arrived() && !self.lanes.linger(slot, flag) {
                 return self.lanes.pending(rank, arrived);
             }
             // SAFETY: the flag shows that it is written, and it stays until this rank retires it.
-            let theirs = unsafe { slot.signature.get().read() };
-            Poll::Ready(if theirs == self.args.signature {
-                Ok(())
-            } else {
-                Err(self.mismatch(self.args.signature, rank, theirs))
-            })
-        })
+            let theirs = unsafe { &*slot.signature.get() };
+            if *theirs != self.args.signature {
+                return Poll::Ready(Err(self.mismatch(self.args.signature, rank, *theirs)));
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 
     /// The data of a post that has arrived, or that this rank has published.
     #[inline(always)]
     pub(super) fn post(&self, rank: usize, step: usize) -> Span<'a> {
-        let step = self.first + step as u64;
-        // SAFETY: as in `arrival`; and `data` keeps any length within the lane.
+        let (lane, step) = (self.lanes.lanes[rank], self.first + step as u64);
+        // SAFETY: as in `arrivals`; and `data` keeps any length within the lane.
         unsafe {
             let (start, len) =
-                self.lanes.data(rank, step, self.lanes.slot(rank, step).len.get().read() as usize);
+                self.lanes.data(lane, step, self.lanes.slot(lane, step).len.get().read() as usize);
             Span::from_raw(start, len)
         }
     }
@@ -319,7 +364,7 @@ impl<'a> Turn<'a> {
     pub(super) fn retire(&self, steps: usize) {
         let step = self.first + steps as u64;
         if step / RETIRE_EVERY != self.lanes.step.replace(step) / RETIRE_EVERY {
-            self.lanes.board(self.rank()).retired.0.store(step as u32, Release);
+            self.lanes.board(self.lanes.own).retired.0.store(step as u32, Release);
             self.lanes.region.wake();
         }
     }

@@ -11,23 +11,25 @@
 mod board;
 mod exchange;
 mod lanes;
+mod pipeline;
 mod reduce;
-mod schedule;
 
 pub use board::{Board, Lane, Region};
 pub(crate) use lanes::Lanes;
-use scoll_core_types::logging::ALGORITHM;
+use scoll_core_types::logging::{self, ALGORITHM};
 
 use crate::fold::Fold;
 use crate::select::builtin_component;
 use crate::tuned::{Rules, TeamRules};
 use crate::{
-    Arena, CallFacts, Choice, Collective, Context, Module, Result, Task, TeamFacts, verbose,
+    Arena, Args, CallFacts, Choice, Collective, Context, Module, Result, SpanMut, Task, TeamFacts,
+    verbose,
 };
-use reduce::Receivers;
+use exchange::Exchange;
+use reduce::{ABOVE, ALL, Butterfly, NOBODY, OWNER, ROOT, Split};
 
 /// The most ranks in a team that `shared` takes.
-const MAX_RANKS: usize = reduce::RADIX.pow(schedule::MAX_HOPS as u32);
+const MAX_RANKS: usize = reduce::RADIX.pow(pipeline::MAX_HOPS as u32);
 
 builtin_component!(SHARED: Shared, "shared", 50, |team| {
     let fits = team.size <= MAX_RANKS && cell_bytes(team) >= board::LINE;
@@ -61,6 +63,67 @@ fn choice(team: &TeamFacts, call: &CallFacts) -> Choice {
     Choice { algorithm, reason }
 }
 
+#[cold]
+fn declines(cx: &Context<'_>) -> bool {
+    let declines = passes_on(cx.team(), &cx.facts(), &cx.team.rules);
+    if !declines {
+        verbose!(
+            ALGORITHM,
+            "{} runs {}",
+            cx.args.signature,
+            choice(cx.team(), &cx.facts()).algorithm
+        );
+    }
+    declines
+}
+
+type Start = for<'a> fn(&'a Lanes<'a>, &'a Args<'a>, SpanMut<'a>, Arena<'a>) -> Result<Task<'a>>;
+
+/// A function for each slot, so that each is compiled for its own collective.
+static STARTS: [Start; Collective::ALL.len()] = {
+    let mut starts = [start_for(Collective::Barrier); Collective::ALL.len()];
+    let mut slot = 0;
+    while slot < starts.len() {
+        starts[slot] = start_for(Collective::ALL[slot]);
+        slot += 1;
+    }
+    starts
+};
+
+const fn start_for(collective: Collective) -> Start {
+    macro_rules! start {
+        (|$turn:ident, $arena:ident| $body:expr) => {
+            |lanes, args, scratch, $arena| {
+                let $turn = lanes.queue(args, scratch);
+                $body
+            }
+        };
+        (|$turn:ident| $stages:expr) => {
+            start!(|$turn, arena| {
+                let stages = $stages;
+                pipeline::start($turn, stages, arena)
+            })
+        };
+    }
+    use Collective::*;
+    match collective {
+        Barrier => start!(|turn| Butterfly::<NOBODY>),
+        Allreduce => start!(|turn, arena| reduce::start::<ALL>(turn, arena)),
+        Reduce => start!(|turn, arena| reduce::start::<ROOT>(turn, arena)),
+        Scan | Exscan => start!(|turn| Butterfly::<ABOVE>),
+        ReduceScatter | ReduceScatterBlock => start!(|turn| Split::<OWNER>::new(&turn)),
+        Bcast => start!(|turn| Exchange(exchange::Bcast, 0..turn.block_bytes())),
+        Gather => start!(|turn| Exchange(exchange::Gather, 0..turn.block_bytes())),
+        Scatter => start!(|turn| Exchange(exchange::Scatter, 0..turn.block_bytes())),
+        Allgather => start!(|turn| Exchange(exchange::Allgather, 0..turn.block_bytes())),
+        Alltoall => start!(|turn| Exchange(exchange::Alltoall, 0..turn.block_bytes())),
+        Allgatherv => start!(|turn| Exchange(exchange::Allgather, 0..turn.args.output.longest())),
+        Gatherv => start!(|turn, arena| arena.place(exchange::varied(turn, exchange::Gather))),
+        Scatterv => start!(|turn, arena| arena.place(exchange::varied(turn, exchange::Scatter))),
+        _ => start!(|turn, arena| arena.place(exchange::varied(turn, exchange::Alltoall))),
+    }
+}
+
 // SAFETY: its futures hold only their context and their turn at the lanes, and make no transfer.
 #[allow(unsafe_code)]
 unsafe impl Module for Shared {
@@ -69,36 +132,14 @@ unsafe impl Module for Shared {
     }
 
     fn start<'a>(&self, cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
-        use Collective::*;
         let (team, args) = (cx.team, cx.args);
         let Some(lanes) = &team.lanes else { return cx.pass_on(arena) };
         let unusual =
-            team.rules.cover(args.collective) || cx.args.element_size() > lanes.longest_element();
-        if unusual && passes_on(cx.team(), &cx.facts(), &team.rules) {
+            team.rules.cover(args.collective) || args.element_size() > lanes.longest_element();
+        if (unusual || logging::enabled(ALGORITHM)) && declines(&cx) {
             return cx.pass_on(arena);
         }
-        verbose!(ALGORITHM, "{} runs {}", args.signature, choice(cx.team(), &cx.facts()).algorithm);
-        let turn = lanes.queue(args);
-        let long = reduce::is_long(lanes.size(), args.input.all.len());
-        match args.collective {
-            Barrier => arena.place(reduce::butterfly(turn, cx.scratch(), Receivers::All)),
-            Allreduce if long => arena.place(reduce::split(turn, cx.scratch(), Receivers::All)),
-            Allreduce => arena.place(reduce::butterfly(turn, cx.scratch(), Receivers::All)),
-            Reduce if long => arena.place(reduce::split(turn, cx.scratch(), Receivers::Root)),
-            Reduce => arena.place(reduce::butterfly(turn, cx.scratch(), Receivers::Root)),
-            Scan | Exscan => arena.place(reduce::butterfly(turn, cx.scratch(), Receivers::Above)),
-            ReduceScatter | ReduceScatterBlock => {
-                arena.place(reduce::split(turn, cx.scratch(), Receivers::Owner))
-            }
-            Bcast => arena.place(exchange::equal::<exchange::Bcast>(turn)),
-            Gather => arena.place(exchange::equal::<exchange::Gather>(turn)),
-            Scatter => arena.place(exchange::equal::<exchange::Scatter>(turn)),
-            Allgather | Allgatherv => arena.place(exchange::equal::<exchange::Allgather>(turn)),
-            Alltoall => arena.place(exchange::equal::<exchange::Alltoall>(turn)),
-            Gatherv => arena.place(exchange::varied::<exchange::Gather>(turn)),
-            Scatterv => arena.place(exchange::varied::<exchange::Scatter>(turn)),
-            _ => arena.place(exchange::varied::<exchange::Alltoall>(turn)),
-        }
+        STARTS[args.collective as usize](lanes, args, cx.scratch(), arena)
     }
 
     fn explain(&self, team: &TeamFacts, call: &CallFacts, rules: &Rules) -> Option<Choice> {

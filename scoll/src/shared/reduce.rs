@@ -1,14 +1,14 @@
 //! Reductions and the barrier. Kernels read their operands straight out of the peers' posts, and
 //! always along the one tree.
 
-use scoll_topo::pattern::Ring;
+use core::ops::Range;
 
-use super::exchange::cell;
+use super::exchange::{behind, cell};
 use super::lanes::Turn;
-use super::schedule::Pieces;
+use super::pipeline::{self, Stage, Stages};
 use crate::call::Blocks;
 use crate::fold::fold;
-use crate::{Collective, Result, Span, SpanMut};
+use crate::{Arena, Collective, Result, Span, SpanMut, Task};
 
 /// A rank waits for fewer peers than this at each level of the butterfly. Runs of a power of two
 /// are subtrees of the tree, so the levels keep its order.
@@ -17,23 +17,33 @@ pub(super) const RADIX: usize = 8;
 /// About the bytes that a rank could read in the time of one more hop.
 const HOP_BYTES: usize = 8 << 10;
 
-/// Whether [`split`] beats [`butterfly`]. In the one a rank reads about twice the length, and in
+/// Whether [`Split`] beats [`Butterfly`]. In the one a rank reads about twice the length, and in
 /// the other the length from each peer.
 #[inline(always)]
 pub(super) fn is_long(size: usize, len: usize) -> bool {
     size.saturating_sub(2).saturating_mul(len) > HOP_BYTES
 }
 
-/// Who gets the result.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Receivers {
-    All,
-    Root,
-    /// Each rank gets the reduction of those below it, as in a scan.
-    Above,
-    /// Each rank gets the reduction of its own block.
-    Owner,
+/// Builds the future of a reduce or an allreduce.
+#[inline(always)]
+pub(super) fn start<'a, const TO: u8>(turn: Turn<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
+    if is_long(turn.size(), turn.block_bytes()) {
+        let split = Split::<TO>::new(&turn);
+        pipeline::start(turn, split, arena)
+    } else {
+        pipeline::start(turn, Butterfly::<TO>, arena)
+    }
 }
+
+// Who gets the result. They are constants, so that each case is compiled on its own.
+pub(super) const ALL: u8 = 0;
+pub(super) const ROOT: u8 = 1;
+/// Each rank gets the reduction of those below it, as in a scan.
+pub(super) const ABOVE: u8 = 2;
+/// Each rank gets the reduction of its own block.
+pub(super) const OWNER: u8 = 3;
+/// There is no data, as in a barrier.
+pub(super) const NOBODY: u8 = 4;
 
 /// A rank's place at one level of the butterfly: among up to [`RADIX`] runs of ranks, each of
 /// which knows its own total.
@@ -50,173 +60,254 @@ struct Level {
 
 impl Level {
     #[inline(always)]
-    fn new(size: usize, rank: usize, level: usize) -> Self {
-        let shift = level as u32 * RADIX.ilog2();
-        let first = rank & !((RADIX << shift) - 1);
-        let runs = (((size - 1 - first) >> shift) + 1).min(RADIX);
+    fn new(stage: &Stage<'_, '_>, level: usize) -> Self {
+        let (rank, last_rank, shift) =
+            (stage.turn.rank(), stage.turn.size() - 1, level as u32 * RADIX.ilog2());
+        let is_top = level + 1 == stage.hops;
+        let first = if is_top { 0 } else { rank & !((RADIX << shift) - 1) };
+        let runs = ((last_rank - first) >> shift) + 1;
+        let runs = if is_top { runs } else { runs.min(RADIX) };
         Self {
             first,
             shift,
             runs,
             own: (rank - first) >> shift,
             offset: rank & ((1 << shift) - 1),
-            last_rank: size - 1,
+            last_rank,
         }
     }
 
     /// The rank whose post gives the total of `run`.
     #[inline(always)]
     fn speaker(self, run: usize) -> usize {
-        (self.first + (run << self.shift) + self.offset).min(self.last_rank)
+        let rank = self.first + (run << self.shift) + self.offset;
+        if self.shift == 0 { rank } else { rank.min(self.last_rank) }
     }
 }
 
 /// At each level every rank posts the total of its run, and reduces those of the neighbouring
-/// runs. Up to [`RADIX`] ranks take a single hop. With no data it is the barrier.
-pub(super) async fn butterfly<'a>(
-    mut turn: Turn<'a>,
-    scratch: SpanMut<'a>,
-    receivers: Receivers,
-) -> Result<()> {
-    turn.begin().await;
-    let (args, rank, size) = (turn.args, turn.rank(), turn.size());
-    let pieces = Pieces::new(
-        args.input.all.len(),
-        turn.chunk_bytes().min(turn.fold_bytes()),
-        args.element_size(),
-    );
-    let hops = ((size - 1) | 1).ilog2() as usize / RADIX.ilog2() as usize + 1;
-    let top = Level::new(size, rank, hops - 1);
-    // At the top level, the runs that this rank reads, and whether anyone reads its own post.
-    let (wanted, heard) = match receivers {
-        Receivers::Root if rank == args.root_rank() => (top.runs, false),
-        Receivers::Root => (0, true),
-        Receivers::Above => (top.own, top.own + 1 < top.runs),
-        _ => (top.runs, size > 1),
-    };
-    let schedule = turn.schedule(pieces.count, hops);
-    for tick in schedule.ticks() {
-        if let Some(round) = schedule.round(tick, 0).filter(|_| heard || hops > 1) {
-            let input = args.input.all.clip(pieces.range(round));
-            turn.claim(round * hops, input.len()).await?;
-            turn.stage(turn.room(round * hops, input.len()), input);
-            turn.publish(round * hops, input.len());
-        }
-        for hop in 0..hops {
-            let Some(round) = schedule.round(tick, hop + 1) else { continue };
-            let (level, step, is_top) =
-                (Level::new(size, rank, hop), round * hops + hop, hop + 1 == hops);
-            for run in 0..if is_top { wanted } else { level.runs } {
-                if run != level.own {
-                    turn.arrival(level.speaker(run), step).await?;
-                }
-            }
-            let piece = pieces.range(round);
-            let (input, output) = (args.input.all.clip(piece.clone()), args.output.all.clip(piece));
-            if !is_top {
-                turn.claim(step + 1, input.len()).await?;
-            }
-            let total = |run| {
-                if hop == 0 && run == level.own {
-                    input
-                } else {
-                    turn.post(level.speaker(run), step)
-                }
-            };
-            if !is_top {
-                fold(args, scratch, level.runs, turn.room(step + 1, input.len()), total);
-                turn.publish(step + 1, input.len());
-            }
-            if receivers == Receivers::Above {
-                // The prefix within the own run, if there is one yet, follows the lower runs.
-                let inner = match (hop, args.collective == Collective::Scan) {
-                    (0, inclusive) => inclusive.then_some(input),
-                    (_, inclusive) => (inclusive || level.offset > 0).then_some(*output),
-                };
-                let count = level.own + usize::from(inner.is_some());
-                fold(args, scratch, count, output, |run| {
-                    inner.filter(|_| run == level.own).unwrap_or_else(|| total(run))
-                });
-            } else if is_top {
-                fold(args, scratch, wanted, output, total);
-            }
-            if is_top {
-                turn.retire(step + 1);
-            }
+/// runs. Up to [`RADIX`] ranks take a single hop.
+pub(super) struct Butterfly<const TO: u8>;
+
+impl<const TO: u8> Butterfly<TO> {
+    /// The number of runs whose totals a stage needs.
+    #[inline(always)]
+    fn wanted(stage: &Stage<'_, '_>, level: Level) -> usize {
+        match TO {
+            _ if stage.index < stage.hops => level.runs,
+            ROOT if !stage.turn.is_root() => 0,
+            ABOVE => level.own,
+            _ => level.runs,
         }
     }
-    turn.end(wanted == top.runs);
-    Ok(())
+}
+
+impl<const TO: u8> Stages for Butterfly<TO> {
+    #[inline(always)]
+    fn hops(&self, turn: &Turn<'_>) -> usize {
+        1 + usize::from(turn.size() > RADIX) + usize::from(turn.size() > RADIX * RADIX)
+    }
+
+    #[inline(always)]
+    fn bytes(&self, turn: &Turn<'_>) -> Range<usize> {
+        0..if TO == NOBODY { 0 } else { turn.args.input.all.len() }
+    }
+
+    #[inline(always)]
+    fn longest_piece(&self, turn: &Turn<'_>) -> usize {
+        turn.chunk_bytes().min(turn.fold_bytes())
+    }
+
+    #[inline(always)]
+    fn post_len(&self, stage: &Stage<'_, '_>) -> Option<usize> {
+        let is_read = match TO {
+            _ if stage.index == stage.hops => false,
+            ROOT if stage.hops == 1 => !stage.turn.is_root(),
+            ABOVE if stage.hops == 1 => stage.turn.rank() + 1 < stage.turn.size(),
+            _ => true,
+        };
+        is_read.then_some(stage.len)
+    }
+
+    #[inline(always)]
+    fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
+        let level = Level::new(stage, stage.index - 1);
+        (0..Self::wanted(stage, level))
+            .filter(move |&run| run != level.own)
+            .map(move |run| level.speaker(run))
+    }
+
+    #[inline(always)]
+    fn work(&self, stage: &Stage<'_, '_>) -> Result<()> {
+        let (turn, args) = (stage.turn, stage.turn.args);
+        if TO == NOBODY {
+            stage.publish(self, |_| ());
+            return Ok(());
+        }
+        let (input, output) =
+            (args.input.all.clip(stage.piece.clone()), args.output.all.clip(stage.piece.clone()));
+        if stage.index == 0 {
+            stage.publish(
+                self,
+                #[inline(always)]
+                |post| turn.stage(post, input),
+            );
+            return Ok(());
+        }
+        let level = Level::new(stage, stage.index - 1);
+        let total = |run| {
+            if stage.index == 1 && run == level.own {
+                input
+            } else {
+                stage.read(level.speaker(run))
+            }
+        };
+        stage.publish(self, |post| fold(args, turn.scratch, level.runs, post, total));
+        if TO == ABOVE {
+            // The prefix within the own run, if there is one yet, follows the lower runs.
+            let has_inner = args.collective == Collective::Scan || level.offset > 0;
+            let inner = if stage.index == 1 { input } else { *output };
+            let operand =
+                |run| if run == level.own { inner } else { stage.read(level.speaker(run)) };
+            fold(args, turn.scratch, level.own + usize::from(has_inner), output, operand);
+        } else if stage.index == stage.hops {
+            fold(args, turn.scratch, Self::wanted(stage, level), output, total);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn hears_from_all(&self, turn: &Turn<'_>) -> bool {
+        match TO {
+            ROOT => turn.is_root(),
+            ABOVE => turn.rank() + 1 == turn.size(),
+            _ => true,
+        }
+    }
 }
 
 /// Every rank posts the other ranks' shares, and reduces its own out of their posts. Unless it is
 /// the only receiver of that share, it then posts the result.
-pub(super) async fn split<'a>(
-    mut turn: Turn<'a>,
-    scratch: SpanMut<'a>,
-    receivers: Receivers,
-) -> Result<()> {
-    turn.begin().await;
-    let (args, rank, size, ring) = (turn.args, turn.rank(), turn.size(), Ring::new(turn.size()));
-    let (hops, input) = match receivers {
-        Receivers::Owner => (1, args.input),
-        _ => (
-            2,
-            Blocks::equal(
-                args.input.all,
-                args.input.all.len().div_ceil(size).next_multiple_of(args.element_size()),
-            ),
-        ),
-    };
-    let pieces =
-        Pieces::new(input.longest(), turn.cell_bytes().min(turn.fold_bytes()), args.element_size());
-    let share = |owner, round| -> Span<'a> { input.block(owner).clip(pieces.range(round)) };
-    let result = |owner, round| -> SpanMut<'a> {
-        let owner = if receivers == Receivers::Owner { 0 } else { owner };
-        Blocks::equal(args.output.all, input.longest()).block(owner).clip(pieces.range(round))
-    };
-    let receives = receivers != Receivers::Root || rank == args.root_rank();
-    let schedule = turn.schedule(pieces.count, hops);
-    for tick in schedule.ticks() {
-        if let Some(round) = schedule.round(tick, 0) {
-            let len = (size - 1) * pieces.len;
-            turn.claim(round * hops, len).await?;
-            for distance in 1..size {
-                let room = turn.room(round * hops, len).clip(cell(distance, pieces.len));
-                turn.stage(room, share(ring.ahead(rank, distance), round));
-            }
-            turn.publish(round * hops, len);
-        }
-        if let Some(round) = schedule.round(tick, 1) {
-            let (step, len) = (round * hops, share(rank, round).len());
-            for distance in 1..size {
-                turn.arrival(ring.behind(rank, distance), step).await?;
-            }
-            let passes_on = receivers == Receivers::All || !receives;
-            if passes_on {
-                turn.claim(step + 1, len).await?;
-            }
-            let sum = if receives { result(rank, round) } else { turn.room(step + 1, len) };
-            fold(args, scratch, size, sum, |from| match ring.behind(rank, from) {
-                0 => share(rank, round),
-                distance => turn.post(from, step).clip(cell(distance, pieces.len)),
-            });
-            if passes_on {
-                if receives {
-                    turn.stage(turn.room(step + 1, len), *sum);
-                }
-                turn.publish(step + 1, len);
-            }
-        }
-        if let Some(round) = schedule.round(tick, hops) {
-            for distance in if hops == 2 && receives { 1..size } else { 0..0 } {
-                let from = ring.behind(rank, distance);
-                turn.arrival(from, round * hops + 1).await?;
-                turn.deliver(result(from, round), turn.post(from, round * hops + 1));
-            }
-            turn.retire((round + 1) * hops);
+pub(super) struct Split<const TO: u8> {
+    /// The length of a share, or of the longest.
+    share: usize,
+}
+
+impl<const TO: u8> Split<TO> {
+    #[inline(always)]
+    pub(super) fn new(turn: &Turn<'_>) -> Self {
+        let (input, element) = (&turn.args.input, turn.args.element_size());
+        Self {
+            share: if TO == OWNER {
+                input.longest()
+            } else {
+                input.all.len().div_ceil(turn.size()).next_multiple_of(element)
+            },
         }
     }
-    turn.end(true);
-    Ok(())
+
+    #[inline(always)]
+    fn input<'a>(&self, stage: &Stage<'_, 'a>, owner: usize) -> Span<'a> {
+        let input = stage.turn.args.input;
+        if TO == OWNER { input } else { Blocks::equal(input.all, self.share) }
+            .block(owner)
+            .clip(stage.piece.clone())
+    }
+
+    #[inline(always)]
+    fn output<'a>(&self, stage: &Stage<'_, 'a>, owner: usize) -> SpanMut<'a> {
+        let output = stage.turn.args.output.all;
+        if TO == OWNER { output } else { Blocks::equal(output, self.share).block(owner) }
+            .clip(stage.piece.clone())
+    }
+
+    #[inline(always)]
+    fn receives(turn: &Turn<'_>) -> bool {
+        TO != ROOT || turn.is_root()
+    }
+
+    #[inline(always)]
+    fn reduce_share<'a>(&self, stage: &Stage<'_, 'a>, sum: SpanMut<'a>) {
+        let (turn, rank) = (stage.turn, stage.turn.rank());
+        fold(
+            turn.args,
+            turn.scratch,
+            turn.size(),
+            sum,
+            #[inline(always)]
+            |from| match turn.ring().behind(rank, from) {
+                0 => self.input(stage, rank),
+                distance => stage.read(from).clip(cell(distance, stage.len)),
+            },
+        );
+    }
+}
+
+impl<const TO: u8> Stages for Split<TO> {
+    #[inline(always)]
+    fn hops(&self, _: &Turn<'_>) -> usize {
+        if TO == OWNER { 1 } else { 2 }
+    }
+
+    #[inline(always)]
+    fn bytes(&self, _: &Turn<'_>) -> Range<usize> {
+        0..self.share
+    }
+
+    #[inline(always)]
+    fn longest_piece(&self, turn: &Turn<'_>) -> usize {
+        turn.cell_bytes().min(turn.fold_bytes())
+    }
+
+    #[inline(always)]
+    fn post_len(&self, stage: &Stage<'_, '_>) -> Option<usize> {
+        match stage.index {
+            0 => Some((stage.turn.size() - 1) * stage.len),
+            1 if TO == ALL || !Self::receives(stage.turn) => {
+                Some(self.input(stage, stage.turn.rank()).len())
+            }
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
+        behind(
+            stage.turn,
+            1..if stage.index == 1 || Self::receives(stage.turn) { stage.turn.size() } else { 1 },
+        )
+    }
+
+    #[inline(always)]
+    fn work(&self, stage: &Stage<'_, '_>) -> Result<()> {
+        let (turn, rank) = (stage.turn, stage.turn.rank());
+        match stage.index {
+            0 => stage.publish(
+                self,
+                #[inline(always)]
+                |post| {
+                    for distance in 1..turn.size() {
+                        turn.stage(
+                            post.clip(cell(distance, stage.len)),
+                            self.input(stage, turn.ring().ahead(rank, distance)),
+                        );
+                    }
+                },
+            ),
+            1 if Self::receives(turn) => {
+                self.reduce_share(stage, self.output(stage, rank));
+                stage.publish(self, |post| turn.stage(post, *self.output(stage, rank)));
+            }
+            1 => stage.publish(self, |post| self.reduce_share(stage, post)),
+            _ => self
+                .sources(stage)
+                .for_each(|from| turn.deliver(self.output(stage, from), stage.read(from))),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn hears_from_all(&self, _: &Turn<'_>) -> bool {
+        true
+    }
 }
