@@ -14,30 +14,20 @@ use num_complex::Complex;
 use scoll_core_types::component::{Component, Offer, Setting, SettingKind, Threading};
 use scoll_core_types::{ElementType, Op};
 
-use crate::isa::{self, Isa};
+use crate::isa::{self, Isa, Least};
 use crate::ops::*;
-use crate::{Element, F128, Fallback, Form, KernelFn, Located, LongDouble};
-use crate::{OpComponent, OpModule, Operands};
+use crate::{F128, Form, KernelFn, Located, LongDouble};
+use crate::{OpComponent, OpModule};
 
 /// All of them, for [`Available::find`](scoll_core_types::component::Available::find).
 pub static COMPONENTS: [&dyn OpComponent; 4] = [&Scalar, &Avx2, &Avx512, &Neon];
-
-trait Builtin: Sync + 'static {
-    type Isa: Isa;
-    const NAME: &'static str;
-
-    /// `priority` and `min_bytes`.
-    fn values() -> &'static [Setting; 2];
-}
 
 macro_rules! builtin {
     ($name:ident, $text:literal, $isa:ty, priority $priority:literal, min_bytes $min:literal) => {
         struct $name;
 
-        impl Builtin for $name {
-            type Isa = $isa;
-            const NAME: &'static str = $text;
-
+        impl $name {
+            /// `priority` and `min_bytes`.
             #[inline]
             fn values() -> &'static [Setting; 2] {
                 static VALUES: [Setting; 2] = [
@@ -53,9 +43,16 @@ macro_rules! builtin {
             }
         }
 
+        impl Least for $name {
+            #[inline]
+            fn bytes() -> usize {
+                Self::values()[1].get() as usize
+            }
+        }
+
         impl Component for $name {
             fn name(&self) -> &'static str {
-                Self::NAME
+                $text
             }
 
             fn settings(&self) -> &[Setting] {
@@ -75,7 +72,7 @@ macro_rules! builtin {
 
         impl OpModule for $name {
             fn kernel(&self, op: Op, element: ElementType, _: Form) -> Option<KernelFn> {
-                <$isa>::detect().and_then(|_| kernel::<Self>(op, element))
+                kernel::<Self>(<$isa>::detect()?, op, element)
             }
         }
     };
@@ -89,22 +86,14 @@ builtin!(Neon, "neon", isa::Neon, priority 50, min_bytes 0);
 
 /// The kernel that lies under all components.
 pub(crate) fn base(op: Op, element: ElementType) -> Option<KernelFn> {
-    kernel::<Scalar>(op, element)
+    kernel::<Scalar>(isa::Baseline, op, element)
 }
 
-fn run<B: Builtin, T: Element, O: Combine<T>>(operands: &Operands<'_>, below: Fallback<'_>) {
-    let short = operands.out().len() < B::values()[1].get().max(0) as usize;
-    match B::Isa::detect() {
-        Some(isa) if !short || below.is_empty() => isa.run::<T, O>(operands),
-        _ => below.run(operands),
-    }
-}
-
-fn kernel<B: Builtin>(op: Op, element: ElementType) -> Option<KernelFn> {
+fn kernel<L: Least>(isa: impl Isa, op: Op, element: ElementType) -> Option<KernelFn> {
     macro_rules! ops {
         ($rust:ty: $($op:ident)*) => {
             match op {
-                $(Op::$op => Some(run::<B, $rust, $op> as KernelFn),)*
+                $(Op::$op => Some(isa.kernel::<$rust, $op, L>()),)*
                 _ => None,
             }
         };

@@ -4,11 +4,32 @@
 
 use scoll_core_types::Result;
 
-use crate::{Combine, Element, Operands};
+use crate::{Combine, Element, Fallback, KernelFn, Operands};
 
 pub(crate) trait Isa: Copy {
     fn detect() -> Option<Self>;
     fn run<T: Element, O: Combine<T>>(self, operands: &Operands<'_>);
+
+    /// The same as a kernel, which leaves short buffers to its fall-back.
+    fn kernel<T: Element, O: Combine<T>, L: Least>(self) -> KernelFn;
+}
+
+/// A component's setting for the shortest buffer that it takes.
+pub(crate) trait Least {
+    fn bytes() -> usize;
+}
+
+#[inline(always)]
+fn run_or_fall_back<T: Element, O: Combine<T>, L: Least>(
+    isa: impl Isa,
+    operands: &Operands<'_>,
+    below: Fallback<'_>,
+) {
+    if operands.out().len() < L::bytes() && !below.is_empty() {
+        below.run(operands)
+    } else {
+        isa.run::<T, O>(operands)
+    }
 }
 
 /// What the build targets anyway.
@@ -24,6 +45,10 @@ impl Isa for Baseline {
     #[inline]
     fn run<T: Element, O: Combine<T>>(self, operands: &Operands<'_>) {
         operands.map(O::combine);
+    }
+
+    fn kernel<T: Element, O: Combine<T>, L: Least>(self) -> KernelFn {
+        |operands, below| run_or_fall_back::<T, O, L>(Self, operands, below)
     }
 }
 
@@ -49,8 +74,13 @@ macro_rules! isa {
                 fn vectorised<T: Element, O: Combine<T>>(operands: &Operands<'_>) {
                     operands.map(O::combine);
                 }
-                // SAFETY: `self` comes only from `detect`, which found these features.
+                // SAFETY: there is a `self` only if `detect` found these features.
                 unsafe { vectorised::<T, O>(operands) }
+            }
+
+            // The kernel may make a proof of its own, since `self` was needed to get it.
+            fn kernel<T: Element, O: Combine<T>, L: Least>(self) -> KernelFn {
+                |operands, below| run_or_fall_back::<T, O, L>(Self(()), operands, below)
             }
         }
     };
@@ -78,6 +108,10 @@ impl Isa for Absent {
     }
 
     fn run<T: Element, O: Combine<T>>(self, _: &Operands<'_>) {
+        match self {}
+    }
+
+    fn kernel<T: Element, O: Combine<T>, L: Least>(self) -> KernelFn {
         match self {}
     }
 }

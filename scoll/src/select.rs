@@ -199,7 +199,7 @@ impl Slots {
     }
 
     /// The highest module under `level` that fills a slot, and its own level.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn under(
         &self,
         level: u8,

@@ -59,8 +59,10 @@ unsafe fn run(
                 call(buffer)
             }
             _ => {
-                let call =
-                    call(received.map_or(Ok(SpanMut::EMPTY), |blocks| receive.output(blocks))?);
+                let call = match received {
+                    Some(blocks) => call(receive.output(blocks)?),
+                    None => call(SpanMut::EMPTY),
+                };
                 match sent {
                     Some(blocks) => call.with_input(send.input(blocks)?),
                     None => call,

@@ -208,11 +208,12 @@ impl<'a> Call<'a> {
                 }
             }
             // Listed blocks may interleave, so there only the rank's own are compared.
-            let equal = input.are_equal() && output.are_equal();
-            let own_overlap = || {
+            let overlap = if input_side == Side::Listed || output_side == Side::Listed {
                 !between && input.block(own(input_side)).overlaps(*output.block(own(output_side)))
+            } else {
+                source.overlaps(*self.output)
             };
-            if if equal { source.overlaps(*self.output) } else { own_overlap() } {
+            if overlap {
                 return Err(Error::Invalid(
                     "the input and output buffers overlap: use the in-place form",
                 ));

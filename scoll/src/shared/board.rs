@@ -24,6 +24,17 @@ pub(super) struct Slot {
     pub(super) data: UnsafeCell<[u8; INLINE]>,
 }
 
+impl Slot {
+    /// The cache lines after the flag's own that `len` bytes of short data lie in.
+    #[inline(always)]
+    pub(super) fn later_lines(&self, len: usize) -> impl Iterator<Item = *const u8> {
+        let (start, end) =
+            (core::ptr::from_ref(self).cast::<u8>(), core::mem::offset_of!(Slot, data) + len);
+        let lines = if len <= INLINE { end.div_ceil(LINE) } else { 0 };
+        (1..lines).map(move |line| start.wrapping_add(line * LINE))
+    }
+}
+
 /// CPUs fetch cache lines in pairs, so a word that is to be alone takes two.
 #[repr(C, align(128))]
 pub(super) struct Alone(pub(super) AtomicU32);

@@ -2,12 +2,14 @@
 //! every rank that wants it.
 
 use core::cell::Cell;
+use core::future::poll_fn;
 use core::ops::Range;
+use core::task::Poll;
 
 use super::board::LINE;
 use super::lanes::Turn;
 use super::pipeline::{self, Stage, Stages, one_round};
-use crate::{Args, Result, Span, SpanMut};
+use crate::{Args, Error, Result, Span, SpanMut};
 
 /// Who writes for whom.
 pub(super) trait Route: Copy {
@@ -105,6 +107,8 @@ pub(super) fn behind(
 pub(super) struct Exchange<R>(pub(super) R, pub(super) Range<usize>);
 
 impl<R: Route> Stages for Exchange<R> {
+    const ONE_WAY: bool = R::FROM_ROOT || R::TO_ROOT;
+
     #[inline(always)]
     fn bytes(&self, _: &Turn<'_>) -> Range<usize> {
         self.1.clone()
@@ -126,7 +130,7 @@ impl<R: Route> Stages for Exchange<R> {
     }
 
     #[inline(always)]
-    fn work(&self, stage: &Stage<'_, '_>) -> Result<()> {
+    fn work(&self, stage: &Stage<'_, '_>) {
         let (turn, args) = (stage.turn, stage.turn.args);
         if stage.index == 0 {
             stage.publish(
@@ -143,8 +147,10 @@ impl<R: Route> Stages for Exchange<R> {
                 },
             );
             // This is done while the post is on its way, and while the input is in the cache.
-            R::keep_own(turn, stage.piece.clone());
-            return Ok(());
+            if !R::FROM_ROOT {
+                R::keep_own(turn, stage.piece.clone());
+            }
+            return;
         }
         for distance in R::writers(turn) {
             let from = turn.ring().behind(turn.rank(), distance);
@@ -152,7 +158,14 @@ impl<R: Route> Stages for Exchange<R> {
             let ours = if R::PERSONAL { post.clip(cell(distance, stage.len)) } else { post };
             turn.deliver(R::room(args, from).clip(stage.piece.clone()), ours);
         }
-        Ok(())
+    }
+
+    /// The root of a scatter serves itself last.
+    #[inline(always)]
+    fn finish(&self, turn: &Turn<'_>) {
+        if R::FROM_ROOT {
+            R::keep_own(turn, self.1.clone());
+        }
     }
 
     #[inline(always)]
@@ -175,6 +188,7 @@ static_assertions::const_assert!(LENGTHS < LINE);
 struct Opening<R> {
     route: R,
     longest: Cell<usize>,
+    mismatch: Cell<Option<Error>>,
 }
 
 impl<R: Route> Opening<R> {
@@ -189,6 +203,8 @@ impl<R: Route> Opening<R> {
 }
 
 impl<R: Route> Stages for Opening<R> {
+    const ONE_WAY: bool = Exchange::<R>::ONE_WAY;
+
     fn bytes(&self, turn: &Turn<'_>) -> Range<usize> {
         0..self.longest_piece(turn)
     }
@@ -206,7 +222,7 @@ impl<R: Route> Stages for Opening<R> {
         behind(stage.turn, Self::writers(stage.turn))
     }
 
-    fn work(&self, stage: &Stage<'_, '_>) -> Result<()> {
+    fn work(&self, stage: &Stage<'_, '_>) {
         let (turn, args) = (stage.turn, stage.turn.args);
         if stage.index == 0 {
             stage.publish(self, |post| {
@@ -219,7 +235,7 @@ impl<R: Route> Stages for Opening<R> {
                 }
             });
             R::keep_own(turn, self.bytes(turn));
-            return Ok(());
+            return;
         }
         for distance in Self::writers(turn) {
             let from = turn.ring().behind(turn.rank(), distance);
@@ -233,12 +249,11 @@ impl<R: Route> Stages for Opening<R> {
             if sent != room.len() as u64 {
                 let [ours, theirs] =
                     [room.len(), sent as usize].map(|bytes| args.signature.with_bytes(bytes));
-                return Err(turn.mismatch(ours, from, theirs));
+                return self.mismatch.set(Some(turn.mismatch(ours, from, theirs)));
             }
             self.longest.set(self.longest.get().max(longest as usize));
             turn.deliver(room, ours.clip(LENGTHS..usize::MAX));
         }
-        Ok(())
     }
 
     fn hears_from_all(&self, turn: &Turn<'_>) -> bool {
@@ -248,12 +263,14 @@ impl<R: Route> Stages for Opening<R> {
 
 /// An opening, which is all that a short call needs, and then an exchange of the rest.
 pub(super) async fn varied(mut turn: Turn<'_>, route: impl Route) -> Result<()> {
-    let opening = Opening {
-        route,
-        longest: Cell::new(turn.args.input.longest().max(turn.args.output.longest())),
-    };
-    turn.begin().await;
-    one_round!(&turn, &opening);
+    let longest = Cell::new(turn.args.input.longest().max(turn.args.output.longest()));
+    let (opening, mut posted) = (Opening { route, longest, mismatch: Cell::new(None) }, false);
+    poll_fn(|_| {
+        one_round(&mut turn, &opening, &mut posted)
+            .map_or(Poll::Ready(Ok(())), |stall| turn.diagnose(stall))
+    })
+    .await?;
+    opening.mismatch.get().map_or(Ok(()), Err)?;
     let rest = opening.longest_piece(&turn)..opening.longest.get();
     if !rest.is_empty() {
         pipeline::rounds(&turn, &Exchange(opening.route, rest), 1).await?;

@@ -6,7 +6,6 @@
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
-use core::future::poll_fn;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::task::Poll;
@@ -14,6 +13,7 @@ use core::task::Poll;
 use scoll_topo::pattern::Ring;
 
 use super::board::{Board, CHUNKS, INLINE, Lane, Region, SLOTS, Slot};
+use super::prefetch;
 use crate::fold::Fold;
 use crate::{Args, Departure, Error, Group, Result, Span, SpanMut, TeamFacts};
 
@@ -27,6 +27,9 @@ pub(super) const RETIRE_EVERY: u64 = 4;
 
 /// Looks at a flag within one poll. Most waits end within them, and sooner than by a new poll.
 const LOOKS: usize = 16;
+
+/// How many steps ahead lines are fetched.
+const PREFETCH_STEPS: u64 = 2;
 
 const LEFT: u32 = 1;
 const FAILED: u32 = 2;
@@ -134,46 +137,35 @@ impl<'t> Lanes<'t> {
         }
     }
 
-    /// What to do when `rank` has not done what is awaited. It may have done it just before it
-    /// closed its lane, so `done` looks again.
+    /// Looks at a flag a few times more, and meanwhile fetches `len` bytes of data that follow it.
     #[inline(never)]
-    fn pending(&self, rank: usize, done: impl Fn() -> bool) -> Poll<Result<()>> {
-        let closed = self.board(self.lanes[rank]).closed.0.load(Acquire);
-        if closed == 0 || done() {
-            return Poll::Pending;
-        }
-        let departure = if closed == LEFT { Departure::Left } else { Departure::Failed };
-        Poll::Ready(Err(Error::PeerLost { peer: self.group.address(rank), departure }))
-    }
-
-    /// Looks at a flag a few times more.
-    #[inline(never)]
-    fn linger(&self, slot: &Slot, flag: u32) -> bool {
+    fn linger(&self, slot: &Slot, flag: u32, len: usize) -> bool {
         (0..if self.crowded { 0 } else { LOOKS }).any(|_| {
             core::hint::spin_loop();
+            slot.later_lines(len).for_each(prefetch::to_read);
             slot.flag.load(Acquire) == flag
         })
     }
 
-    /// Reads how far the others are, until all have retired the steps below `needed`.
-    #[inline(never)]
-    fn raise_floor(&self, needed: u64) -> Poll<Result<()>> {
+    /// The steps that `rank` has retired. Ranks are never 2^31 steps apart.
+    fn retired(&self, rank: usize) -> u64 {
         let own = self.step.get();
-        let mut floor = own;
+        let ahead = self.board(self.lanes[rank]).retired.0.load(Acquire).wrapping_sub(own as u32);
+        own.wrapping_add_signed((ahead as i32).into())
+    }
+
+    /// Reads how far the others are, and returns one that has not retired the steps below `needed`.
+    #[inline(never)]
+    fn raise_floor(&self, needed: u64) -> Option<usize> {
+        let mut floor = self.step.get();
         for rank in (0..self.size()).filter(|&rank| rank != self.rank) {
-            // Ranks are never 2^31 steps apart.
-            let retired = || {
-                let ahead =
-                    self.board(self.lanes[rank]).retired.0.load(Acquire).wrapping_sub(own as u32);
-                own.wrapping_add_signed((ahead as i32).into())
-            };
-            floor = floor.min(retired());
+            floor = floor.min(self.retired(rank));
             if floor < needed {
-                return self.pending(rank, || retired() >= needed);
+                return Some(rank);
             }
         }
         self.floor.set(floor);
-        Poll::Ready(Ok(()))
+        None
     }
 
     #[cold]
@@ -193,10 +185,22 @@ fn flag(step: u64) -> u32 {
     (step as u32).wrapping_add(1)
 }
 
+/// What a call is waiting for.
+#[derive(Clone, Copy)]
+pub(super) enum Stall {
+    /// The team's earlier calls.
+    Queue,
+    /// That `rank` retires the steps below `needed`.
+    Room { rank: usize, needed: u64 },
+    /// That `rank` publishes `step` of this same call.
+    Post { rank: usize, step: u64 },
+}
+
 /// One call's use of the lanes. Its steps count from 0.
 ///
 /// The pipeline keeps these rules, on which the safety of the spans rests: `begin` comes first,
 /// `claim` before `room`, and `arrivals` before `post`; and a span is not used after `retire`.
+#[derive(Clone, Copy)]
 pub(super) struct Turn<'a> {
     lanes: &'a Lanes<'a>,
     pub(super) args: &'a Args<'a>,
@@ -255,19 +259,17 @@ impl<'a> Turn<'a> {
         self.args.signature.bytes() as usize
     }
 
-    /// Waits for the team's earlier calls.
+    /// Whether the team's earlier calls have ended.
     #[inline(always)]
-    pub(super) fn begin(&mut self) -> impl Future<Output = ()> {
-        poll_fn(|_| {
-            if self.lanes.serving.load(Acquire) != self.ticket {
-                return Poll::Pending;
-            }
-            self.first = self.lanes.step.get();
-            if self.first - self.lanes.scrubbed.get() >= SCRUB_EVERY {
-                self.lanes.scrub();
-            }
-            Poll::Ready(())
-        })
+    pub(super) fn begin(&mut self) -> bool {
+        if self.lanes.serving.load(Acquire) != self.ticket {
+            return false;
+        }
+        self.first = self.lanes.step.get();
+        if self.first - self.lanes.scrubbed.get() >= SCRUB_EVERY {
+            self.lanes.scrub();
+        }
+        true
     }
 
     /// Lets the next call begin. `heard_from_all` says that this rank has read, directly or not,
@@ -280,23 +282,16 @@ impl<'a> Turn<'a> {
         self.lanes.serving.store(self.ticket.wrapping_add(1), Release);
     }
 
-    /// Waits until a post of `len` bytes can be written.
+    /// What keeps a post of `len` bytes from being written, if anything.
     #[inline(always)]
-    pub(super) fn claim(
-        &self,
-        step: usize,
-        len: usize,
-    ) -> impl Future<Output = Result<()>> + use<'a> {
-        let depth = if len <= INLINE { SLOTS } else { CHUNKS };
-        let (lanes, needed) =
-            (self.lanes, (self.first + step as u64 + 1).saturating_sub(depth as u64));
-        poll_fn(move |_| {
-            if lanes.floor.get() >= needed {
-                Poll::Ready(Ok(()))
-            } else {
-                lanes.raise_floor(needed)
-            }
-        })
+    pub(super) fn claim(&self, step: usize, len: usize) -> Option<Stall> {
+        let depth = if len <= INLINE { SLOTS } else { CHUNKS } as u64;
+        let step = self.first + step as u64;
+        if step < self.lanes.floor.get() + depth {
+            return None;
+        }
+        let needed = step + 1 - depth;
+        self.lanes.raise_floor(needed).map(|rank| Stall::Room { rank, needed })
     }
 
     /// The room that was claimed.
@@ -311,40 +306,84 @@ impl<'a> Turn<'a> {
     /// Makes the claimed room visible to all.
     #[inline(always)]
     pub(super) fn publish(&self, step: usize, len: usize) {
-        let step = self.first + step as u64;
-        let slot = self.lanes.slot(self.lanes.own, step);
+        let (lanes, step) = (self.lanes, self.first + step as u64);
+        let slot = lanes.slot(lanes.own, step);
         // SAFETY: as in `room`.
         unsafe {
             slot.len.get().write(len as u32);
             slot.signature.get().write(self.args.signature);
         }
         slot.flag.store(flag(step), Release);
-        if self.lanes.sleepers.load(Relaxed) != 0 {
-            self.lanes.region.wake();
+        if lanes.sleepers.load(Relaxed) != 0 {
+            lanes.region.wake();
+        }
+        // The next posts are likely to be like this one, so their lines are taken back from the
+        // readers now. A flag's line is better left with a reader that is about to poll it, and
+        // so is taken only by a rank that is running ahead.
+        let later = lanes.slot(lanes.own, step + PREFETCH_STEPS);
+        later.later_lines(len).for_each(prefetch::to_write);
+        if step > lanes.floor.get() + PREFETCH_STEPS {
+            prefetch::to_write(later.flag.as_ptr().cast());
         }
     }
 
-    /// Whether all of `ranks` have published `step`. It checks that they are making the same call.
+    /// The first of `ranks` that has not published `step`, or has done so in another call.
+    /// Their posts are likely to have `len` bytes.
     #[inline(always)]
     pub(super) fn arrivals(
         &self,
         ranks: impl Iterator<Item = usize>,
         step: usize,
-    ) -> Poll<Result<()>> {
-        let step = self.first + step as u64;
+        len: usize,
+    ) -> Option<Stall> {
+        let (lanes, step) = (self.lanes, self.first + step as u64);
         for rank in ranks {
-            let (slot, flag) = (self.lanes.slot(self.lanes.lanes[rank], step), flag(step));
-            let arrived = move || slot.flag.load(Acquire) == flag;
-            if !arrived() && !self.lanes.linger(slot, flag) {
-                return self.lanes.pending(rank, arrived);
+            let (slot, stall) = (lanes.slot(lanes.lanes[rank], step), Stall::Post { rank, step });
+            if slot.flag.load(Acquire) == flag(step) {
+                // The writer may be running ahead.
+                prefetch::to_read(
+                    lanes.slot(lanes.lanes[rank], step + PREFETCH_STEPS).flag.as_ptr().cast(),
+                );
+            } else if !lanes.linger(slot, flag(step), len) {
+                return Some(stall);
             }
             // SAFETY: the flag shows that it is written, and it stays until this rank retires it.
-            let theirs = unsafe { &*slot.signature.get() };
-            if *theirs != self.args.signature {
-                return Poll::Ready(Err(self.mismatch(self.args.signature, rank, *theirs)));
+            if unsafe { *slot.signature.get() } != self.args.signature {
+                return Some(stall);
             }
         }
-        Poll::Ready(Ok(()))
+        None
+    }
+
+    /// Whether to wait for a stall to pass, or what error it is.
+    #[inline(never)]
+    pub(super) fn diagnose(self, stall: Stall) -> Poll<Result<()>> {
+        let (Stall::Room { rank, .. } | Stall::Post { rank, .. }) = stall else {
+            return Poll::Pending;
+        };
+        let lane = self.lanes.lanes[rank];
+        // This comes first, since the rank may have done its part just before it closed its lane.
+        let closed = self.lanes.board(lane).closed.0.load(Acquire);
+        match stall {
+            Stall::Room { needed, .. } if self.lanes.retired(rank) >= needed => Poll::Pending,
+            Stall::Post { step, .. }
+                if self.lanes.slot(lane, step).flag.load(Acquire) == flag(step) =>
+            {
+                // SAFETY: as in `arrivals`.
+                match unsafe { *self.lanes.slot(lane, step).signature.get() } {
+                    same if same == self.args.signature => Poll::Pending,
+                    theirs => Poll::Ready(Err(self.mismatch(self.args.signature, rank, theirs))),
+                }
+            }
+            _ if closed == 0 => Poll::Pending,
+            _ => {
+                let departure = if closed == LEFT { Departure::Left } else { Departure::Failed };
+                Poll::Ready(Err(Error::PeerLost {
+                    peer: self.lanes.group.address(rank),
+                    departure,
+                }))
+            }
+        }
     }
 
     /// The data of a post that has arrived, or that this rank has published.
@@ -391,7 +430,7 @@ impl<'a> Turn<'a> {
 
     #[cold]
     pub(super) fn mismatch(
-        &self,
+        self,
         ours: crate::Signature,
         rank: usize,
         theirs: crate::Signature,

@@ -12,6 +12,7 @@ mod board;
 mod exchange;
 mod lanes;
 mod pipeline;
+mod prefetch;
 mod reduce;
 
 pub use board::{Board, Lane, Region};
@@ -63,18 +64,20 @@ fn choice(team: &TeamFacts, call: &CallFacts) -> Choice {
     Choice { algorithm, reason }
 }
 
-#[cold]
-fn declines(cx: &Context<'_>) -> bool {
-    let declines = passes_on(cx.team(), &cx.facts(), &cx.team.rules);
-    if !declines {
-        verbose!(
-            ALGORITHM,
-            "{} runs {}",
-            cx.args.signature,
-            choice(cx.team(), &cx.facts()).algorithm
-        );
+#[inline(never)]
+fn start_unusual<'a>(cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
+    match &cx.team.lanes {
+        Some(lanes) if !passes_on(cx.team(), &cx.facts(), &cx.team.rules) => {
+            verbose!(
+                ALGORITHM,
+                "{} runs {}",
+                cx.args.signature,
+                choice(cx.team(), &cx.facts()).algorithm
+            );
+            STARTS[cx.args.collective as usize](lanes, cx.args, cx.scratch(), arena)
+        }
+        _ => cx.pass_on(arena),
     }
-    declines
 }
 
 type Start = for<'a> fn(&'a Lanes<'a>, &'a Args<'a>, SpanMut<'a>, Arena<'a>) -> Result<Task<'a>>;
@@ -133,13 +136,16 @@ unsafe impl Module for Shared {
 
     fn start<'a>(&self, cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
         let (team, args) = (cx.team, cx.args);
-        let Some(lanes) = &team.lanes else { return cx.pass_on(arena) };
-        let unusual =
-            team.rules.cover(args.collective) || args.element_size() > lanes.longest_element();
-        if (unusual || logging::enabled(ALGORITHM)) && declines(&cx) {
-            return cx.pass_on(arena);
+        match &team.lanes {
+            Some(lanes)
+                if !team.rules.cover(args.collective)
+                    && args.element_size() <= lanes.longest_element()
+                    && !logging::enabled(ALGORITHM) =>
+            {
+                STARTS[args.collective as usize](lanes, args, cx.scratch(), arena)
+            }
+            _ => start_unusual(cx, arena),
         }
-        STARTS[args.collective as usize](lanes, args, cx.scratch(), arena)
     }
 
     fn explain(&self, team: &TeamFacts, call: &CallFacts, rules: &Rules) -> Option<Choice> {

@@ -5,10 +5,12 @@
 //! round posts the first hop, each later stage reads one hop and may post the next, and the last
 //! only reads. Later stages lag some rounds behind, so that what they read is already there.
 
+use core::future::poll_fn;
 use core::ops::Range;
+use core::task::Poll;
 
 use super::board::{CHUNKS, LINE};
-use super::lanes::{RETIRE_EVERY, Turn};
+use super::lanes::{RETIRE_EVERY, Stall, Turn};
 use crate::{Arena, Result, Span, SpanMut, Task};
 
 pub(super) const MAX_HOPS: usize = 3;
@@ -26,6 +28,10 @@ const FEWEST_ROUNDS: usize = 4;
 
 /// An algorithm. All ranks must give the same hops, bytes and longest piece.
 pub(super) trait Stages {
+    /// Whether some ranks only write or only read, so that a call needs several pieces to keep
+    /// both busy. Otherwise the longest pieces are quickest.
+    const ONE_WAY: bool;
+
     /// At most [`MAX_HOPS`].
     #[inline(always)]
     fn hops(&self, _turn: &Turn<'_>) -> usize {
@@ -44,7 +50,11 @@ pub(super) trait Stages {
     fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize>;
 
     /// Does the stage's work, which includes [publishing](Stage::publish) its post.
-    fn work(&self, stage: &Stage<'_, '_>) -> Result<()>;
+    fn work(&self, stage: &Stage<'_, '_>);
+
+    /// Does what no other rank waits for, after the last round.
+    #[inline(always)]
+    fn finish(&self, _turn: &Turn<'_>) {}
 
     /// Whether this rank reads a post of every other, directly or not.
     fn hears_from_all(&self, turn: &Turn<'_>) -> bool;
@@ -91,55 +101,73 @@ pub(super) fn start<'a>(
     if stages.hops(&turn) == 1
         && stages.bytes(&turn).len() <= stages.longest_piece(&turn).min(SHORTEST_PIECE)
     {
-        arena.place(async move {
-            turn.begin().await;
-            one_round!(&turn, &stages);
-            turn.end(stages.hears_from_all(&turn));
-            Ok(())
-        })
-    } else {
-        arena.place(async move {
-            turn.begin().await;
-            rounds(&turn, &stages, 0).await?;
-            turn.end(stages.hears_from_all(&turn));
-            Ok(())
-        })
+        let mut posted = false;
+        return arena.place(poll_fn(
+            #[inline(always)]
+            move |_| {
+                if let Some(stall) = one_round(&mut turn, &stages, &mut posted) {
+                    return turn.diagnose(stall);
+                }
+                turn.end(stages.hears_from_all(&turn));
+                Poll::Ready(Ok(()))
+            },
+        ));
     }
+    arena.place(async move {
+        poll_fn(|_| if turn.begin() { Poll::Ready(()) } else { Poll::Pending }).await;
+        rounds(&turn, &stages, 0).await?;
+        turn.end(stages.hears_from_all(&turn));
+        Ok(())
+    })
 }
 
-/// The whole of a short call, as its first step. Nothing but the turn outlives a wait, so the
-/// compiler folds the rest away; it is a macro because a nested future would undo that.
-macro_rules! one_round {
-    ($turn:expr, $stages:expr) => {
-        if let Some(len) = $stages.post_len(&$crate::shared::pipeline::only($turn, $stages, 0)) {
-            $turn.claim(0, len).await?;
-        }
-        $stages.work(&$crate::shared::pipeline::only($turn, $stages, 0))?;
-        core::future::poll_fn(|_| {
-            $turn.arrivals($stages.sources(&$crate::shared::pipeline::only($turn, $stages, 1)), 0)
-        })
-        .await?;
-        $stages.work(&$crate::shared::pipeline::only($turn, $stages, 1))?;
-        $turn.retire(1);
-    };
-}
-
-pub(super) use one_round;
-
-/// A stage of a call that has one round and one hop.
+/// Begins a call and takes its first step, as far as that is possible now. It is all of a short
+/// call. It is no `async fn`, so that the compiler can keep it in registers and fold it flat.
 #[inline(always)]
-pub(super) fn only<'t, 'a>(
-    turn: &'t Turn<'a>,
+pub(super) fn one_round(
+    turn: &mut Turn<'_>,
     stages: &impl Stages,
-    index: usize,
-) -> Stage<'t, 'a> {
-    Stage { turn, index, hops: 1, piece: 0..usize::MAX, len: stages.bytes(turn).len(), step: index }
+    posted: &mut bool,
+) -> Option<Stall> {
+    if !*posted && !turn.begin() {
+        return Some(Stall::Queue);
+    }
+    let turn = &{ *turn };
+    let stage = |index| Stage {
+        turn,
+        index,
+        hops: 1,
+        piece: 0..usize::MAX,
+        len: stages.bytes(turn).len(),
+        step: index,
+    };
+    if !*posted {
+        if let Some(stall) = stages.post_len(&stage(0)).and_then(|len| turn.claim(0, len)) {
+            return Some(stall);
+        }
+        stages.work(&stage(0));
+        *posted = true;
+    }
+    if let Some(stall) = turn.arrivals(stages.sources(&stage(1)), 0, stages.bytes(turn).len()) {
+        return Some(stall);
+    }
+    stages.work(&stage(1));
+    turn.retire(1);
+    stages.finish(turn);
+    None
+}
+
+/// Waits until `attempt` finds nothing in its way.
+#[inline(always)]
+fn until(turn: &Turn<'_>, attempt: impl Fn() -> Option<Stall>) -> impl Future<Output = Result<()>> {
+    poll_fn(move |_| attempt().map_or(Poll::Ready(Ok(())), |stall| turn.diagnose(stall)))
 }
 
 /// Any number of rounds, from the call's step `first` on.
-pub(super) async fn rounds(turn: &Turn<'_>, stages: &impl Stages, first: usize) -> Result<()> {
+pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S, first: usize) -> Result<()> {
     let (hops, bytes, element) = (stages.hops(turn), stages.bytes(turn), turn.args.element_size());
-    let len = (bytes.len() / FEWEST_ROUNDS).max(SHORTEST_PIECE).next_multiple_of(LINE).max(element);
+    let fewest = if S::ONE_WAY || hops > 1 { FEWEST_ROUNDS } else { 1 };
+    let len = (bytes.len() / fewest).max(SHORTEST_PIECE).max(element).next_multiple_of(LINE);
     let len = len.min(stages.longest_piece(turn)) / element * element;
     // Even nothing takes a round, so that the signature travels.
     let rounds = bytes.len().div_ceil(len).max(1);
@@ -153,16 +181,17 @@ pub(super) async fn rounds(turn: &Turn<'_>, stages: &impl Stages, first: usize) 
             let len = len.min(bytes.end - start);
             let stage = Stage { turn, index, hops, piece: start..start + len, len, step };
             if index > 0 {
-                core::future::poll_fn(|_| turn.arrivals(stages.sources(&stage), step - 1)).await?;
+                until(turn, || turn.arrivals(stages.sources(&stage), step - 1, 0)).await?;
             }
             if let Some(len) = stages.post_len(&stage) {
-                turn.claim(step, len).await?;
+                until(turn, || turn.claim(step, len)).await?;
             }
-            stages.work(&stage)?;
+            stages.work(&stage);
             if index == hops {
                 turn.retire(step);
             }
         }
     }
+    stages.finish(turn);
     Ok(())
 }

@@ -103,6 +103,8 @@ impl<const TO: u8> Butterfly<TO> {
 }
 
 impl<const TO: u8> Stages for Butterfly<TO> {
+    const ONE_WAY: bool = TO == ROOT || TO == ABOVE;
+
     #[inline(always)]
     fn hops(&self, turn: &Turn<'_>) -> usize {
         1 + usize::from(turn.size() > RADIX) + usize::from(turn.size() > RADIX * RADIX)
@@ -138,11 +140,11 @@ impl<const TO: u8> Stages for Butterfly<TO> {
     }
 
     #[inline(always)]
-    fn work(&self, stage: &Stage<'_, '_>) -> Result<()> {
+    fn work(&self, stage: &Stage<'_, '_>) {
         let (turn, args) = (stage.turn, stage.turn.args);
         if TO == NOBODY {
             stage.publish(self, |_| ());
-            return Ok(());
+            return;
         }
         let (input, output) =
             (args.input.all.clip(stage.piece.clone()), args.output.all.clip(stage.piece.clone()));
@@ -152,7 +154,7 @@ impl<const TO: u8> Stages for Butterfly<TO> {
                 #[inline(always)]
                 |post| turn.stage(post, input),
             );
-            return Ok(());
+            return;
         }
         let level = Level::new(stage, stage.index - 1);
         let total = |run| {
@@ -169,11 +171,13 @@ impl<const TO: u8> Stages for Butterfly<TO> {
             let inner = if stage.index == 1 { input } else { *output };
             let operand =
                 |run| if run == level.own { inner } else { stage.read(level.speaker(run)) };
-            fold(args, turn.scratch, level.own + usize::from(has_inner), output, operand);
+            match level.own + usize::from(has_inner) {
+                1 => turn.deliver(output, operand(0)),
+                count => fold(args, turn.scratch, count, output, operand),
+            }
         } else if stage.index == stage.hops {
             fold(args, turn.scratch, Self::wanted(stage, level), output, total);
         }
-        Ok(())
     }
 
     #[inline(always)]
@@ -244,6 +248,8 @@ impl<const TO: u8> Split<TO> {
 }
 
 impl<const TO: u8> Stages for Split<TO> {
+    const ONE_WAY: bool = false;
+
     #[inline(always)]
     fn hops(&self, _: &Turn<'_>) -> usize {
         if TO == OWNER { 1 } else { 2 }
@@ -279,7 +285,7 @@ impl<const TO: u8> Stages for Split<TO> {
     }
 
     #[inline(always)]
-    fn work(&self, stage: &Stage<'_, '_>) -> Result<()> {
+    fn work(&self, stage: &Stage<'_, '_>) {
         let (turn, rank) = (stage.turn, stage.turn.rank());
         match stage.index {
             0 => stage.publish(
@@ -303,7 +309,6 @@ impl<const TO: u8> Stages for Split<TO> {
                 .sources(stage)
                 .for_each(|from| turn.deliver(self.output(stage, from), stage.read(from))),
         }
-        Ok(())
     }
 
     #[inline(always)]
