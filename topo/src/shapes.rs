@@ -47,7 +47,8 @@ pub(crate) fn knomial(
 ) -> Option<usize> {
     // Any radix from the size up gives the same flat tree.
     let k = k.min(size.max(2));
-    let mut unit = powers(k, size).take_while(|unit| v % (unit * k) == 0).last().unwrap_or(0);
+    let mut unit =
+        powers(k, size).take_while(|unit| v.is_multiple_of(unit * k)).last().unwrap_or(0);
     let span = (unit * k).max(1);
     while unit > 0 {
         (1..k).map(|digit| v + digit * unit).take_while(|&c| c < size).for_each(&mut *child);

@@ -44,18 +44,13 @@ fn lint(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-fn test(sh: &Shell) -> Result<()> {
-    cmd!(sh, "cargo test --locked --workspace").run()?;
-    cluster::programs(sh)
-}
-
 fn main() -> Result<()> {
     let task = Task::parse();
     let sh = Shell::new()?;
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new(".")));
     match task {
         Task::Lint => lint(&sh),
-        Task::Test => test(&sh),
+        Task::Test => Ok(cmd!(sh, "cargo test --locked --workspace").run()?),
         Task::Dist => dist::lay_out(&sh).map(|prefix| println!("{}", prefix.display())),
         Task::TestCluster(arguments) => cluster::suite(&sh, &arguments),
         Task::BareMetal => bare_metal::build(&sh),

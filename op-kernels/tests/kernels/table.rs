@@ -17,7 +17,7 @@ fn each_component(check: impl Fn(&str, &Kernels)) {
             check(name, &kernels);
         } else {
             // Straight to stderr, which the test harness does not hide.
-            writeln!(std::io::stderr(), "skipped: this CPU cannot run the {name} kernels").unwrap();
+            _ = writeln!(std::io::stderr(), "skipped: this CPU cannot run the {name} kernels");
         }
     }
 }

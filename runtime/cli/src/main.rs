@@ -1,9 +1,17 @@
 //! The `scoll` command.
 
+mod bench;
+mod explain;
+mod info;
 mod run;
+mod topo;
+mod tune;
 
+use std::fs::File;
+use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::Parser;
 
 /// Collective communication: starts jobs, and shows, measures and tunes what runs in them.
@@ -11,6 +19,14 @@ use clap::Parser;
 #[command(name = "scoll", version)]
 enum Command {
     Run(run::Arguments),
+    /// Lists the components, kernels, transports, algorithms and settings
+    Info,
+    Explain(explain::Arguments),
+    Topo(topo::Arguments),
+    Bench(bench::Arguments),
+    Tune(tune::Arguments),
+    #[command(hide = true)]
+    BenchRank(bench::rank::Arguments),
 }
 
 fn ranks(text: &str) -> Result<usize, String> {
@@ -22,9 +38,32 @@ fn ranks(text: &str) -> Result<usize, String> {
         .ok_or(format!("a job has 1 to {most} ranks"))
 }
 
+/// Fails at once if `path` could not be written after a long measurement.
+fn check_writable(path: &Path) -> anyhow::Result<()> {
+    anyhow::ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let opened = if path.exists() {
+        File::options().append(true).open(path)
+    } else {
+        tempfile::tempfile_in(folder)
+    };
+    opened.map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn write_file(path: &Path, text: &str) -> anyhow::Result<()> {
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(arguments) => run::main(arguments),
+        Command::Info => info::main(),
+        Command::Explain(arguments) => explain::main(&arguments),
+        Command::Topo(arguments) => topo::main(&arguments),
+        Command::Bench(arguments) => bench::main(&arguments),
+        Command::Tune(arguments) => tune::main(&arguments),
+        Command::BenchRank(arguments) => bench::rank::main(&arguments),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     // A reader that has seen enough, such as `head`, is not worth a message.

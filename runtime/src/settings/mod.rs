@@ -243,8 +243,13 @@ impl Settings {
     /// What the components would be told of a job of `size` ranks on this machine.
     pub fn world_facts(&self, size: usize) -> TeamFacts {
         let mut facts = TeamFacts::new(0, size, self.scratch_bytes);
-        facts.chunk_bytes = Some(crate::shm::WIDE_CHUNK);
+        facts.chunk_bytes = self.uses_lanes().then_some(crate::shm::WIDE_CHUNK);
         facts
+    }
+
+    /// Without the `shared` component, teams count as sharing no memory.
+    pub(crate) fn uses_lanes(&self) -> bool {
+        self.framework.collectives().iter().any(|component| component.name() == "shared")
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {

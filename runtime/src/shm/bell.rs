@@ -3,7 +3,7 @@
 //! A rank's bell is a datagram socket with an abstract name, so a rank needs one descriptor
 //! however many peers it has. The name goes when the rank does, which also shows a death.
 
-use std::io::ErrorKind;
+use std::io::{Cursor, ErrorKind, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::atomic::AtomicU32;
@@ -29,8 +29,11 @@ pub(crate) struct Bell {
     rung: Condvar,
 }
 
+/// It is built on the stack, since ringing is part of a call, and a call allocates nothing.
 fn address(job: &str, rank: usize) -> std::io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("{job}.{rank}"))
+    let mut name = Cursor::new([0; 100]);
+    write!(name, "{job}.{rank}")?;
+    SocketAddr::from_abstract_name(&name.get_ref()[..name.position() as usize])
 }
 
 impl Bell {

@@ -54,6 +54,9 @@ pub(crate) struct Lease {
 impl Lease {
     /// The widest lane that is free.
     pub(crate) fn take(process: &Arc<Process>) -> Option<Self> {
+        if !process.settings.uses_lanes() {
+            return None;
+        }
         let (segment, address) = (&process.segment, process.address);
         let LanePool { taken, draining } = &mut *lock(&process.lanes);
         for (lane, _) in

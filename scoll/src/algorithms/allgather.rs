@@ -1,4 +1,4 @@
-//! Allgather and allgatherv. Every method moves blocks straight between the ranks' outputs.
+//! Allgather and allgatherv. Long blocks move straight between the ranks' outputs.
 
 use core::iter::once;
 use core::ops::Range;
@@ -7,6 +7,7 @@ use scoll_topo::Shape;
 use scoll_topo::pattern::{Ring, doublings, powers};
 
 use super::{Batch, Output, bcast, gather};
+use crate::call::Blocks;
 use crate::{Context, Result, Span};
 
 #[derive(Clone, Copy)]
@@ -71,26 +72,53 @@ struct Peers<'a> {
 }
 
 impl Peers<'_> {
-    /// Posts sends and receives of runs of blocks alternately, so that a full batch waits only for
-    /// transfers that the peer has posted too.
+    /// Posts the sends and receives of some runs of blocks. Many short blocks go as one message,
+    /// through the scratch memory; both ends can tell, since all ranks know all lengths.
     async fn post<R>(&mut self, to: usize, sent: R, from: usize, received: R) -> Result<()>
     where
-        R: IntoIterator<Item = Range<usize>>,
+        R: IntoIterator<Item = Range<usize>> + Clone,
     {
-        let blocks = self.blocks;
-        let [mut sent, mut received] =
-            [sent, received].map(|runs| runs.into_iter().flat_map(move |run| blocks.run(run)));
+        let (blocks, halves) =
+            (self.blocks, Blocks::equal(self.cx.scratch(), self.cx.scratch().len() / 2));
+        let spans = move |runs: &R| runs.clone().into_iter().flat_map(move |run| blocks.run(run));
+        let packed = |runs, half| {
+            let (count, len) =
+                spans(runs).fold((0, 0), |(count, len), span| (count + 1, len + span.len()));
+            (count > 2 && len <= halves.longest()).then(|| halves.block(half).clip(0..len))
+        };
+        let (parcel, delivery) = (packed(&sent, 0), packed(&received, 1));
+        if let Some(mut rest) = parcel {
+            for span in spans(&sent) {
+                rest.copy_from(*span);
+                rest = rest.clip(span.len()..usize::MAX);
+            }
+        }
+        let messages = |runs, packed: Option<_>| {
+            packed.into_iter().chain(spans(runs).take_while(move |_| packed.is_none()))
+        };
+        let (mut sends, mut receives) = (messages(&sent, parcel), messages(&received, delivery));
+        // They alternate, so that a full batch waits only for what the peer has posted too.
         loop {
-            let (room, data) = (received.next(), sent.next());
+            let (room, data) = (receives.next(), sends.next());
             if let Some(room) = room {
                 self.batch.add(self.cx.receive(from, room)?).await?;
             }
             match data {
                 Some(data) => self.batch.add(self.cx.send(to, *data)?).await?,
-                None if room.is_none() => return Ok(()),
+                None if room.is_none() => break,
                 None => {}
             }
         }
+        if parcel.or(delivery).is_some() {
+            self.batch.finish().await?;
+        }
+        if let Some(mut rest) = delivery {
+            for span in spans(&received) {
+                span.copy_from(*rest);
+                rest = rest.clip(span.len()..usize::MAX);
+            }
+        }
+        Ok(())
     }
 
     /// One round with a single run in each direction.

@@ -439,3 +439,56 @@ impl<'a> Turn<'a> {
         Error::Mismatch { rank: address(self.rank()), ours, peer: address(rank), theirs }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use core::ptr::NonNull;
+    use std::boxed::Box;
+
+    use super::*;
+    use crate::{Call, Framework};
+
+    struct Boards([Lane; 2]);
+
+    // SAFETY: the boards are zeroed and leaked, and the test's posts need no chunk.
+    unsafe impl Region for Boards {
+        fn lanes(&self) -> &[Lane] {
+            &self.0
+        }
+
+        fn chunk_bytes(&self) -> usize {
+            0
+        }
+    }
+
+    #[test]
+    fn a_flag_from_four_billion_steps_ago_does_not_look_new() {
+        // SAFETY: a new board is all zero bytes.
+        let board = || NonNull::from(Box::leak(Box::new(unsafe { core::mem::zeroed::<Board>() })));
+        let region = Boards([(); 2].map(|()| Lane { board: board(), chunks: NonNull::dangling() }));
+        let (mut team, group) = (TeamFacts::new(0, 2, 0), Group::all(2).unwrap());
+        let [reader, writer] =
+            [0, 1].map(|rank| Lanes::new(&region, group, rank, &mut team).unwrap());
+        let args =
+            Call::barrier().check(&team, 0, Framework::builtin().unwrap().kernels()).unwrap();
+        let call_at = |lanes: &Lanes<'_>, step, body: &dyn Fn(&Turn<'_>)| {
+            lanes.step.set(step);
+            let mut turn = lanes.queue(&args, SpanMut::EMPTY);
+            assert!(turn.begin());
+            body(&turn);
+            turn.end(false);
+        };
+        let has_arrived = |expected| {
+            move |turn: &Turn<'_>| assert_eq!(turn.arrivals(1..2, 0, 0).is_none(), expected)
+        };
+
+        call_at(&writer, 0, &|turn| turn.publish(0, 0));
+        call_at(&reader, 0, &has_arrived(true));
+        (1..8).for_each(|eighth| call_at(&writer, eighth << 29, &|_| ()));
+        call_at(&reader, 1 << 32, &has_arrived(false));
+        call_at(&writer, 1 << 32, &|turn| turn.publish(0, 0));
+        call_at(&reader, 1 << 32, &has_arrived(true));
+    }
+}

@@ -1,0 +1,12 @@
+//! A simulator that runs the real algorithms for thousands of ranks in one thread, and the tests
+//! that use it.
+#![allow(unsafe_code)]
+
+mod algorithms;
+mod costs;
+mod job;
+#[path = "../support/model.rs"]
+mod model;
+mod network;
+mod selection;
+mod shared;
