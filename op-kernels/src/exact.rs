@@ -13,16 +13,20 @@ const LEAST_EXPONENT: i32 = -1075;
 /// A term adds less than 2^53 to a word, so this many cannot overflow one.
 const BATCH: usize = 1000;
 
+/// From this many terms, it pays to clear and search a bin for every exponent.
+const MANY: usize = 1 << 14;
+
 /// Positions of the counters that follow the digits.
 const NANS: usize = DIGITS;
 const INFINITIES: [usize; 2] = [DIGITS + 1, DIGITS + 2];
-const NEGATIVE_ZEROS: usize = DIGITS + 3;
-const OTHER_TERMS: usize = DIGITS + 4;
+/// Terms in batches of either kind. Negative terms add up to zero only if all are -0.
+const ALL_NEGATIVE: usize = DIGITS + 3;
+const NOT_ALL_NEGATIVE: usize = DIGITS + 4;
 const WORDS: usize = DIGITS + 5;
 
 const SIGN: u64 = 1 << 63;
 const FRACTION: u64 = (1 << 52) - 1;
-const TOP_EXPONENT: u64 = 0x7ff;
+const EXPONENT: u64 = 0x7ff << 52;
 
 /// The exact sum of any number of `f32` or `f64`, rounded once when it is read. The result does
 /// not depend on the order of the terms, or on how they were divided among sums that are merged.
@@ -74,27 +78,62 @@ impl<T> ExactSum<T> {
         self.words[DIGITS - 1] = self.words[DIGITS - 1].wrapping_add(carried);
     }
 
+    /// Adds `digits`, below 2^53, at the sign and exponent that are the top 12 bits of an `f64`.
     #[inline(always)]
-    fn add_digits(&mut self, digits: u64, position: u64, negative: bool) {
-        let digits = if negative { -(digits as i64) } else { digits as i64 };
-        let (word, shift) = ((position / u64::from(DIGIT)) as usize, position as u32 % DIGIT);
+    fn add_digits(&mut self, head: usize, digits: u64, words_up: usize) {
+        let (sign, position) = (-(head as i64 >> 11), (head as u32 & 0x7ff).max(1));
+        let digits = (digits as i64 ^ sign) - sign;
+        let (word, shift) = ((position / DIGIT) as usize + words_up, position % DIGIT);
         self.words[word] += i64::from((digits as u32) << shift);
         self.words[word + 1] += digits >> (DIGIT - shift);
     }
 
-    /// Adds a zero, a subnormal number, an infinity or a NaN.
-    fn add_unusual(&mut self, term: f64) {
-        let negative = term.is_sign_negative();
-        if term.is_nan() {
-            self.words[NANS] += 1;
-        } else if term.is_infinite() {
-            self.words[INFINITIES[usize::from(negative)]] += 1;
-        } else if term.to_bits() == SIGN {
-            self.words[NEGATIVE_ZEROS] += 1;
-            self.words[OTHER_TERMS] -= 1;
-        } else {
-            self.add_digits(term.to_bits() & FRACTION, 1, negative);
-        }
+    /// Passes each finite term's head and digits to `add`, and returns the number of terms. Only
+    /// an infinity or a NaN takes a branch, since zeros are common and come at random.
+    #[inline(always)]
+    fn split(
+        &mut self,
+        terms: impl Iterator<Item = f64>,
+        mut add: impl FnMut(&mut Self, usize, u64),
+    ) -> usize {
+        let (count, signs) = terms.map(f64::to_bits).fold((0, SIGN), |(count, signs), bits| {
+            match bits & EXPONENT {
+                EXPONENT => self.count_special(f64::from_bits(bits)),
+                exponent => {
+                    add(self, (bits >> 52) as usize, bits & FRACTION | exponent.min(1 << 52))
+                }
+            }
+            (count + 1, signs & bits)
+        });
+        self.words[if signs == SIGN { ALL_NEGATIVE } else { NOT_ALL_NEGATIVE }] += count as i64;
+        self.carry();
+        count
+    }
+
+    /// Sums the terms of each sign and exponent apart first, which takes no shifting.
+    #[inline(never)]
+    fn add_many(&mut self, terms: impl Iterator<Item = f64>) {
+        let mut bins = [0u64; 1 << 12];
+        self.split(terms, |sum, head, digits| match bins[head].checked_add(digits) {
+            Some(more) => bins[head] = more,
+            None => sum.add_bin(head, core::mem::replace(&mut bins[head], digits)),
+        });
+        bins.into_iter()
+            .enumerate()
+            .filter(|&(_, bin)| bin != 0)
+            .for_each(|(head, bin)| self.add_bin(head, bin));
+    }
+
+    #[cold]
+    fn add_bin(&mut self, head: usize, bin: u64) {
+        self.add_digits(head, u64::from(bin as u32), 0);
+        self.add_digits(head, bin >> DIGIT, 1);
+        self.carry();
+    }
+
+    #[cold]
+    fn count_special(&mut self, term: f64) {
+        self.words[if term.is_nan() { NANS } else { INFINITIES[usize::from(term < 0.0)] }] += 1;
     }
 
     fn number(&self) -> Number {
@@ -111,7 +150,7 @@ impl<T> ExactSum<T> {
             Self { words: self.words.map(|word| word.wrapping_mul(sign)), term: PhantomData };
         absolute.carry();
         let Some(top) = absolute.words[..DIGITS].iter().rposition(|&word| word != 0) else {
-            let negative = present(NEGATIVE_ZEROS) && !present(OTHER_TERMS);
+            let negative = present(ALL_NEGATIVE) && !present(NOT_ALL_NEGATIVE);
             return Number { negative, magnitude: Magnitude::Zero };
         };
         // Three words hold more digits than an `f64`; lower ones only break ties.
@@ -140,20 +179,14 @@ impl ExactSum<f32> {
 impl<T: Into<f64>> Extend<T> for ExactSum<T> {
     fn extend<I: IntoIterator<Item = T>>(&mut self, terms: I) {
         let mut terms = terms.into_iter().map(Into::into);
-        let mut count = BATCH;
-        while count == BATCH {
-            count = 0;
-            for term in terms.by_ref().take(BATCH) {
-                let bits = f64::to_bits(term);
-                match bits >> 52 & TOP_EXPONENT {
-                    0 | TOP_EXPONENT => self.add_unusual(term),
-                    exponent => self.add_digits(bits & FRACTION | 1 << 52, exponent, bits >= SIGN),
-                }
-                count += 1;
-            }
-            self.words[OTHER_TERMS] += count as i64;
-            self.carry();
+        // The bins take 32 KiB of stack, which a microcontroller may not have.
+        if cfg!(target_pointer_width = "64") && terms.size_hint().0 >= MANY {
+            return self.add_many(terms);
         }
+        while self
+            .split(terms.by_ref().take(BATCH), |sum, head, digits| sum.add_digits(head, digits, 0))
+            == BATCH
+        {}
     }
 }
 

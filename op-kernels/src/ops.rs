@@ -33,13 +33,18 @@ pub(crate) trait Ordered: Copy {
     fn is_below(self, other: Self) -> bool;
 
     #[inline(always)]
+    fn pick(self, other: Self, take_other: bool) -> Self {
+        if take_other { other } else { self }
+    }
+
+    #[inline(always)]
     fn greater(self, other: Self) -> Self {
-        if other.is_nan() | (!self.is_nan() & self.is_below(other)) { other } else { self }
+        self.pick(other, other.is_nan() | (!self.is_nan() & self.is_below(other)))
     }
 
     #[inline(always)]
     fn lesser(self, other: Self) -> Self {
-        if other.is_nan() | (!self.is_nan() & other.is_below(self)) { other } else { self }
+        self.pick(other, other.is_nan() | (!self.is_nan() & other.is_below(self)))
     }
 }
 
@@ -66,6 +71,18 @@ macro_rules! integers {
             #[inline(always)]
             fn is_below(self, other: Self) -> bool {
                 self < other
+            }
+
+            // AVX2 has no 64-bit minimum, and the compiler would turn a plain choice into masked
+            // stores, which are slow.
+            #[inline(always)]
+            fn pick(self, other: Self, take_other: bool) -> Self {
+                let mask = Self::from(take_other).wrapping_neg();
+                match Self::BITS {
+                    64 if cfg!(target_arch = "x86_64") => (self | mask) & (other | !mask),
+                    _ if take_other => other,
+                    _ => self,
+                }
             }
         }
     )*};

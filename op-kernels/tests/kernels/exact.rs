@@ -39,6 +39,31 @@ fn sums_round_once_however_they_are_divided() {
 }
 
 #[test]
+fn long_sums_are_exact_too() {
+    let mut rng = Rng::with_seed(8);
+    for exponents in [0..2, 1022..1024, 2020..2022, 900..1100] {
+        let mut term = || {
+            f64::from_bits(
+                u64::from(rng.u8(..4) == 0) << 63
+                    | rng.u64(exponents.clone()) << 52
+                    | rng.u64(..1 << 52),
+            )
+        };
+        let terms = Vec::from_iter((0..100).map(|_| term()).chain([0.0, -0.0]));
+        // Scaling a term by a power of two is exact.
+        let expected = decimal(terms.iter().map(|term| term * 1024.0)).parse::<f64>().unwrap();
+        assert_eq!(ExactSum::from_iter(terms.repeat(1024)).value(), expected, "{exponents:?}");
+    }
+    assert_eq!(ExactSum::from_iter(vec![-0.0f64; 20_000]).value().to_bits(), 1 << 63);
+    assert_eq!(
+        ExactSum::from_iter([f64::MAX, f64::MAX, -f64::MAX].repeat(20_000)).value(),
+        f64::INFINITY
+    );
+    assert_eq!(ExactSum::from_iter([f64::MAX, -f64::MAX, 0.5].repeat(20_000)).value(), 1e4);
+    assert!(ExactSum::from_iter([1.0, f32::NAN].repeat(20_000)).value().is_nan());
+}
+
+#[test]
 fn special_values_and_ties() {
     let sum = |terms: &[f64]| ExactSum::from_iter(terms.iter().copied()).value();
     assert_eq!(sum(&[f64::MAX, f64::MAX, -f64::MAX]), f64::MAX);

@@ -261,7 +261,7 @@ impl Transfers {
         self.bind(ticket, from);
         let transfer = &mut self.all[ticket];
         (transfer.header, transfer.len) = (header, message.len());
-        shm::deliver(transfer.room, message, message.len());
+        shm::deliver(transfer.room, message, false);
         self.finish(ticket, Ok(()));
     }
 
@@ -292,7 +292,11 @@ impl Transfers {
             ACCEPT => self.owe(from, ours, Duty::Stream { theirs: payload.read(0) }),
             DATA => {
                 let transfer = &mut self.all[ours];
-                shm::deliver(transfer.room.clip(transfer.moved..usize::MAX), payload, transfer.len);
+                shm::deliver(
+                    transfer.room.clip(transfer.moved..usize::MAX),
+                    payload,
+                    transfer.len >= shm::UNCACHEABLE,
+                );
                 transfer.moved += payload.len();
                 if transfer.moved >= transfer.len {
                     self.finish(ours, Ok(()));

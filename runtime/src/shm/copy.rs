@@ -13,8 +13,10 @@ use scoll::{Span, SpanMut};
 
 /// Shorter data is not worth a trip through memory, however far away its reader is.
 const STREAM_FROM: usize = 2 << 10;
+/// The most of a later copy whose lines are asked for early. A longer one has time to ask itself.
+const CLAIMED_AHEAD: usize = 4 << 10;
 /// An output this long would not stay in the caches anyway.
-const UNCACHEABLE: usize = 8 << 20;
+pub(crate) const UNCACHEABLE: usize = 8 << 20;
 
 /// Taking a line from a core that shares a cache is quicker than this, and from any other slower.
 const FAR: Duration = Duration::from_nanos(100);
@@ -51,6 +53,19 @@ impl Copier {
         copy(shared, data, if streams { Stores::Streaming } else { Stores::Claiming });
     }
 
+    /// Starts to take back the first lines of a later copy, unless that copy will pass the caches
+    /// by or is to measure how long taking a line takes.
+    #[inline]
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+    pub(super) fn expect(&self, shared: *const u8, len: usize) {
+        let is_cached = len < STREAM_FROM
+            || self.far_votes.load(Relaxed) <= MOST_VOTES / 2 && self.countdown.load(Relaxed) > 1;
+        #[cfg(target_arch = "x86_64")]
+        if is_cached {
+            x86::claim(shared, len.min(CLAIMED_AHEAD));
+        }
+    }
+
     #[inline]
     fn readers_are_far(&self, shared: SpanMut<'_>) -> bool {
         match self.countdown.load(Relaxed).checked_sub(1) {
@@ -81,10 +96,10 @@ impl Copier {
     }
 }
 
-/// Copies `data` into a part of an output that has `total` bytes in all.
+/// Copies `data` into a part of an output, which may be [`UNCACHEABLE`].
 #[inline]
-pub(crate) fn deliver(output: SpanMut<'_>, data: Span<'_>, total: usize) {
-    copy(output, data, if total >= UNCACHEABLE { Stores::Streaming } else { Stores::Plain });
+pub(crate) fn deliver(output: SpanMut<'_>, data: Span<'_>, is_uncacheable: bool) {
+    copy(output, data, if is_uncacheable { Stores::Streaming } else { Stores::Plain });
 }
 
 #[inline]
@@ -116,6 +131,17 @@ mod x86 {
     /// How far ahead lines are asked for. The CPU's own prefetcher stops at every page.
     const AHEAD: usize = 16 * LINE;
 
+    /// Asks for lines in order to write them.
+    #[inline]
+    pub(super) fn claim(start: *const u8, len: usize) {
+        for at in (0..len).step_by(LINE) {
+            // SAFETY: a prefetch has no effect that a program can see, whatever its address.
+            unsafe {
+                asm!("prefetchw [{}]", in(reg) start.addr() + at, options(nomem, nostack, preserves_flags))
+            };
+        }
+    }
+
     /// Moves one line. It is assembly so that the compiler cannot turn the loop into `memcpy`.
     macro_rules! move_line {
         ($store:literal, $to:expr, $from:expr) => {
@@ -143,8 +169,7 @@ mod x86 {
     ) {
         let head = to.addr().wrapping_neg() % LINE;
         let end = head + (len - head) / LINE * LINE;
-        // SAFETY: every line lies within `len`, and those from `head` on are aligned in `to`. A
-        // CPU with AVX2 either has `prefetchw` or ignores it.
+        // SAFETY: every line lies within `len`, and those from `head` on are aligned in `to`.
         unsafe {
             let whole_line = |at: usize| {
                 if STREAM {
@@ -153,6 +178,13 @@ mod x86 {
                     move_line!("vmovdqa", to.add(at), from.add(at))
                 }
             };
+            for at in (0..AHEAD.min(len)).step_by(LINE) {
+                if CLAIM {
+                    claim(to.add(at), LINE)
+                } else {
+                    _mm_prefetch::<_MM_HINT_T0>(from.add(at).cast())
+                }
+            }
             if head != 0 {
                 move_line!("vmovdqu", to, from);
             }
@@ -160,7 +192,7 @@ mod x86 {
             while at + AHEAD < end {
                 _mm_prefetch::<_MM_HINT_T0>(from.add(at + AHEAD).cast());
                 if CLAIM {
-                    asm!("prefetchw [{}]", in(reg) to.add(at + AHEAD), options(nostack, preserves_flags, readonly));
+                    claim(to.add(at + AHEAD), LINE);
                 }
                 whole_line(at);
                 at += LINE;

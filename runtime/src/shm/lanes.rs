@@ -146,7 +146,15 @@ unsafe impl Region for TeamRegion {
         self.copier.stage(chunk, data);
     }
 
-    fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, total: usize) {
-        copy::deliver(output, data, total);
+    fn expect(&self, chunk: *const u8, len: usize) {
+        self.copier.expect(chunk, len);
+    }
+
+    fn uncacheable_bytes(&self) -> usize {
+        copy::UNCACHEABLE
+    }
+
+    fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, is_uncacheable: bool) {
+        copy::deliver(output, data, is_uncacheable);
     }
 }

@@ -7,7 +7,7 @@ mod pipe;
 mod segment;
 
 pub(crate) use bell::Bell;
-pub(crate) use copy::deliver;
+pub(crate) use copy::{UNCACHEABLE, deliver};
 pub(crate) use lanes::{LaneId, LanePool, Lease, TeamRegion};
 pub(crate) use pipe::{Frame, Reader, Writer};
 pub(crate) use segment::{Fingerprint, MAX_RANKS, Segment, WIDE_CHUNK};

@@ -32,7 +32,13 @@ impl<'a, S> Blocks<'a, S> {
     /// The length of the longest block.
     #[inline(always)]
     pub(crate) fn longest(&self) -> usize {
-        self.lengths().max().unwrap_or(self.unit)
+        if self.are_equal() { self.unit } else { self.lengths().max().unwrap_or(0) }
+    }
+
+    /// The length of a block, or of the only one, unless it is cut short.
+    #[inline(always)]
+    pub(crate) fn len_of(&self, rank: usize) -> usize {
+        self.ranges.get(rank).map_or(1, Range::len) * self.unit
     }
 
     /// The lengths of blocks that are not equal.

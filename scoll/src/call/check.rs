@@ -171,6 +171,9 @@ impl<'a> Call<'a> {
             Side::Unused => Blocks::equal(Span::EMPTY, 0),
             Side::Whole => Blocks::equal(source, source.len()),
             _ if in_place && input_side == output_side => output.read(),
+            Side::Equal if output_side == Side::Equal && source.len() == self.output.len() => {
+                Blocks::equal(source, output.longest())
+            }
             Side::Equal => {
                 let known = own_block(output_side, self.output.len());
                 Blocks::equal(source, block_len(INPUT, source.len(), unit, count, known)?)
@@ -193,18 +196,14 @@ impl<'a> Call<'a> {
             }
         } else if !in_place && both_used {
             if !between || kernel.is_some() {
-                let (from, to) = (input.block(own(input_side)), output.block(own(output_side)));
-                if from.len() != to.len() {
+                let (from, to) = (input.len_of(rank), output.len_of(rank));
+                if from != to {
                     let what = if output_side == Side::Whole {
                         OUTPUT
                     } else {
                         "this rank's block of the output"
                     };
-                    return Err(Error::Length {
-                        what,
-                        actual: to.len() / unit,
-                        expected: from.len() / unit,
-                    });
+                    return Err(Error::Length { what, actual: to / unit, expected: from / unit });
                 }
             }
             // Listed blocks may interleave, so there only the rank's own are compared.

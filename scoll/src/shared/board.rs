@@ -100,8 +100,17 @@ pub unsafe trait Region {
         chunk.copy_from(data);
     }
 
-    /// Copies `data` into `output`, in a call that writes `_total` bytes there in all.
-    fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, _total: usize) {
+    /// Says that the caller will probably stage `len` bytes at `chunk` soon. Others may still be
+    /// reading there, so it is only a hint for the cache.
+    fn expect(&self, _chunk: *const u8, _len: usize) {}
+
+    /// The length from which a call's output would not stay in the caches.
+    fn uncacheable_bytes(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Copies `data` into a part of a call's output, which may be [that long](Self::uncacheable_bytes).
+    fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, _is_uncacheable: bool) {
         output.copy_from(data);
     }
 }

@@ -14,7 +14,7 @@ use scoll_topo::pattern::Ring;
 
 use super::board::{Board, CHUNKS, INLINE, Lane, Region, SLOTS, Slot};
 use super::prefetch;
-use crate::fold::Fold;
+use crate::fold::fold;
 use crate::{Args, Departure, Error, Group, Result, Span, SpanMut, TeamFacts};
 
 /// Flags are 32 bits of a step, so one that is never rewritten would one day look new. This
@@ -45,6 +45,7 @@ pub(crate) struct Lanes<'t> {
     chunk_bytes: usize,
     cell_bytes: usize,
     fold_bytes: usize,
+    uncacheable_bytes: usize,
     crowded: bool,
     /// Calls use the lanes one at a time, in the order in which they were started.
     queued: Cell<u32>,
@@ -76,7 +77,8 @@ impl<'t> Lanes<'t> {
             rank,
             chunk_bytes: region.chunk_bytes(),
             cell_bytes: super::cell_bytes(team),
-            fold_bytes: team.scratch_bytes / Fold::buffers(team.size),
+            fold_bytes: super::fold_bytes(team),
+            uncacheable_bytes: region.uncacheable_bytes(),
             crowded: region.is_crowded(),
             queued: Cell::new(0),
             serving: AtomicU32::new(0),
@@ -321,7 +323,11 @@ impl<'a> Turn<'a> {
         // readers now. A flag's line is better left with a reader that is about to poll it, and
         // so is taken only by a rank that is running ahead.
         let later = lanes.slot(lanes.own, step + PREFETCH_STEPS);
-        later.later_lines(len).for_each(prefetch::to_write);
+        if len <= INLINE {
+            later.later_lines(len).for_each(prefetch::to_write);
+        } else {
+            lanes.region.expect(lanes.data(lanes.own, step + PREFETCH_STEPS, len).0, len);
+        }
         if step > lanes.floor.get() + PREFETCH_STEPS {
             prefetch::to_write(later.flag.as_ptr().cast());
         }
@@ -418,13 +424,43 @@ impl<'a> Turn<'a> {
         }
     }
 
+    #[inline(always)]
+    fn bypasses_caches(&self) -> bool {
+        self.args.output.all.len() >= self.lanes.uncacheable_bytes
+    }
+
+    /// Reduces `count` operands into the call's output. With none, it is left as it is.
+    #[inline(always)]
+    pub(super) fn deliver_fold(
+        &self,
+        output: SpanMut<'a>,
+        count: usize,
+        operand: impl Fn(usize) -> Span<'a>,
+    ) {
+        if count <= 1 {
+            return (0..count).for_each(|only| self.deliver(output, operand(only)));
+        }
+        // A kernel's stores would first read a long output from memory. In place it has to be read.
+        let detour = self.bypasses_caches() && !self.args.in_place;
+        let (sum, scratch) = match detour {
+            true => {
+                (self.scratch.clip(0..output.len()), self.scratch.clip(output.len()..usize::MAX))
+            }
+            false => (output, self.scratch),
+        };
+        fold(self.args, scratch, count, sum, operand);
+        if detour {
+            self.deliver(output, *sum);
+        }
+    }
+
     /// Copies into the call's output.
     #[inline(always)]
     pub(super) fn deliver(&self, output: SpanMut<'_>, data: Span<'_>) {
         if data.len() <= INLINE {
             output.copy_from(data);
         } else if output.as_ptr() != data.as_ptr() {
-            self.lanes.region.deliver(output, data, self.args.output.all.len());
+            self.lanes.region.deliver(output, data, self.bypasses_caches());
         }
     }
 

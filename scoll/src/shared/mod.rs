@@ -43,11 +43,15 @@ fn cell_bytes(team: &TeamFacts) -> usize {
     team.chunk_bytes.unwrap_or(0) / (team.size - 1).max(1) / board::LINE * board::LINE
 }
 
+/// The longest operand for which the scratch memory holds a fold and its result.
+fn fold_bytes(team: &TeamFacts) -> usize {
+    team.scratch_bytes / (Fold::buffers(team.size) + 1)
+}
+
 /// Whether a call is left to the modules below: a rule names an algorithm of theirs, or one
 /// element is too long for a post or a fold.
 fn passes_on(team: &TeamFacts, call: &CallFacts, rules: &TeamRules<'_>) -> bool {
-    call.element_size > cell_bytes(team).min(team.scratch_bytes / Fold::buffers(team.size))
-        || rules.choose(team, call).is_some()
+    call.element_size > cell_bytes(team).min(fold_bytes(team)) || rules.choose(team, call).is_some()
 }
 
 fn choice(team: &TeamFacts, call: &CallFacts) -> Choice {

@@ -171,12 +171,9 @@ impl<const TO: u8> Stages for Butterfly<TO> {
             let inner = if stage.index == 1 { input } else { *output };
             let operand =
                 |run| if run == level.own { inner } else { stage.read(level.speaker(run)) };
-            match level.own + usize::from(has_inner) {
-                1 => turn.deliver(output, operand(0)),
-                count => fold(args, turn.scratch, count, output, operand),
-            }
+            turn.deliver_fold(output, level.own + usize::from(has_inner), operand);
         } else if stage.index == stage.hops {
-            fold(args, turn.scratch, Self::wanted(stage, level), output, total);
+            turn.deliver_fold(output, Self::wanted(stage, level), total);
         }
     }
 
@@ -230,20 +227,13 @@ impl<const TO: u8> Split<TO> {
         TO != ROOT || turn.is_root()
     }
 
+    /// What `from` contributes to this rank's share.
     #[inline(always)]
-    fn reduce_share<'a>(&self, stage: &Stage<'_, 'a>, sum: SpanMut<'a>) {
-        let (turn, rank) = (stage.turn, stage.turn.rank());
-        fold(
-            turn.args,
-            turn.scratch,
-            turn.size(),
-            sum,
-            #[inline(always)]
-            |from| match turn.ring().behind(rank, from) {
-                0 => self.input(stage, rank),
-                distance => stage.read(from).clip(cell(distance, stage.len)),
-            },
-        );
+    fn operand<'a>(&self, stage: &Stage<'_, 'a>, from: usize) -> Span<'a> {
+        match stage.turn.ring().behind(stage.turn.rank(), from) {
+            0 => self.input(stage, from),
+            distance => stage.read(from).clip(cell(distance, stage.len)),
+        }
     }
 }
 
@@ -287,6 +277,7 @@ impl<const TO: u8> Stages for Split<TO> {
     #[inline(always)]
     fn work(&self, stage: &Stage<'_, '_>) {
         let (turn, rank) = (stage.turn, stage.turn.rank());
+        let operand = |from| self.operand(stage, from);
         match stage.index {
             0 => stage.publish(
                 self,
@@ -300,11 +291,16 @@ impl<const TO: u8> Stages for Split<TO> {
                     }
                 },
             ),
-            1 if Self::receives(turn) => {
-                self.reduce_share(stage, self.output(stage, rank));
+            1 if TO == ALL => {
+                // The result is read again at once, so it stays in the cache.
+                fold(turn.args, turn.scratch, turn.size(), self.output(stage, rank), operand);
                 stage.publish(self, |post| turn.stage(post, *self.output(stage, rank)));
             }
-            1 => stage.publish(self, |post| self.reduce_share(stage, post)),
+            1 if Self::receives(turn) => {
+                turn.deliver_fold(self.output(stage, rank), turn.size(), operand)
+            }
+            1 => stage
+                .publish(self, |post| fold(turn.args, turn.scratch, turn.size(), post, operand)),
             _ => self
                 .sources(stage)
                 .for_each(|from| turn.deliver(self.output(stage, from), stage.read(from))),
