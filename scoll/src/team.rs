@@ -134,6 +134,9 @@ impl<'t> Team<'t> {
         workspace: Workspace<'_>,
         mut idle: impl FnMut() -> Result<()>,
     ) -> Result<()> {
+        if let Some(lanes) = &self.lanes {
+            lanes.expect_post();
+        }
         let mut args = self.check(call)?;
         // SAFETY: `args` is from this team's `check`, and `running` is dropped in this function.
         let mut running = unsafe { self.start(&mut args, workspace) }?;

@@ -98,6 +98,20 @@ impl<'t> Lanes<'t> {
         self.cell_bytes.min(self.fold_bytes)
     }
 
+    /// Starts to take back the line of this rank's next flag, so that it is on its way while the
+    /// call that will write it is still being set up.
+    #[inline(always)]
+    pub(crate) fn expect_post(&self) {
+        if self.serving.load(Acquire) == self.queued.get() {
+            self.claim_flag(self.step.get());
+        }
+    }
+
+    #[inline(always)]
+    fn claim_flag(&self, step: u64) {
+        prefetch::to_write(self.slot(self.own, step).flag.as_ptr().cast());
+    }
+
     /// Joins the queue for the lanes.
     #[inline(always)]
     pub(super) fn queue(&'t self, args: &'t Args<'t>, scratch: SpanMut<'t>) -> Turn<'t> {
@@ -321,7 +335,7 @@ impl<'a> Turn<'a> {
         }
         // The next posts are likely to be like this one, so their lines are taken back from the
         // readers now. A flag's line is better left with a reader that is about to poll it, and
-        // so is taken only by a rank that is running ahead.
+        // so is taken this early only by a rank that is running ahead.
         let later = lanes.slot(lanes.own, step + PREFETCH_STEPS);
         if len <= INLINE {
             later.later_lines(len).for_each(prefetch::to_write);
@@ -329,7 +343,7 @@ impl<'a> Turn<'a> {
             lanes.region.expect(lanes.data(lanes.own, step + PREFETCH_STEPS, len).0, len);
         }
         if step > lanes.floor.get() + PREFETCH_STEPS {
-            prefetch::to_write(later.flag.as_ptr().cast());
+            lanes.claim_flag(step + PREFETCH_STEPS);
         }
     }
 
