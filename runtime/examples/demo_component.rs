@@ -67,7 +67,7 @@ unsafe impl Module for Table {
 }
 
 fn run(config: Config) -> Result<Vec<[i32; 3]>> {
-    config.collective_component(&DEMO).set("SCOLL_COLL", "basic,demo").threads(2, |world| {
+    config.collective_component(&DEMO).threads(2, |world| {
         let [mut all, mut below, mut other] = [[10 + world.rank() as i32]; 3];
         let own = all;
         world.allreduce(&mut all, Sum)?;
@@ -78,7 +78,7 @@ fn run(config: Config) -> Result<Vec<[i32; 3]>> {
 }
 
 fn main() -> Result<()> {
-    println!("{:?}", run(Config::from_env())?);
+    println!("{:?}", run(Config::from_env().set("SCOLL_COLL", "basic,demo"))?);
     Ok(())
 }
 
@@ -105,10 +105,11 @@ fn it_logs_its_slots_and_the_empty_one_falls_through() -> Result<()> {
     log::set_max_level(log::LevelFilter::Info);
     let count = |text| LINES.0.lock().unwrap().iter().filter(|line| line.contains(text)).count();
 
-    assert_eq!(run(Config::new().set("SCOLL_VERBOSE", "9"))?, [[21, 10, 11], [21, 10, 10]]);
+    let config = Config::new().set("SCOLL_COLL", "basic,demo");
+    assert_eq!(run(config.clone().set("SCOLL_VERBOSE", "9"))?, [[21, 10, 11], [21, 10, 10]]);
     assert_eq!(count(""), 0);
 
-    let config = Config::new().set("SCOLL_VERBOSE", "10");
+    let config = config.set("SCOLL_VERBOSE", "10");
     assert_eq!(
         run(config.clone().set("SCOLL_COLL_DEMO_VERBOSE", "1"))?,
         [[21, 10, 11], [21, 10, 10]]
@@ -122,8 +123,14 @@ fn it_logs_its_slots_and_the_empty_one_falls_through() -> Result<()> {
     assert_eq!(lines.map(count), [2, 2, 0, 4]);
     assert_eq!(count("demo_component.rs:"), 2 + 2 + 2 + 4, "making the team is an allgather");
 
-    // Under basic, it is never reached.
-    run(config.set("SCOLL_COLL_DEMO_PRIORITY", "5"))?;
-    assert_eq!(count("demo allreduce intra"), 2);
+    // Under basic, it is never reached. The built-in interposer, trace, sees every call.
+    run(config.clone().set("SCOLL_COLL", "basic,demo,trace").set("SCOLL_COLL_DEMO_PRIORITY", "5"))?;
+    let lines =
+        ["demo allreduce intra", "intra team", "inter team", "call 2: exscan(1 x i32, sum)"];
+    assert_eq!(lines.map(count), [2, 6, 2, 2]);
+
+    // With nothing underneath, neither hides that the slots are empty.
+    let error = run(config.set("SCOLL_COLL", "demo,trace")).unwrap_err();
+    assert!(error.to_string().contains("no collective component is available"));
     Ok(())
 }

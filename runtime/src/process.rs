@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::time::UNIX_EPOCH;
 
 use scoll::{Departure, Error as CallError};
 
@@ -118,7 +119,11 @@ impl Process {
     pub(crate) fn check_peers(&self) -> scoll::Result<()> {
         let present =
             (0..self.segment.ranks()).filter(|&peer| self.segment.rank(peer).departure().is_none());
-        if let Some(peer) = self.bell.first_silent(present) {
+        // One rank at a time looks for all, or the work would grow with the square of their number.
+        let now = (UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() / 100) as u32;
+        if self.segment.host().last_roll_call.swap(now, Relaxed) != now
+            && let Some(peer) = self.bell.first_silent(present)
+        {
             self.segment.rank(peer).depart(Departure::Died);
         }
         self.known_death().map_or(Ok(()), Err)

@@ -23,7 +23,7 @@ pub(crate) fn suite(sh: &Shell, arguments: &Arguments) -> Result<()> {
         "--example=conjugate_gradient",
         "--features=scoll-xtask/rank",
     ];
-    cmd!(sh, "cargo build --locked --release --workspace {programs...}").run()?;
+    cmd!(sh, "cargo build --locked --release {programs...}").run()?;
     let built = crate::target_dir(sh).join("release");
     let (scoll, rank, solver) = (
         built.join("scoll"),

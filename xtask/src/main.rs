@@ -1,7 +1,7 @@
 //! The workspace's chores: `cargo xtask --help`.
 
-mod bare_metal;
 mod cluster;
+mod cross;
 mod dist;
 mod header;
 
@@ -16,15 +16,35 @@ use xshell::{Shell, cmd};
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Checks the format, and runs clippy and rustdoc with warnings denied
-    Lint,
-    /// Runs all tests
-    Test,
+    Lint(Crates),
+    /// Runs the tests
+    Test(Crates),
     /// Lays out the command, the C library and its header in target/dist
     Dist,
     /// Checks every collective on real processes against a serial reference
     TestCluster(cluster::Arguments),
     /// Builds the no_std crates for a Cortex-M4F, with no allocator
     BareMetal,
+    /// Tests the kernels for AArch64, under qemu-aarch64-static
+    TestArm,
+}
+
+#[derive(clap::Args)]
+struct Crates {
+    /// Includes transport-verbs, which needs the RDMA headers, cmake and libclang
+    #[arg(long)]
+    verbs: bool,
+}
+
+impl Crates {
+    fn flag(&self) -> Option<&'static str> {
+        if !self.verbs {
+            eprintln!(
+                "skipped: transport-verbs, which needs the RDMA headers; --verbs includes it"
+            );
+        }
+        self.verbs.then_some("--workspace")
+    }
 }
 
 /// Where cargo puts what it builds.
@@ -32,16 +52,15 @@ fn target_dir(sh: &Shell) -> PathBuf {
     sh.current_dir().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
-fn lint(sh: &Shell) -> Result<()> {
+fn lint(sh: &Shell, crates: Option<&str>) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
+    cmd!(sh, "cargo clippy --locked {crates...} --all-targets --all-features -- -D warnings")
         .run()?;
     // In the workspace the runtime turns on features that firmware leaves off.
     cmd!(sh, "cargo clippy --locked --package scoll -- -D warnings").run()?;
-    cmd!(sh, "cargo doc --locked --workspace --no-deps")
+    Ok(cmd!(sh, "cargo doc --locked {crates...} --no-deps")
         .env("RUSTDOCFLAGS", "-D warnings")
-        .run()?;
-    Ok(())
+        .run()?)
 }
 
 fn main() -> Result<()> {
@@ -49,10 +68,11 @@ fn main() -> Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new(".")));
     match task {
-        Task::Lint => lint(&sh),
-        Task::Test => Ok(cmd!(sh, "cargo test --locked --workspace").run()?),
+        Task::Lint(crates) => lint(&sh, crates.flag()),
+        Task::Test(crates) => Ok(cmd!(sh, "cargo test --locked").args(crates.flag()).run()?),
         Task::Dist => dist::lay_out(&sh).map(|prefix| println!("{}", prefix.display())),
         Task::TestCluster(arguments) => cluster::suite(&sh, &arguments),
-        Task::BareMetal => bare_metal::build(&sh),
+        Task::BareMetal => cross::bare_metal(&sh),
+        Task::TestArm => cross::test_arm(&sh),
     }
 }

@@ -87,12 +87,14 @@ pub(super) struct Engine {
     readers: Vec<Reader>,
     transfers: Transfers,
     segment: Arc<Segment>,
+    address: usize,
 }
 
 impl Engine {
     pub(super) fn new(
         segment: Arc<Segment>,
         bell: Arc<Bell>,
+        address: usize,
         pipes: impl Iterator<Item = (Writer, Reader)>,
     ) -> Self {
         let peer = |writer| Peer { writer, duties: VecDeque::new(), open: 0, is_listed: false };
@@ -107,7 +109,7 @@ impl Engine {
             early_bytes: 0,
             bell,
         };
-        Self { readers, transfers, segment }
+        Self { readers, transfers, segment, address }
     }
 
     pub(super) fn send(
@@ -142,7 +144,7 @@ impl Engine {
             let gone = peer.and_then(|peer| Some((peer, self.segment.rank(peer).departure()?)));
             self.progress(false);
             if let Some((peer, departure)) = gone {
-                while self.read(peer) {}
+                self.transfers.read_while(peer, &mut self.readers[peer], usize::MAX, |_| true);
                 if self.transfers.all[index].outcome.is_none() {
                     self.cancel(ticket);
                     return Poll::Ready(Err(Error::PeerLost { peer, departure }));
@@ -171,23 +173,19 @@ impl Engine {
 
     pub(super) fn progress(&mut self, unexpected: bool) {
         if unexpected || self.transfers.matcher.has_wildcard() {
-            for peer in 0..self.readers.len() {
-                for _ in 0..BURST {
-                    let has_room = unexpected && self.transfers.early_bytes < MAX_EARLY_BYTES;
-                    if !((has_room || self.transfers.matcher.has_wildcard()) && self.read(peer)) {
-                        break;
-                    }
-                }
+            let Self { readers, transfers, segment, address } = self;
+            for peer in segment.rank(*address).senders(readers.len()) {
+                let wanted = |t: &Transfers| {
+                    t.matcher.has_wildcard() || unexpected && t.early_bytes < MAX_EARLY_BYTES
+                };
+                transfers.read_while(peer, &mut readers[peer], BURST, wanted);
             }
         }
         let mut at = 0;
         while let Some(&peer) = self.transfers.listed.get(at) {
             self.transfers.flush(peer);
-            for _ in 0..BURST {
-                if self.transfers.peers[peer].open == 0 || !self.read(peer) {
-                    break;
-                }
-            }
+            self.transfers
+                .read_while(peer, &mut self.readers[peer], BURST, |t| t.peers[peer].open > 0);
             if self.transfers.peers[peer].open == 0 {
                 self.transfers.peers[peer].is_listed = false;
                 self.transfers.listed.swap_remove(at);
@@ -196,19 +194,26 @@ impl Engine {
             }
         }
     }
-
-    fn read(&mut self, peer: usize) -> bool {
-        let found =
-            self.readers[peer].read(|frame, payload| self.transfers.take(peer, frame, payload));
-        if found {
-            // It may be waiting for room.
-            self.transfers.bell.wake(peer);
-        }
-        found
-    }
 }
 
 impl Transfers {
+    /// Takes up to `most` frames from a peer, for as long as they are `wanted`.
+    fn read_while(
+        &mut self,
+        peer: usize,
+        reader: &mut Reader,
+        most: usize,
+        wanted: impl Fn(&Self) -> bool,
+    ) {
+        for _ in 0..most {
+            if !(wanted(self) && reader.read(|frame, payload| self.take(peer, frame, payload))) {
+                return;
+            }
+            // It may be waiting for room.
+            self.bell.wake(peer);
+        }
+    }
+
     fn add(
         &mut self,
         peer: Option<usize>,

@@ -29,7 +29,12 @@ impl Messages {
         let pipes = |peer| unsafe {
             (Writer::new(segment, address, peer), Reader::new(segment, peer, address))
         };
-        Self(Mutex::new(Engine::new(segment.clone(), bell, (0..segment.ranks()).map(pipes))))
+        Self(Mutex::new(Engine::new(
+            segment.clone(),
+            bell,
+            address,
+            (0..segment.ranks()).map(pipes),
+        )))
     }
 
     /// Advances the posted transfers, and with `unexpected` also takes in what nobody waits for.

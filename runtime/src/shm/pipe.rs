@@ -54,7 +54,7 @@ struct End {
     data_bytes: u32,
     frames: u32,
     bytes: u32,
-    _mapping: Arc<Segment>,
+    segment: Arc<Segment>,
 }
 
 // SAFETY: it points into the segment, which it keeps alive, and is tied to no thread.
@@ -71,7 +71,7 @@ impl End {
             data_bytes,
             frames: 0,
             bytes: 0,
-            _mapping: segment.clone(),
+            segment: segment.clone(),
         }
     }
 
@@ -112,13 +112,20 @@ pub(crate) struct Writer {
     end: End,
     used: [u32; 2],
     copier: Copier,
+    /// The two ranks, until the first frame has been written.
+    unannounced: Option<(usize, usize)>,
 }
 
 impl Writer {
     /// # Safety
     /// No other writer of this pipe is ever made.
     pub(crate) unsafe fn new(segment: &Arc<Segment>, from: usize, to: usize) -> Self {
-        Self { end: End::new(segment, from, to), used: [0; 2], copier: Copier::default() }
+        Self {
+            end: End::new(segment, from, to),
+            used: [0; 2],
+            copier: Copier::default(),
+            unannounced: Some((from, to)),
+        }
     }
 
     pub(crate) fn max_payload(&self) -> usize {
@@ -148,6 +155,9 @@ impl Writer {
             line.frame.get().write(frame);
         }
         line.flag.store(frames, Release);
+        if let Some((from, to)) = self.unannounced.take() {
+            end.segment.rank(to).add_sender(from);
+        }
         (end.frames, end.bytes) = (frames, bytes);
         true
     }

@@ -52,6 +52,8 @@ pub(crate) struct HostHeader {
     pub(crate) sleepers: [AtomicU32; MAX_RANKS / 32],
     /// The number of those bits.
     pub(crate) sleeper_count: AtomicU32,
+    /// When some rank last looked for dead ones, in tenths of a second.
+    pub(crate) last_roll_call: AtomicU32,
     /// A bit for each CPU that some rank may run on.
     pub(crate) cpus: [AtomicU32; rustix::thread::CpuSet::MAX_CPU / 32],
 }
@@ -60,6 +62,9 @@ pub(crate) struct HostHeader {
 pub(crate) struct RankHeader {
     departure: AtomicU32,
     pub(crate) fingerprint: [AtomicU64; 3],
+    /// A bit for each rank that has ever written to this one. Looking into any other's pipe would
+    /// only fill pages with zeros.
+    senders: [AtomicU32; MAX_RANKS / 32],
     /// How often each lane has been given up.
     pub(super) releases: [AtomicU32; LANES],
 }
@@ -76,6 +81,21 @@ impl RankHeader {
             1 => Some(Departure::Left),
             _ => Some(Departure::Died),
         }
+    }
+
+    /// The ranks that have ever written to this one.
+    pub(crate) fn senders(&self, ranks: usize) -> impl Iterator<Item = usize> {
+        self.senders[..ranks.div_ceil(32)].iter().enumerate().flat_map(|(word, bits)| {
+            let ones = std::iter::successors(Some(bits.load(Acquire)), |bits| {
+                Some(bits & bits.wrapping_sub(1))
+            });
+            ones.take_while(|&bits| bits != 0)
+                .map(move |bits| 32 * word + bits.trailing_zeros() as usize)
+        })
+    }
+
+    pub(super) fn add_sender(&self, rank: usize) {
+        self.senders[rank / 32].fetch_or(1 << (rank % 32), Release);
     }
 
     /// Only the first word of a departure counts.
