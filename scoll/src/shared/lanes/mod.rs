@@ -1,0 +1,247 @@
+//! One member's view of its team's lanes, at which the team's calls take turns.
+//!
+//! A post of step `s` is written only once every rank has retired the step that last used its
+//! memory, and read only between the acquiring load that finds its flag and the reader's retiring
+//! of `s`. So no byte is read and written at once.
+#![allow(unsafe_code)]
+
+mod turn;
+
+use core::cell::Cell;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+pub(super) use turn::{RETIRE_EVERY, Stall, Turn};
+
+use super::board::{Board, CHUNKS, INLINE, Lane, Region, SLOTS, Slot};
+use super::prefetch;
+use crate::{Args, Departure, Error, Group, Result, SpanMut, TeamFacts};
+
+/// Flags are 32 bits of a step, so one that is never rewritten would one day look new. This
+/// often, a rank makes all its old flags recent.
+const SCRUB_EVERY: u64 = 1 << 29;
+
+/// Looks at a flag within one poll. Most waits end within them, and sooner than by a new poll.
+const LOOKS: usize = 16;
+
+const LEFT: u32 = 1;
+const FAILED: u32 = 2;
+
+pub(crate) struct Lanes<'t> {
+    region: &'t dyn Region,
+    lanes: &'t [Lane],
+    own: Lane,
+    sleepers: &'t AtomicU32,
+    group: Group<'t>,
+    rank: usize,
+    chunk_bytes: usize,
+    cell_bytes: usize,
+    fold_bytes: usize,
+    uncacheable_bytes: usize,
+    crowded: bool,
+    /// Calls use the lanes one at a time, in the order in which they were started.
+    queued: Cell<u32>,
+    serving: AtomicU32,
+    // Only the call that is being served touches the rest.
+    /// The first step that this rank has not retired. Steps count from 0.
+    step: Cell<u64>,
+    /// Every rank is known to have retired all steps below this one.
+    floor: Cell<u64>,
+    scrubbed: Cell<u64>,
+}
+
+impl<'t> Lanes<'t> {
+    /// Also enters the chunk size in `team`.
+    pub(crate) fn new(
+        region: &'t dyn Region,
+        group: Group<'t>,
+        rank: usize,
+        team: &mut TeamFacts,
+    ) -> Result<Self> {
+        Error::check_length("the region's list of lanes", region.lanes().len(), group.size())?;
+        team.chunk_bytes = Some(region.chunk_bytes());
+        Ok(Self {
+            region,
+            lanes: region.lanes(),
+            own: region.lanes()[rank],
+            sleepers: region.sleepers(),
+            group,
+            rank,
+            chunk_bytes: region.chunk_bytes(),
+            cell_bytes: super::cell_bytes(team),
+            fold_bytes: super::fold_bytes(team),
+            uncacheable_bytes: region.uncacheable_bytes(),
+            crowded: region.is_crowded(),
+            queued: Cell::new(0),
+            serving: AtomicU32::new(0),
+            step: Cell::new(0),
+            floor: Cell::new(0),
+            scrubbed: Cell::new(0),
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn size(&self) -> usize {
+        self.lanes.len()
+    }
+
+    #[inline(always)]
+    pub(super) fn longest_element(&self) -> usize {
+        self.cell_bytes.min(self.fold_bytes)
+    }
+
+    /// Starts to take back the line of this rank's next flag, so that it is on its way while the
+    /// call that will write it is still being set up.
+    #[inline(always)]
+    pub(crate) fn expect_post(&self) {
+        if self.serving.load(Acquire) == self.queued.get() {
+            self.claim_flag(self.step.get());
+        }
+    }
+
+    #[inline(always)]
+    fn claim_flag(&self, step: u64) {
+        prefetch::to_write(self.slot(self.own, step).flag.as_ptr().cast());
+    }
+
+    /// Joins the queue for the lanes.
+    #[inline(always)]
+    pub(super) fn queue(&'t self, args: &'t Args<'t>, scratch: SpanMut<'t>) -> Turn<'t> {
+        let ticket = self.queued.get();
+        self.queued.set(ticket.wrapping_add(1));
+        Turn::new(self, args, scratch, ticket)
+    }
+
+    /// Tells ranks that wait for this one to give up.
+    pub(crate) fn close(&self, departure: Departure) {
+        let board = self.board(self.own);
+        if departure == Departure::Left {
+            // No call is running, since the team is being dropped.
+            board.retired.0.store(self.step.get() as u32, Release);
+        }
+        board.closed.0.store(if departure == Departure::Left { LEFT } else { FAILED }, Release);
+        self.region.wake();
+    }
+
+    #[inline(always)]
+    fn board(&self, lane: Lane) -> &'t Board {
+        // SAFETY: `Region` keeps the boards valid, and all their fields allow shared mutation.
+        unsafe { lane.board.as_ref() }
+    }
+
+    #[inline(always)]
+    fn slot(&self, lane: Lane, step: u64) -> &'t Slot {
+        &self.board(lane).slots[step as usize % SLOTS]
+    }
+
+    /// The memory of a post of `len` bytes, cut to what a chunk holds.
+    #[inline(always)]
+    fn data(&self, lane: Lane, step: u64, len: usize) -> (*mut u8, usize) {
+        if len <= INLINE {
+            (self.slot(lane, step).data.get().cast(), len)
+        } else {
+            let chunk = step as usize % CHUNKS * self.chunk_bytes;
+            (lane.chunks.as_ptr().wrapping_add(chunk), len.min(self.chunk_bytes))
+        }
+    }
+
+    /// Looks at a flag a few times more, and meanwhile fetches `len` bytes of data that follow it.
+    #[inline(never)]
+    fn linger(&self, slot: &Slot, flag: u32, len: usize) -> bool {
+        (0..if self.crowded { 0 } else { LOOKS }).any(|_| {
+            core::hint::spin_loop();
+            slot.later_lines(len).for_each(prefetch::to_read);
+            slot.flag.load(Acquire) == flag
+        })
+    }
+
+    /// The steps that `rank` has retired. Ranks are never 2^31 steps apart.
+    fn retired(&self, rank: usize) -> u64 {
+        let own = self.step.get();
+        let ahead = self.board(self.lanes[rank]).retired.0.load(Acquire).wrapping_sub(own as u32);
+        own.wrapping_add_signed((ahead as i32).into())
+    }
+
+    /// Reads how far the others are, and returns one that has not retired the steps below `needed`.
+    #[inline(never)]
+    fn raise_floor(&self, needed: u64) -> Option<usize> {
+        let mut floor = self.step.get();
+        for rank in (0..self.size()).filter(|&rank| rank != self.rank) {
+            floor = floor.min(self.retired(rank));
+            if floor < needed {
+                return Some(rank);
+            }
+        }
+        self.floor.set(floor);
+        None
+    }
+
+    #[cold]
+    fn scrub(&self) {
+        let step = self.step.get();
+        self.scrubbed.set(step);
+        for slot in &self.board(self.own).slots {
+            if u64::from((step as u32).wrapping_sub(slot.flag.load(Relaxed))) > SCRUB_EVERY {
+                slot.flag.store((step - SCRUB_EVERY) as u32, Relaxed);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn flag(step: u64) -> u32 {
+    (step as u32).wrapping_add(1)
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use core::ptr::NonNull;
+    use std::boxed::Box;
+
+    use super::*;
+    use crate::{Call, Framework};
+
+    struct Boards([Lane; 2]);
+
+    // SAFETY: the boards are zeroed and leaked, and the test's posts need no chunk.
+    unsafe impl Region for Boards {
+        fn lanes(&self) -> &[Lane] {
+            &self.0
+        }
+
+        fn chunk_bytes(&self) -> usize {
+            0
+        }
+    }
+
+    #[test]
+    fn a_flag_from_four_billion_steps_ago_does_not_look_new() {
+        // SAFETY: a new board is all zero bytes.
+        let board = || NonNull::from(Box::leak(Box::new(unsafe { core::mem::zeroed::<Board>() })));
+        let region = Boards([(); 2].map(|()| Lane { board: board(), chunks: NonNull::dangling() }));
+        let (mut team, group) = (TeamFacts::new(0, 2, 0), Group::all(2).unwrap());
+        let [reader, writer] =
+            [0, 1].map(|rank| Lanes::new(&region, group, rank, &mut team).unwrap());
+        let args =
+            Call::barrier().check(&team, 0, Framework::builtin().unwrap().kernels()).unwrap();
+        let call_at = |lanes: &Lanes<'_>, step, body: &dyn Fn(&Turn<'_>)| {
+            lanes.step.set(step);
+            let mut turn = lanes.queue(&args, SpanMut::EMPTY);
+            assert!(turn.begin());
+            body(&turn);
+            turn.end(false);
+        };
+        let has_arrived = |expected| {
+            move |turn: &Turn<'_>| assert_eq!(turn.arrivals(1..2, 0, 0).is_none(), expected)
+        };
+
+        call_at(&writer, 0, &|turn| turn.publish(0, 0));
+        call_at(&reader, 0, &has_arrived(true));
+        (1..8).for_each(|eighth| call_at(&writer, eighth << 29, &|_| ()));
+        call_at(&reader, 1 << 32, &has_arrived(false));
+        call_at(&writer, 1 << 32, &|turn| turn.publish(0, 0));
+        call_at(&reader, 1 << 32, &has_arrived(true));
+    }
+}
