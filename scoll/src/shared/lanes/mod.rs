@@ -48,6 +48,7 @@ pub(crate) struct Lanes<'t> {
     /// Every rank is known to have retired all steps below this one.
     floor: Cell<u64>,
     scrubbed: Cell<u64>,
+    last_len: Cell<usize>,
 }
 
 impl<'t> Lanes<'t> {
@@ -77,6 +78,7 @@ impl<'t> Lanes<'t> {
             step: Cell::new(0),
             floor: Cell::new(0),
             scrubbed: Cell::new(0),
+            last_len: Cell::new(0),
         })
     }
 
@@ -90,18 +92,22 @@ impl<'t> Lanes<'t> {
         self.cell_bytes.min(self.fold_bytes)
     }
 
-    /// Starts to take back the line of this rank's next flag, so that it is on its way while the
-    /// call that will write it is still being set up.
+    /// Starts to take back the lines of this rank's next post, so that they are on their way while
+    /// the call that will write them is still being set up. Any earlier, and a reader that polls
+    /// them would take them away again.
     #[inline(always)]
     pub(crate) fn expect_post(&self) {
         if self.serving.load(Acquire) == self.queued.get() {
-            self.claim_flag(self.step.get());
+            self.claim_lines(self.step.get());
         }
     }
 
+    /// A post is likely to be as long as the last one.
     #[inline(always)]
-    fn claim_flag(&self, step: u64) {
-        prefetch::to_write(self.slot(self.own, step).flag.as_ptr().cast());
+    fn claim_lines(&self, step: u64) {
+        let slot = self.slot(self.own, step);
+        prefetch::to_write(slot.flag.as_ptr().cast());
+        slot.later_lines(self.last_len.get()).for_each(prefetch::to_write);
     }
 
     /// Joins the queue for the lanes.

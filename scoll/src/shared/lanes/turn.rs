@@ -160,17 +160,13 @@ impl<'a> Turn<'a> {
         if lanes.sleepers.load(Relaxed) != 0 {
             lanes.region.wake();
         }
-        // The next posts are likely to be like this one, so their lines are taken back from the
-        // readers now. A flag's line is better left with a reader that is about to poll it, and
-        // so is taken this early only by a rank that is running ahead.
-        let later = lanes.slot(lanes.own, step + PREFETCH_STEPS);
-        if len <= INLINE {
-            later.later_lines(len).for_each(prefetch::to_write);
-        } else {
-            lanes.region.expect(lanes.data(lanes.own, step + PREFETCH_STEPS, len).0, len);
-        }
+        lanes.last_len.set(len);
+        // Nobody is polling the later posts of a rank that runs ahead, nor ever a chunk.
         if step > lanes.floor.get() + PREFETCH_STEPS {
-            lanes.claim_flag(step + PREFETCH_STEPS);
+            lanes.claim_lines(step + PREFETCH_STEPS);
+        }
+        if len > INLINE {
+            lanes.region.expect(lanes.data(lanes.own, step + PREFETCH_STEPS, len).0, len);
         }
     }
 
