@@ -49,6 +49,12 @@ impl<'a> Span<'a> {
         self.start
     }
 
+    /// Whether its bytes lie one after the other in memory, from [`as_ptr`](Self::as_ptr) on.
+    #[inline]
+    pub const fn is_contiguous(self) -> bool {
+        true
+    }
+
     /// The number of bytes.
     #[inline]
     pub const fn len(self) -> usize {
