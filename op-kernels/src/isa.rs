@@ -116,7 +116,7 @@ impl Isa for Absent {
     }
 }
 
-fn run_widest<T: Element, O: Combine<T>>(operands: &Operands<'_>) {
+pub(crate) fn run_widest<T: Element, O: Combine<T>>(operands: &Operands<'_>) {
     if let Some(isa) = Avx512::detect() {
         isa.run::<T, O>(operands);
     } else if let Some(isa) = Avx2::detect() {

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use scoll_core_types::{ElementType, Error, Op, Result, Signature, Span, SpanMut};
 
 use crate::select::Stacks;
-use crate::{Form, Operands};
+use crate::{Form, Kernels, Operands};
 
 /// An operator that reduces elements of type `T`: a built-in one such as [`Sum`](crate::Sum), or
 /// a reference to a [`UserOp`].
@@ -28,6 +28,20 @@ pub enum Reduction<'a> {
     User(&'a dyn UserKernel),
 }
 
+impl<'a> Reduction<'a> {
+    /// Its kernel. Only a built-in operator that is not [`Direct`](crate::Direct) needs `table`.
+    #[inline(always)]
+    pub fn kernel(self, table: Option<&'a Kernels>) -> Result<Kernel<'a>> {
+        match (table, self) {
+            (Some(table), _) => table.kernel(self),
+            (None, Self::User(user)) => Kernel::user(user),
+            (None, Self::Builtin(..)) => Err(Error::Invalid(
+                "there is no table of kernels: write the operator as Direct(op)",
+            )),
+        }
+    }
+}
+
 /// A user's operator on untyped buffers. [`UserOp`] is the typed way to make one.
 pub trait UserKernel: Sync {
     /// Bytes per element.
@@ -38,6 +52,11 @@ pub trait UserKernel: Sync {
 
     /// `out = left op right`, where `out` may be either operand.
     fn apply(&self, operands: &Operands<'_>);
+
+    /// The row of the operator table whose bits it gives, if any. Other ranks may then name that.
+    fn stands_for(&self) -> Option<(Op, ElementType)> {
+        None
+    }
 }
 
 /// An associative function of two elements, as an operator. The lower ranks are on its left.
@@ -145,7 +164,15 @@ impl<'a> Kernel<'a> {
     /// Whether every order and bracketing is known to give the same bits.
     #[inline]
     pub fn is_exact(&self) -> bool {
-        matches!(self.0, Source::Builtin(_, op, element) if op.is_exact(element))
+        self.row().is_some_and(|(op, element)| op.is_exact(element))
+    }
+
+    #[inline]
+    fn row(&self) -> Option<(Op, ElementType)> {
+        match self.0 {
+            Source::Builtin(_, op, element) => Some((op, element)),
+            Source::User(user) => user.stands_for(),
+        }
     }
 
     /// Adds the operator to a call's signature.
@@ -153,7 +180,10 @@ impl<'a> Kernel<'a> {
     pub fn sign(&self, signature: Signature) -> Signature {
         match self.0 {
             Source::Builtin(_, op, element) => signature.with_op(op, element),
-            Source::User(user) => signature.with_user_op(user.is_commutative()),
+            Source::User(user) => match user.stands_for() {
+                Some((op, element)) => signature.with_op(op, element),
+                None => signature.with_user_op(user.is_commutative()),
+            },
         }
     }
 

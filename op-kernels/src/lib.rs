@@ -2,6 +2,7 @@
 #![no_std]
 
 pub mod builtin;
+mod direct;
 mod element;
 mod exact;
 mod float;
@@ -13,6 +14,7 @@ mod select;
 pub mod table;
 
 pub use bytemuck::Pod;
+pub use direct::Direct;
 pub use element::{Element, Locatable, Located};
 pub use exact::ExactSum;
 pub use float::{F80, F128, LongDouble};
