@@ -18,6 +18,10 @@ pub enum Departure {
     Died,
     /// One of its own calls failed part-way.
     Failed,
+    /// No address of its host leads to it.
+    Unreachable,
+    /// Its host has stopped answering.
+    Silent,
 }
 
 /// A failed call.
@@ -55,8 +59,11 @@ pub enum Error {
     NoComponent { framework: &'static str },
     /// No selected component provides this collective.
     EmptySlot(Collective),
-    /// This process, `rank`, and `peer` made different calls. Both are addresses in the job.
-    Mismatch { rank: usize, ours: Signature, peer: usize, theirs: Signature },
+    /// This process, `rank`, and `peer` made different calls on the team with the id `team`. Both
+    /// are addresses in the job.
+    Mismatch { team: u64, rank: usize, ours: Signature, peer: usize, theirs: Signature },
+    /// Ranks wait for each other in a circle, in which this one waits for the address `peer`.
+    Deadlock { peer: usize },
     /// The process at the address `peer` sent more than the receive had `room` for, in bytes.
     Truncated { peer: usize, sent: usize, room: usize },
     /// The process at the address `peer` will not take part.
@@ -65,7 +72,20 @@ pub enum Error {
     Abandoned,
 }
 
+struct TeamName(u64);
+
+impl fmt::Display for TeamName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 == 0 { f.write_str("world") } else { write!(f, "team {:x}", self.0) }
+    }
+}
+
 impl Error {
+    /// How messages call the team with this id: `world` for 0, and else as in `team 10002`.
+    pub fn team_name(id: u64) -> impl fmt::Display {
+        TeamName(id)
+    }
+
     /// [`Error::Length`], unless the two agree.
     #[inline]
     pub fn check_length(what: &'static str, actual: usize, expected: usize) -> Result<()> {
@@ -115,14 +135,28 @@ impl fmt::Display for Error {
                 f,
                 "no selected component provides {collective}: include one that does, such as basic"
             ),
-            Self::Mismatch { rank, ours, peer, theirs } => {
-                write!(f, "mismatched calls: rank {rank} called {ours}")?;
-                write!(f, " as call {}, but rank {peer} called {theirs}", ours.sequence())?;
-                if ours.sequence() != theirs.sequence() {
+            Self::Mismatch { team, rank, ours, peer, theirs } => {
+                let (team, call) = (TeamName(team), ours.sequence());
+                if ours.differs_from(&theirs) {
+                    write!(
+                        f,
+                        "mismatched calls: rank {rank} called {ours} as call {call} on {team}"
+                    )?;
+                    write!(f, ", but rank {peer} called {theirs}")?;
+                } else {
+                    write!(f, "mismatched calls: ranks {rank} and {peer} made different calls on")?;
+                    write!(f, " {team} before {ours}, which is call {call}")?;
+                }
+                if call != theirs.sequence() {
                     write!(f, " as call {}", theirs.sequence())?;
                 }
                 f.write_str("; all ranks must make the same calls in the same order")
             }
+            Self::Deadlock { peer } => write!(
+                f,
+                "deadlock: this rank waits for rank {peer}, and ranks wait for each other in a \
+                 circle; make calls on different teams in the same order on all ranks"
+            ),
             Self::Truncated { peer, sent, room } => write!(
                 f,
                 "a message of {sent} bytes from rank {peer} was truncated: the buffer holds {room}"
@@ -132,6 +166,12 @@ impl fmt::Display for Error {
                     Departure::Left => "finalized or freed the team without making this call",
                     Departure::Died => "died: it panicked, was killed or exited without finalizing",
                     Departure::Failed => "gave up after an error in a collective: see its message",
+                    Departure::Unreachable => {
+                        "cannot be reached: check the network between the hosts"
+                    }
+                    Departure::Silent => {
+                        "is lost: its host has stopped answering, or the network is down"
+                    }
                 };
                 write!(f, "rank {peer} {cause}")
             }

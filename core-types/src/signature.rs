@@ -45,7 +45,8 @@ impl Collective {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[repr(C)]
 pub struct Signature {
-    /// The sequence number, then a byte each for collective, operator, element type and flags.
+    /// The sequence number; a byte each for collective, operator and element type; a flag; and
+    /// the trail.
     call: u64,
     /// The root, then the digest of the counts.
     shape: u64,
@@ -54,10 +55,13 @@ pub struct Signature {
 
 static_assertions::assert_eq_size!(Signature, [u8; 24]);
 
+const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 const COLLECTIVE: u32 = 32;
 const OP: u32 = 40;
 const ELEMENT: u32 = 48;
 const IN_PLACE: u64 = 1 << 56;
+const TRAIL: u64 = !0 << 57;
+const FINALIZE: u8 = 0xff;
 const USER_OP: u8 = 0xfe;
 const COMMUTATIVE_USER_OP: u8 = 0xff;
 
@@ -74,6 +78,45 @@ impl Signature {
     #[inline]
     pub const fn message(tag: u32) -> Self {
         Self { call: tag as u64, shape: 0, bytes: 0 }
+    }
+
+    /// The call with which all ranks leave their job.
+    pub const FINALIZE: Self = Self { call: (FINALIZE as u64) << COLLECTIVE, shape: 0, bytes: 0 };
+
+    /// Replaces the few bits that it carries of the [`digest`](Self::digest) of the team's earlier
+    /// calls. By them a later call finds a disagreement that nobody waited on.
+    #[inline]
+    pub const fn with_trail(self, digest: u64) -> Self {
+        Self { call: self.call & !TRAIL | digest & TRAIL, ..self }
+    }
+
+    /// Adds this call to the digest of those before it.
+    #[inline]
+    pub const fn digest(&self, before: u64) -> u64 {
+        let call = (self.call & !TRAIL)
+            ^ self.shape.rotate_left(7)
+            ^ self.bytes.rotate_left(24).wrapping_mul(MIX);
+        (before.rotate_left(29) ^ call).wrapping_mul(MIX)
+    }
+
+    /// Only the number and the collective, which is all that every rank knows between groups.
+    #[inline]
+    pub const fn outline(&self) -> Self {
+        Self { call: self.call & !(!0 << OP), shape: 0, bytes: 0 }
+    }
+
+    /// Whether the two cannot be the same call, whatever came before them. Between groups, the
+    /// root's siblings know neither the root nor the operator.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        if (self.shape as u32 == 0) != (other.shape as u32 == 0) {
+            return self.outline() != other.outline();
+        }
+        self.with_trail(0) != other.with_trail(0)
+    }
+
+    /// Whether both ranks made the same calls before, as far as the trail can tell.
+    pub const fn has_trail_of(&self, other: &Self) -> bool {
+        (self.call ^ other.call) & TRAIL == 0
     }
 
     /// Replaces the sequence number.
@@ -111,9 +154,7 @@ impl Signature {
     /// Adds a digest of block lengths that every rank passes alike.
     #[inline]
     pub fn with_counts(self, lengths: impl Iterator<Item = usize>) -> Self {
-        let mix = |digest: u64, length| {
-            (digest.rotate_left(29) ^ length as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        };
+        let mix = |digest: u64, length| (digest.rotate_left(29) ^ length as u64).wrapping_mul(MIX);
         Self { shape: self.shape | (lengths.fold(1, mix) >> 32 | 1) << 32, ..self }
     }
 
@@ -144,6 +185,7 @@ impl Signature {
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let collective = match Collective::from_number(self.field(COLLECTIVE).wrapping_sub(1)) {
+            None if self.field(COLLECTIVE) == FINALIZE => return f.write_str("finalize()"),
             None => return write!(f, "send(tag {})", self.sequence()),
             Some(Collective::Barrier) => return f.write_str("barrier()"),
             Some(collective) => collective,

@@ -25,6 +25,16 @@ impl<'a> Arena<'a> {
         Self(memory)
     }
 
+    /// The same memory for a shorter time, after which it can be used again.
+    pub(crate) fn reborrow(&mut self) -> Arena<'_> {
+        Arena(self.0)
+    }
+
+    /// Room for two tasks at once.
+    pub(crate) fn halves(self) -> [Self; 2] {
+        <[_; 2]>::from(self.0.split_at_mut(self.0.len() / 2)).map(Self)
+    }
+
     /// Stores `future`.
     #[inline(always)]
     pub fn place(self, future: impl Future<Output = Result<()>> + 'a) -> Result<Task<'a>> {

@@ -5,6 +5,7 @@ use core::ops::Range;
 use core::pin::Pin;
 use core::task::{Poll, ready};
 
+use scoll_core_types::component::MAX_COMPONENTS;
 use scoll_core_types::logging::PROTOCOL;
 use scoll_topo::pattern::Ring;
 
@@ -29,13 +30,14 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
+    /// A call that no module has seen yet.
     #[inline(always)]
-    pub(crate) fn new(
-        team: &'a Team<'a>,
-        args: &'a Args<'a>,
-        scratch: SpanMut<'a>,
-        level: u8,
-    ) -> Self {
+    pub(crate) fn on_top(team: &'a Team<'a>, args: &'a Args<'a>, scratch: SpanMut<'a>) -> Self {
+        Self::new(team, args, scratch, MAX_COMPONENTS as u8)
+    }
+
+    #[inline(always)]
+    fn new(team: &'a Team<'a>, args: &'a Args<'a>, scratch: SpanMut<'a>, level: u8) -> Self {
         Self { team, args, scratch, pair_bytes: None, origin: 0, remote: false, level }
     }
 
@@ -55,8 +57,8 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn facts(&self) -> CallFacts {
         use Collective::*;
-        let Args { collective, signature, kernel, in_place, .. } = *self.args;
-        let mut facts = CallFacts::new(collective, signature.bytes() as usize);
+        let Args { collective, bytes, kernel, in_place, .. } = *self.args;
+        let mut facts = CallFacts::new(collective, bytes);
         if let Allgatherv | ReduceScatter = collective {
             facts.bytes = facts.bytes.div_ceil(self.team().size);
         }
@@ -169,7 +171,7 @@ impl<'a> Context<'a> {
 
     /// The same call for a pair of ranks who must agree on `bytes`, if not all ranks do.
     pub(crate) fn pair(self, bytes: usize) -> Self {
-        let by_pair = self.pair_bytes.is_none() && self.args.signature.bytes() == 0;
+        let by_pair = self.pair_bytes.is_none() && self.args.bytes == 0;
         if by_pair { Self { pair_bytes: Some(bytes), ..self } } else { self }
     }
 
@@ -225,7 +227,7 @@ impl Future for Transfer<'_> {
             (ours, theirs) = (ours.with_bytes(self.len), theirs.with_bytes(delivery.len));
         }
         let rank = spec.group.address(spec.rank);
-        Poll::Ready(Err(Error::Mismatch { rank, ours, peer: delivery.peer, theirs }))
+        Poll::Ready(Err(Error::Mismatch { team: spec.id, rank, ours, peer: delivery.peer, theirs }))
     }
 }
 

@@ -4,7 +4,7 @@ use scoll_core_types::component::{Available, Filter, Threading};
 use scoll_op_kernels::{Kernels, OpComponent, builtin};
 
 use crate::tuned::Rules;
-use crate::{CollComponent, Error, Result, Slots, TeamFacts, basic, shared, trace, tuned};
+use crate::{CollComponent, Error, Result, Slots, TeamFacts, basic, hier, shared, trace, tuned};
 
 /// The collective components that come with the crate.
 ///
@@ -12,10 +12,11 @@ use crate::{CollComponent, Error, Result, Slots, TeamFacts, basic, shared, trace
 /// |---|---|---|
 /// | `basic` | 10 | every team, and every collective, simply |
 /// | `tuned` | 30 | teams of two or more within a group; chooses by size |
+/// | `hier` | 40 | teams that span hosts, with several ranks on some |
 /// | `shared` | 50 | teams whose members all share memory |
 /// | `trace` | 100 | every team, if the verbosity is 10 or more; logs each call and passes it on |
-pub static COMPONENTS: [&dyn CollComponent; 4] =
-    [&basic::BASIC, &tuned::TUNED, &shared::SHARED, &trace::TRACE];
+pub static COMPONENTS: [&dyn CollComponent; 5] =
+    [&basic::BASIC, &tuned::TUNED, &hier::HIER, &shared::SHARED, &trace::TRACE];
 
 /// The available components, the kernels and the rules. Dropping it closes the components.
 pub struct Framework {

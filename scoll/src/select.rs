@@ -23,12 +23,24 @@ pub struct TeamFacts {
     pub chunk_bytes: Option<usize>,
     /// The scratch memory that each call is lent.
     pub scratch_bytes: usize,
+    /// The number of hosts, if the team has [two levels](crate::hier), and else 1.
+    pub hosts: usize,
+    /// The most members on one of those hosts.
+    pub most_on_host: usize,
 }
 
 impl TeamFacts {
     /// A team within one group that shares no memory.
     pub const fn new(id: u64, size: usize, scratch_bytes: usize) -> Self {
-        Self { id, size, remote_size: None, chunk_bytes: None, scratch_bytes }
+        Self {
+            id,
+            size,
+            remote_size: None,
+            chunk_bytes: None,
+            scratch_bytes,
+            hosts: 1,
+            most_on_host: size,
+        }
     }
 }
 

@@ -6,19 +6,19 @@ use core::mem::MaybeUninit;
 use core::pin::Pin;
 use core::task::{Poll, Waker};
 
-use scoll_core_types::component::MAX_COMPONENTS;
 use scoll_core_types::logging::ERROR;
 
+use crate::hier::Hosts;
 use crate::shared::{Lanes, Region};
 use crate::tuned::TeamRules;
 use crate::{Arena, Args, Call, Context, Departure, Error, Framework, Group, Result, Slots};
-use crate::{SpanMut, Task, TeamFacts, Transport, verbose};
+use crate::{Signature, SpanMut, Task, TeamFacts, Transport, verbose};
 
 /// What a [`Team`] is made from. All members give the same groups, id and scratch size.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct TeamSpec<'t> {
-    /// Differs from that of any other team on the transport, and is below 2^63.
+    /// Differs from that of any other team on the transport, and is below 2^62.
     pub id: u64,
     /// The caller's group.
     pub group: Group<'t>,
@@ -32,6 +32,26 @@ pub struct TeamSpec<'t> {
     pub region: Option<&'t dyn Region>,
     /// The scratch memory that each call will be lent. Longer messages go through it in pieces.
     pub scratch_bytes: usize,
+    /// Its two levels, if it spans hosts. Calls then need [`Workspace::TWO_LEVEL_ARENA_BYTES`].
+    pub hosts: Option<&'t Hosts<'t>>,
+    /// Is told of each call as it starts.
+    pub journal: Option<&'t dyn Journal>,
+}
+
+/// Remembers the calls of one rank on one team, so that ranks can compare them.
+pub trait Journal {
+    /// Called as each call starts, in the order of their numbers.
+    fn record(&self, call: &Signature);
+}
+
+/// What a team sends, each on a channel of its own.
+#[derive(Clone, Copy)]
+pub(crate) enum Channel {
+    Collectives,
+    Messages,
+    /// The collectives of its two levels.
+    Local,
+    Leaders,
 }
 
 impl<'t> TeamSpec<'t> {
@@ -42,7 +62,8 @@ impl<'t> TeamSpec<'t> {
         transport: &'t dyn Transport,
         scratch_bytes: usize,
     ) -> Self {
-        Self { id: 0, group, rank, remote: None, transport, region: None, scratch_bytes }
+        let (remote, region, hosts, journal) = (None, None, None, None);
+        Self { id: 0, group, rank, remote, transport, region, scratch_bytes, hosts, journal }
     }
 }
 
@@ -57,6 +78,9 @@ pub struct Workspace<'a> {
 impl Workspace<'_> {
     /// Room for any built-in algorithm under a stack of modules that pass the call on.
     pub const ARENA_BYTES: usize = Arena::MAX_FUTURE_BYTES + (2 << 10);
+
+    /// The same for a team with [two levels](TeamSpec::hosts), which run at once.
+    pub const TWO_LEVEL_ARENA_BYTES: usize = 3 * Self::ARENA_BYTES;
 }
 
 /// Ranks that make collective calls together.
@@ -66,13 +90,23 @@ pub struct Team<'t> {
     pub(crate) slots: Slots,
     pub(crate) lanes: Option<Lanes<'t>>,
     pub(crate) rules: TeamRules<'t>,
+    channel: Channel,
     calls: Cell<u32>,
+    trail: Cell<u64>,
     failure: spin::Once<Error>,
 }
 
 impl<'t> Team<'t> {
     /// Selects the team's components. It does not communicate.
     pub fn new(framework: &'t Framework, spec: TeamSpec<'t>) -> Result<Self> {
+        Self::on_channel(framework, spec, Channel::Collectives)
+    }
+
+    pub(crate) fn on_channel(
+        framework: &'t Framework,
+        spec: TeamSpec<'t>,
+        channel: Channel,
+    ) -> Result<Self> {
         let size = spec.group.size();
         if spec.rank >= size {
             return Err(Error::RankOutOfRange { rank: spec.rank, size });
@@ -80,6 +114,7 @@ impl<'t> Team<'t> {
         let region = spec.region.filter(|_| spec.remote.is_none());
         let mut facts = TeamFacts::new(spec.id, size, spec.scratch_bytes);
         facts.remote_size = spec.remote.map(|remote| remote.size());
+        spec.hosts.inspect(|hosts| hosts.enter_in(&mut facts));
         let lanes = region
             .map(|region| Lanes::new(region, spec.group, spec.rank, &mut facts))
             .transpose()?;
@@ -91,7 +126,9 @@ impl<'t> Team<'t> {
             slots,
             lanes,
             rules,
+            channel,
             calls: Cell::new(0),
+            trail: Cell::new(0),
             failure: spin::Once::new(),
         })
     }
@@ -110,13 +147,18 @@ impl<'t> Team<'t> {
     /// The transport's channel for this team's collectives.
     #[inline]
     pub fn collective_channel(&self) -> u64 {
-        self.spec.id << 1
+        self.spec.id << 2 | self.channel as u64
     }
 
     /// The transport's channel for this team's point-to-point messages.
     #[inline]
     pub fn message_channel(&self) -> u64 {
-        self.spec.id << 1 | 1
+        self.spec.id << 2 | Channel::Messages as u64
+    }
+
+    /// The number of calls that have been started, and their [digest](Signature::digest).
+    pub fn trail(&self) -> (u32, u64) {
+        (self.calls.get(), self.trail.get())
     }
 
     /// Checks a call's arguments. Nothing is sent, so after an error the team is still usable.
@@ -168,10 +210,14 @@ impl<'t> Team<'t> {
         let scratch = SpanMut::new(workspace.scratch.get_mut(..expected).ok_or(short)?);
         let sequence = self.calls.get().wrapping_add(1);
         self.calls.set(sequence);
-        args.signature = args.signature.with_sequence(sequence);
+        let call = args.signature.with_sequence(sequence).with_trail(self.trail.get());
+        let agreed = if self.spec.remote.is_some() { call.outline() } else { call };
+        self.trail.set(agreed.digest(self.trail.get()));
+        args.signature = call;
+        self.spec.journal.inspect(|journal| journal.record(&args.signature));
         // SAFETY: the caller drops the `Running`, and modules drop the tasks that they build.
         let arena = unsafe { Arena::new(workspace.arena) };
-        match Context::new(self, args, scratch, MAX_COMPONENTS as u8).pass_on(arena) {
+        match Context::on_top(self, args, scratch).pass_on(arena) {
             Ok(task) => Ok(Running { team: self, task: Some(task) }),
             Err(error) => Err(self.fail(error)),
         }
@@ -188,6 +234,7 @@ impl<'t> Team<'t> {
         *self.failure.call_once(|| {
             verbose!(ERROR, "{error}");
             self.lanes.iter().for_each(|lanes| lanes.close(Departure::Failed));
+            self.spec.hosts.inspect(|hosts| hosts.fail(error));
             error
         })
     }

@@ -111,7 +111,7 @@ fn forced_algorithms_are_read_loosely_and_unknown_ones_list_the_known() {
 fn other_bad_settings_say_what_would_be_right() {
     assert_says(
         rules("SCOLL_COLL", "^tunned"),
-        "\"tunned\" is not a known component: use basic, tuned, shared, trace",
+        "\"tunned\" is not a known component: use basic, tuned, hier, shared, trace",
     );
     assert_says(rules("SCOLL_OP", "sse"), "use scalar, avx2, avx512, neon");
     assert_says(rules("SCOLL_OP_AVX2_MIN_BYTES", "some"), "is not a size");

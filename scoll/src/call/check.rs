@@ -21,6 +21,8 @@ pub struct Args<'a> {
     pub(crate) in_place: bool,
     /// That of the operator, or else 1.
     element_size: usize,
+    /// One block, or all of them where all ranks know that they vary; 0 where only pairs know.
+    pub(crate) bytes: usize,
     /// With sequence number 0 until the call starts.
     pub(crate) signature: Signature,
     pub(crate) input: Blocks<'a, Span<'a>>,
@@ -85,6 +87,28 @@ impl<'a> Args<'a> {
     #[inline(always)]
     pub(crate) fn element_size(&self) -> usize {
         self.element_size
+    }
+
+    /// A call that does a part of this one, and carries its signature. `input` is one block.
+    pub(crate) fn part(
+        &self,
+        collective: Collective,
+        root: usize,
+        input: Span<'a>,
+        output: SpanMut<'a>,
+    ) -> Self {
+        let (bytes, kernel) = (input.len(), self.kernel.filter(|_| collective.is_reduction()));
+        Self {
+            collective,
+            root: Root::Rank(root),
+            in_place: input.overlaps(*output),
+            element_size: kernel.map_or(1, |_| self.element_size),
+            bytes,
+            signature: self.signature,
+            input: Blocks::equal(input, bytes),
+            output: Blocks::equal(output, bytes),
+            kernel,
+        }
     }
 
     /// `out = left op right`.
@@ -232,13 +256,24 @@ impl<'a> Call<'a> {
         let signature = root_rank.map_or(signature, |root| signature.with_root(root));
         let signature = kernel.map_or(signature, |kernel| kernel.sign(signature));
         let signature = match collective {
+            Allreduce if self.finalizes => Signature::FINALIZE,
             Allgatherv if !between => signature.with_counts(output.lengths()),
             ReduceScatter if !between => signature.with_counts(input.lengths()),
             Alltoall | Alltoallv | Alltoallw if in_place => signature.with_in_place(),
             _ => signature,
         };
         let element_size = if kernel.is_some() { unit } else { 1 };
-        Ok(Args { collective, root, in_place, element_size, signature, input, output, kernel })
+        Ok(Args {
+            collective,
+            root,
+            in_place,
+            element_size,
+            bytes,
+            signature,
+            input,
+            output,
+            kernel,
+        })
     }
 
     #[inline(always)]

@@ -51,6 +51,7 @@ pub struct Call<'a> {
     input_blocks: &'a [Range<usize>],
     output_blocks: &'a [Range<usize>],
     reduction: Option<Reduction<'a>>,
+    finalizes: bool,
 }
 
 impl<'a> Call<'a> {
@@ -66,7 +67,13 @@ impl<'a> Call<'a> {
             input_blocks: &[],
             output_blocks: &[],
             reduction: None,
+            finalizes: false,
         }
+    }
+
+    /// The last call of a job: an allreduce that adds up `sum`, and agrees with no other call.
+    pub fn finalize(sum: &'a mut [u64; 1]) -> Self {
+        Self { finalizes: true, ..Self::allreduce(sum, scoll_op_kernels::Sum) }
     }
 
     /// Takes the input from elsewhere, so that the buffer is only the output.

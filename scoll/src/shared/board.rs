@@ -94,6 +94,9 @@ pub unsafe trait Region {
     /// even if none sleeps, which shows that the call is advancing.
     fn wake(&self) {}
 
+    /// Says that a call can go no further until the process at `address` does.
+    fn awaits(&self, _address: usize) {}
+
     /// Copies `data` into the caller's chunk, for other cores to read. When it returns, a
     /// releasing store must be enough to publish the bytes.
     fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>) {

@@ -48,10 +48,15 @@ fn fold_bytes(team: &TeamFacts) -> usize {
     team.scratch_bytes / (Fold::buffers(team.size) + 1)
 }
 
+/// The longest element that both a post and a fold have room for.
+fn longest_element(team: &TeamFacts) -> usize {
+    cell_bytes(team).min(fold_bytes(team))
+}
+
 /// Whether a call is left to the modules below: a rule names an algorithm of theirs, or one
 /// element is too long for a post or a fold.
 fn passes_on(team: &TeamFacts, call: &CallFacts, rules: &TeamRules<'_>) -> bool {
-    call.element_size > cell_bytes(team).min(fold_bytes(team)) || rules.choose(team, call).is_some()
+    call.element_size > longest_element(team) || rules.choose(team, call).is_some()
 }
 
 fn choice(team: &TeamFacts, call: &CallFacts) -> Choice {
@@ -143,7 +148,7 @@ unsafe impl Module for Shared {
         match &team.lanes {
             Some(lanes)
                 if !team.rules.cover(args.collective)
-                    && args.element_size() <= lanes.longest_element()
+                    && args.element_size() <= lanes.longest_element
                     && !logging::enabled(ALGORITHM) =>
             {
                 STARTS[args.collective as usize](lanes, args, cx.scratch(), arena)

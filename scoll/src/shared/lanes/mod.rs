@@ -15,6 +15,7 @@ pub(super) use turn::{RETIRE_EVERY, Stall, Turn};
 
 use super::board::{Board, CHUNKS, INLINE, Lane, Region, SLOTS, Slot};
 use super::prefetch;
+use crate::queue::Queue;
 use crate::{Args, Departure, Error, Group, Result, SpanMut, TeamFacts};
 
 /// Flags are 32 bits of a step, so one that is never rewritten would one day look new. This
@@ -32,16 +33,16 @@ pub(crate) struct Lanes<'t> {
     lanes: &'t [Lane],
     own: Lane,
     sleepers: &'t AtomicU32,
+    team: u64,
     group: Group<'t>,
     rank: usize,
     chunk_bytes: usize,
     cell_bytes: usize,
     fold_bytes: usize,
+    pub(super) longest_element: usize,
     uncacheable_bytes: usize,
     crowded: bool,
-    /// Calls use the lanes one at a time, in the order in which they were started.
-    queued: Cell<u32>,
-    serving: AtomicU32,
+    queue: Queue,
     // Only the call that is being served touches the rest.
     /// The first step that this rank has not retired. Steps count from 0.
     step: Cell<u64>,
@@ -66,15 +67,16 @@ impl<'t> Lanes<'t> {
             lanes: region.lanes(),
             own: region.lanes()[rank],
             sleepers: region.sleepers(),
+            team: team.id,
             group,
             rank,
             chunk_bytes: region.chunk_bytes(),
             cell_bytes: super::cell_bytes(team),
             fold_bytes: super::fold_bytes(team),
+            longest_element: super::longest_element(team),
             uncacheable_bytes: region.uncacheable_bytes(),
             crowded: region.is_crowded(),
-            queued: Cell::new(0),
-            serving: AtomicU32::new(0),
+            queue: Queue::default(),
             step: Cell::new(0),
             floor: Cell::new(0),
             scrubbed: Cell::new(0),
@@ -87,17 +89,12 @@ impl<'t> Lanes<'t> {
         self.lanes.len()
     }
 
-    #[inline(always)]
-    pub(super) fn longest_element(&self) -> usize {
-        self.cell_bytes.min(self.fold_bytes)
-    }
-
     /// Starts to take back the lines of this rank's next post, so that they are on their way while
     /// the call that will write them is still being set up. Any earlier, and a reader that polls
     /// them would take them away again.
     #[inline(always)]
     pub(crate) fn expect_post(&self) {
-        if self.serving.load(Acquire) == self.queued.get() {
+        if self.queue.is_empty() {
             self.claim_lines(self.step.get());
         }
     }
@@ -113,9 +110,7 @@ impl<'t> Lanes<'t> {
     /// Joins the queue for the lanes.
     #[inline(always)]
     pub(super) fn queue(&'t self, args: &'t Args<'t>, scratch: SpanMut<'t>) -> Turn<'t> {
-        let ticket = self.queued.get();
-        self.queued.set(ticket.wrapping_add(1));
-        Turn::new(self, args, scratch, ticket)
+        Turn::new(self, args, scratch, self.queue.join())
     }
 
     /// Tells ranks that wait for this one to give up.

@@ -99,13 +99,13 @@ impl<'a> Turn<'a> {
     /// The length of each block, if they are equal.
     #[inline(always)]
     pub(crate) fn block_bytes(&self) -> usize {
-        self.args.signature.bytes() as usize
+        self.args.bytes
     }
 
     /// Whether the team's earlier calls have ended.
     #[inline(always)]
     pub(crate) fn begin(&mut self) -> bool {
-        if self.lanes.serving.load(Acquire) != self.ticket {
+        if !self.lanes.queue.is_serving(self.ticket) {
             return false;
         }
         self.first = self.lanes.step.get();
@@ -122,7 +122,7 @@ impl<'a> Turn<'a> {
         if heard_from_all {
             self.lanes.floor.set(self.lanes.floor.get().max(self.first));
         }
-        self.lanes.serving.store(self.ticket.wrapping_add(1), Release);
+        self.lanes.queue.leave(self.ticket);
     }
 
     /// What keeps a post of `len` bytes from being written, if anything.
@@ -218,7 +218,10 @@ impl<'a> Turn<'a> {
                     theirs => Poll::Ready(Err(self.mismatch(self.args.signature, rank, theirs))),
                 }
             }
-            _ if closed == 0 => Poll::Pending,
+            _ if closed == 0 => {
+                self.lanes.region.awaits(self.lanes.group.address(rank));
+                Poll::Pending
+            }
             _ => {
                 let departure = if closed == LEFT { Departure::Left } else { Departure::Failed };
                 Poll::Ready(Err(Error::PeerLost {
@@ -304,6 +307,12 @@ impl<'a> Turn<'a> {
     #[cold]
     pub(crate) fn mismatch(self, ours: Signature, rank: usize, theirs: Signature) -> Error {
         let address = |rank| self.lanes.group.address(rank);
-        Error::Mismatch { rank: address(self.rank()), ours, peer: address(rank), theirs }
+        Error::Mismatch {
+            team: self.lanes.team,
+            rank: address(self.rank()),
+            ours,
+            peer: address(rank),
+            theirs,
+        }
     }
 }
