@@ -164,7 +164,7 @@ impl<'t> Team<'t> {
     /// Checks a call's arguments. Nothing is sent, so after an error the team is still usable.
     #[inline(always)]
     pub fn check<'a>(&'a self, call: Call<'a>) -> Result<Args<'a>> {
-        call.check(self.slots.team(), self.spec.rank, &self.framework.kernels)
+        call.check(self.slots.team(), self.spec.rank, Some(&self.framework.kernels))
     }
 
     /// Makes a call and returns when this rank's part is done. Whenever it has to wait it calls

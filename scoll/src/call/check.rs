@@ -159,7 +159,7 @@ impl<'a> Call<'a> {
         self,
         team: &TeamFacts,
         rank: usize,
-        kernels: &'a Kernels,
+        kernels: Option<&'a Kernels>,
     ) -> Result<Args<'a>> {
         let Self { collective, root, unit, .. } = self;
         let between = team.remote_size.is_some();
@@ -311,14 +311,14 @@ impl<'a> Call<'a> {
     }
 
     #[inline(always)]
-    fn kernel(&self, kernels: &'a Kernels) -> Result<Option<Kernel<'a>>> {
+    fn kernel(&self, kernels: Option<&'a Kernels>) -> Result<Option<Kernel<'a>>> {
         let kernel = match self.reduction {
             _ if !self.collective.is_reduction() => return Ok(None),
             None => return Err(Error::Invalid("a reduction needs an operator")),
             Some(Reduction::Builtin(op @ Op::Swap, element)) => {
                 return Err(Error::UnsupportedOp { op, element });
             }
-            Some(reduction) => kernels.kernel(reduction)?,
+            Some(reduction) => reduction.kernel(kernels)?,
         };
         Error::check_length("an element of the buffer", self.unit, kernel.element_size())?;
         Ok(Some(kernel))

@@ -202,7 +202,7 @@ mod tests {
     use std::boxed::Box;
 
     use super::*;
-    use crate::{Call, Framework};
+    use crate::Call;
 
     struct Boards([Lane; 2]);
 
@@ -225,8 +225,7 @@ mod tests {
         let (mut team, group) = (TeamFacts::new(0, 2, 0), Group::all(2).unwrap());
         let [reader, writer] =
             [0, 1].map(|rank| Lanes::new(&region, group, rank, &mut team).unwrap());
-        let args =
-            Call::barrier().check(&team, 0, Framework::builtin().unwrap().kernels()).unwrap();
+        let args = Call::barrier().check(&team, 0, None).unwrap();
         let call_at = |lanes: &Lanes<'_>, step, body: &dyn Fn(&Turn<'_>)| {
             lanes.step.set(step);
             let mut turn = lanes.queue(&args, SpanMut::EMPTY);
