@@ -1,10 +1,15 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
 
+#[cfg(all(feature = "layout", target_pointer_width = "64"))]
+extern crate alloc;
+
 pub mod component;
 mod element;
 mod error;
 mod group;
+#[cfg(all(feature = "layout", target_pointer_width = "64"))]
+pub mod layout;
 pub mod logging;
 mod named;
 mod op;

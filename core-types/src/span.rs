@@ -50,9 +50,11 @@ impl<'a> Span<'a> {
     }
 
     /// Whether its bytes lie one after the other in memory, from [`as_ptr`](Self::as_ptr) on.
+    /// Only the `layout` feature makes spans that do not.
     #[inline]
-    pub const fn is_contiguous(self) -> bool {
-        true
+    pub fn is_contiguous(self) -> bool {
+        !cfg!(all(feature = "layout", target_pointer_width = "64"))
+            || self.start.addr() as isize >= 0
     }
 
     /// The number of bytes.
@@ -85,7 +87,7 @@ impl<'a> Span<'a> {
     /// Element `index` of the span seen as an array of `T`, at any alignment.
     ///
     /// # Panics
-    /// If the element does not lie within the span.
+    /// If the element does not lie within the span, or the span is not contiguous.
     #[inline]
     pub fn read<T: Pod>(self, index: usize) -> T {
         // SAFETY: `element` checked the bounds, and any bytes are a valid `Pod`.
@@ -95,6 +97,7 @@ impl<'a> Span<'a> {
     #[inline]
     fn element<T>(self, index: usize) -> *mut T {
         assert!(index < self.len / size_of::<T>(), "element outside the span");
+        assert!(self.is_contiguous(), "a span with gaps can only be copied");
         self.start.cast::<T>().wrapping_add(index)
     }
 }
@@ -136,7 +139,7 @@ impl<'a> SpanMut<'a> {
     /// Sets element `index` of the span seen as an array of `T`, at any alignment.
     ///
     /// # Panics
-    /// If the element does not lie within the span.
+    /// If the element does not lie within the span, or the span is not contiguous.
     #[inline]
     pub fn write<T: Pod>(self, index: usize, value: T) {
         // SAFETY: `element` checked the bounds, and `Pod` leaves no byte uninitialised.
@@ -149,6 +152,10 @@ impl<'a> SpanMut<'a> {
     pub fn copy_from(self, source: Span<'_>) {
         let len = self.0.len.min(source.len);
         if len != 0 && self.0.start != source.start {
+            #[cfg(all(feature = "layout", target_pointer_width = "64"))]
+            if !(self.is_contiguous() & source.is_contiguous()) {
+                return crate::layout::copy(self.clip(0..len), source.clip(0..len));
+            }
             // SAFETY: both spans are valid for `len` bytes, and `copy_from` allows overlap.
             unsafe { self.0.start.copy_from(source.start, len) }
         }

@@ -108,13 +108,14 @@ fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
     #[cfg(target_arch = "x86_64")]
     {
         let len = to.len().min(from.len());
-        if len >= x86::LEAST && !to.overlaps(from) && is_x86_feature_detected!("avx2") {
+        let is_plain = to.is_contiguous() && from.is_contiguous();
+        if len >= x86::LEAST && is_plain && !to.overlaps(from) && is_x86_feature_detected!("avx2") {
             let copy = match stores {
                 Stores::Plain => x86::copy::<false, false>,
                 Stores::Claiming => x86::copy::<true, false>,
                 Stores::Streaming => x86::copy::<false, true>,
             };
-            // SAFETY: the CPU has AVX2, and the spans are apart and long enough.
+            // SAFETY: the CPU has AVX2, and the spans are contiguous, apart and long enough.
             return unsafe { copy(to.as_mut_ptr(), from.as_ptr(), len) };
         }
     }
