@@ -1,23 +1,79 @@
-//! Lays out a prefix with the command, the C library and its header.
+//! Lays out a prefix with the command, the C library, and what an MPI is expected to come with.
+//! Nothing in it names its own path, so it works wherever it is moved or unpacked.
 
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 const LIBRARY: &str = "libmpi_abi.so";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(clap::Args, Default)]
+pub(crate) struct Arguments {
+    /// Includes the verbs transport, which needs the RDMA headers, cmake and libclang
+    #[arg(long)]
+    verbs: bool,
+}
 
 pub(crate) fn lay_out(sh: &Shell) -> Result<PathBuf> {
-    cmd!(sh, "cargo build --locked --profile shipped --package scoll-cli --package scoll-capi")
-        .run()?;
+    run(sh, &Arguments::default())
+}
+
+/// Returns the prefix. Its archive lies beside it.
+pub(crate) fn run(sh: &Shell, arguments: &Arguments) -> Result<PathBuf> {
+    let verbs = arguments.verbs.then_some("--features=scoll-cli/verbs,scoll-capi/verbs");
+    cmd!(
+        sh,
+        "cargo build --locked --profile shipped --package scoll-cli --package scoll-capi {verbs...}"
+    )
+    .run()?;
     let target = crate::target_dir(sh);
     let (built, prefix) = (target.join("shipped"), target.join("dist"));
     // A running job keeps the old files, which writing over them would corrupt.
     sh.remove_path(&prefix)?;
     let (bin, lib) = (sh.create_dir(prefix.join("bin"))?, sh.create_dir(prefix.join("lib"))?);
-    sh.copy_file(built.join("scoll"), bin)?;
+    sh.copy_file(built.join("scoll"), &bin)?;
+    for wrapper in sh.read_dir("runtime/capi/wrappers")? {
+        sh.copy_file(wrapper, &bin)?;
+    }
+    for (link, to) in [("mpicxx", "mpicc"), ("mpic++", "mpicc"), ("mpirun", "mpiexec")] {
+        symlink(to, bin.join(link))?;
+    }
     sh.copy_file(built.join(LIBRARY), lib.join(format!("{LIBRARY}.1")))?;
-    std::os::unix::fs::symlink(format!("{LIBRARY}.1"), lib.join(LIBRARY))?;
+    symlink(format!("{LIBRARY}.1"), lib.join(LIBRARY))?;
+    sh.write_file(lib.join("pkgconfig/scoll.pc"), pkg_config())?;
+    for name in ["mpi", "mpi-c", "mpi-cxx"] {
+        symlink("scoll.pc", lib.join(format!("pkgconfig/{name}.pc")))?;
+    }
     sh.write_file(prefix.join("include/mpi.h"), crate::header::generate())?;
+    let documents = sh.create_dir(prefix.join("share/doc/scoll"))?;
+    for document in ["README.md", "LICENSE-APACHE", "LICENSE-MIT"] {
+        sh.copy_file(document, &documents)?;
+    }
+
+    let name = format!("scoll-{VERSION}-{}-linux", std::env::consts::ARCH);
+    let (archive, rename) = (target.join(format!("{name}.tar.gz")), format!("s/^dist/{name}/S"));
+    cmd!(
+        sh,
+        "tar -czf {archive} -C {target} --transform {rename} --sort=name --owner=0 --group=0 dist"
+    )
+    .run()?;
     Ok(prefix)
+}
+
+fn pkg_config() -> String {
+    format!(
+        "prefix=${{pcfiledir}}/../..
+includedir=${{prefix}}/include
+libdir=${{prefix}}/lib
+
+Name: scoll
+Description: The MPI 5 standard ABI on scoll
+Version: {VERSION}
+Cflags: -I${{includedir}}
+Libs: -L${{libdir}} -Wl,-rpath,${{libdir}} -lmpi_abi
+"
+    )
 }

@@ -1,62 +1,86 @@
-//! Generates `mpi.h` from the C library's table of constants.
+//! Generates `mpi.h` from the tables that the C library's exports are made from.
 
-#[path = "../../runtime/capi/src/table.rs"]
-mod table;
+#[path = "../../runtime/capi/abi/tables.rs"]
+mod tables;
 
-const REDUCTION: &str = "const void *send, void *receive, int count, MPI_Datatype type, MPI_Op op";
-const MOVEMENT: &str = "const void *send, int send_count, MPI_Datatype send_type, void *receive, int receive_count, MPI_Datatype receive_type";
+use tables::Function;
 
-pub(crate) fn generate() -> String {
-    let define = |kind, name, value: usize| format!("#define {name} ((MPI_{kind}){value:#x})\n");
-    let comms = define("Comm", "MPI_COMM_WORLD", table::COMM_WORLD)
-        + &define("Comm", "MPI_COMM_SELF", table::COMM_SELF);
-    let datatypes = String::from_iter(
-        table::DATATYPES.iter().map(|(name, value, _)| define("Datatype", name, *value)),
-    );
-    let ops =
-        String::from_iter(table::OPS.iter().map(|(name, value, _)| define("Op", name, *value)));
-    let in_place = table::IN_PLACE;
-    format!(
-        r#"/* The part of the MPI 5 standard ABI that scoll provides. This file is generated. */
+const HANDLES: &str = "Comm Datatype Errhandler File Group Info Message Op Request Session Win";
+const TOOL_HANDLES: &str =
+    "enum cvar_handle pvar_handle pvar_session event_registration event_instance";
+/// The only constants that the standard gives an enumeration as their type.
+const ENUMERATIONS: [&str; 2] = ["T_cb_safety", "T_source_order"];
+
+const OPENING: &str = "/* The MPI 5 standard ABI, as scoll provides it. This file is generated. */
 #ifndef SCOLL_MPI_H
 #define SCOLL_MPI_H
 
-#ifdef __cplusplus
-extern "C" {{
-#endif
-
-typedef struct MPI_ABI_Comm *MPI_Comm;
-typedef struct MPI_ABI_Datatype *MPI_Datatype;
-typedef struct MPI_ABI_Op *MPI_Op;
-
-#define MPI_SUCCESS 0
-#define MPI_IN_PLACE ((void *){in_place})
-
-{comms}
-{datatypes}
-{ops}
-int MPI_Init(int *argc, char ***argv);
-int MPI_Finalize(void);
-int MPI_Abort(MPI_Comm comm, int code);
-int MPI_Comm_rank(MPI_Comm comm, int *rank);
-int MPI_Comm_size(MPI_Comm comm, int *size);
-int MPI_Barrier(MPI_Comm comm);
-int MPI_Bcast(void *buffer, int count, MPI_Datatype type, int root, MPI_Comm comm);
-int MPI_Reduce({REDUCTION}, int root, MPI_Comm comm);
-int MPI_Allreduce({REDUCTION}, MPI_Comm comm);
-int MPI_Reduce_scatter_block({REDUCTION}, MPI_Comm comm);
-int MPI_Scan({REDUCTION}, MPI_Comm comm);
-int MPI_Reduce_local({REDUCTION});
-int MPI_Gather({MOVEMENT}, int root, MPI_Comm comm);
-int MPI_Scatter({MOVEMENT}, int root, MPI_Comm comm);
-int MPI_Allgather({MOVEMENT}, MPI_Comm comm);
-int MPI_Alltoall({MOVEMENT}, MPI_Comm comm);
+#include <stdint.h>
 
 #ifdef __cplusplus
-}}
+extern \"C\" {
 #endif
 
-#endif
-"#
-    )
+typedef intptr_t MPI_Aint;
+typedef int64_t MPI_Offset;
+typedef int64_t MPI_Count;
+typedef struct { int MPI_SOURCE; int MPI_TAG; int MPI_ERROR; int MPI_internal[5]; } MPI_Status;
+";
+
+/// A type of the tables, which leave the prefix out.
+fn c_type(short: &str) -> String {
+    let (qualifier, bare) = short.split_at(if short.starts_with("const ") { 6 } else { 0 });
+    let prefix = if bare.starts_with(char::is_uppercase) { "MPI_" } else { "" };
+    format!("{qualifier}{prefix}{bare}")
+}
+
+fn declare(prefix: &str, Function { name, parameters, result, .. }: &Function) -> String {
+    let parameters = Vec::from_iter(parameters.iter().map(|short| c_type(short))).join(", ");
+    let parameters = if parameters.is_empty() { "void" } else { &parameters };
+    format!("{} {prefix}{name}({parameters});\n", c_type(result.unwrap_or("int")))
+}
+
+pub(crate) fn generate() -> String {
+    let mut text = String::from(OPENING);
+    text.extend(
+        HANDLES.split(' ').map(|name| format!("typedef struct MPI_ABI_{name} *MPI_{name};\n")),
+    );
+    text.extend(
+        TOOL_HANDLES
+            .split(' ')
+            .map(|name| format!("typedef struct MPI_T_{name}_t *MPI_T_{name};\n")),
+    );
+    for section in tables::constants() {
+        let (kind, rows) = (c_type(section.title), section.rows.iter());
+        text.push('\n');
+        if ENUMERATIONS.contains(&section.title) {
+            let values = Vec::from_iter(rows.map(|(name, value)| format!("    {name} = {value}")));
+            text += &format!("typedef enum {kind} {{\n{}\n}} {kind};\n", values.join(",\n"));
+        } else {
+            text.extend(rows.map(|(name, value)| match section.title {
+                "int" if !value.starts_with('-') => format!("#define {name} {value}\n"),
+                "int" => format!("#define {name} ({value})\n"),
+                _ => format!("#define {name} (({kind}){value})\n"),
+            }));
+        }
+    }
+    text.push('\n');
+    text.extend(
+        tables::callbacks().iter().map(|callback| format!("typedef {}", declare("MPI_", callback))),
+    );
+    for kind in ["Comm", "File", "Session", "Win"] {
+        text += &format!("typedef MPI_{kind}_errhandler_function MPI_{kind}_errhandler_fn;\n");
+    }
+    for section in tables::functions() {
+        let note = if section.module.is_some() {
+            ""
+        } else {
+            ": these return MPI_ERR_UNSUPPORTED_OPERATION"
+        };
+        text += &format!("\n/* {}{note} */\n", section.title);
+        for function in section.rows.iter().flatten() {
+            text.extend(["MPI_", "PMPI_"].map(|prefix| declare(prefix, function)));
+        }
+    }
+    text + "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n"
 }

@@ -1,11 +1,13 @@
 //! `libmpi_abi.so.1`: the MPI 5 standard ABI. It only translates; `docs/mpi.md` says what it has.
 //!
-//! Every function's safety contract is the MPI standard's. A panic cannot leave an `extern "C"`
-//! function: it ends the process.
-#![allow(unsafe_code, non_snake_case)]
+//! A panic cannot leave an `extern "C"` function: it ends the process.
+#![expect(dead_code, reason = "requests are not there yet")]
 
-mod arguments;
-mod collectives;
-mod failure;
-mod table;
-mod world;
+mod mpi;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic ends the process, so no lock is ever seen poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -2,6 +2,7 @@
 
 mod cores;
 mod exchange;
+mod library;
 mod output;
 mod spawn;
 mod supervise;
@@ -68,9 +69,11 @@ impl Job {
         let mut supervisor = supervise::Supervisor::new()?;
         let mut pipes = Vec::new();
         let cores = if self.bind == Bind::Core { cores::one_each(self.ranks)? } else { None };
+        let library = library::environment(&self.command)?;
         spawn::allow_files(self.ranks);
         for rank in 0..self.ranks {
-            let started = spawn::rank(self, rank, cores.as_ref().map(|cores| cores[rank]))?;
+            let started =
+                spawn::rank(self, &library, rank, cores.as_ref().map(|cores| cores[rank]))?;
             supervisor.add(started.pid, started.socket);
             pipes.push(started.output);
         }

@@ -1,6 +1,7 @@
 //! Starts one rank.
 #![allow(unsafe_code)]
 
+use std::ffi::OsString;
 use std::io::{ErrorKind, PipeReader};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
@@ -30,12 +31,20 @@ pub(super) fn allow_files(ranks: usize) {
     }
 }
 
-pub(super) fn rank(job: &Job, rank: usize, cpu: Option<usize>) -> Result<Started> {
+pub(super) fn rank(
+    job: &Job,
+    variables: &[(&str, OsString)],
+    rank: usize,
+    cpu: Option<usize>,
+) -> Result<Started> {
     let open = || std::io::Result::Ok((UnixStream::pair()?, std::io::pipe()?, std::io::pipe()?));
     let ((socket, theirs), stdout, stderr) =
         open().context("opening pipes to a rank (is `ulimit -n` too low?)")?;
     let mut command = Command::new(&job.command[0]);
-    command.args(&job.command[1..]).envs(job.environment.iter().cloned());
+    command
+        .args(&job.command[1..])
+        .envs(job.environment.iter().cloned())
+        .envs(variables.iter().cloned());
     command
         .stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() })
         .stdout(stdout.1)

@@ -1,0 +1,309 @@
+//! The collectives, in all their forms.
+//!
+//! All is inlined into each export, which keeps only what its own collective and form need.
+
+mod side;
+
+use scoll_core_types::Collective::{self, *};
+use scoll_core_types::{Span, SpanMut};
+use scoll_runtime::{Call, Root};
+
+use super::buffer::Keep;
+use super::op::Reducer;
+use super::prelude::*;
+use side::{Equal, Shares, Side, Typed, UNUSED, Varied};
+
+type Type = Handle<Datatype>;
+
+/// A call, and a copy that finishes it.
+#[derive(Clone, Copy)]
+pub(super) struct Plan<'k> {
+    pub(super) call: Call<'k>,
+    /// A reduce-scatter in place leaves the result in the rank's own block, and MPI wants it first.
+    to_front: Option<(SpanMut<'k>, Span<'k>)>,
+}
+
+impl Plan<'_> {
+    #[inline(always)]
+    pub(super) fn finish(&self) {
+        if let Some((front, block)) = self.to_front {
+            front.copy_from(block);
+        }
+    }
+}
+
+#[inline(always)]
+fn checked_root(root: c_int, is_between: bool) -> Result<Root> {
+    match root {
+        0.. => Ok(Root::Rank(root as usize)),
+        ROOT if is_between => Ok(Root::Here),
+        PROC_NULL if is_between => Ok(Root::Sibling),
+        _ => Err(fail!(ERR_ROOT, "root {root} is negative")),
+    }
+}
+
+#[inline(always)]
+fn run<'k>(
+    collective: Collective,
+    keep: &'k Keep,
+    (from, send): (Address, impl Side<'k>),
+    (to, receive): (Address, impl Side<'k>),
+    reducer: Option<Reducer<'k>>,
+    root: c_int,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    let team = comm.get()?.team()?;
+    let remote = team.remote_size();
+    let root = checked_root(root, remote.is_some())?;
+    let is_root = root == if remote.is_some() { Root::Here } else { Root::Rank(team.rank()) };
+    // The blocks in each buffer, if it is used.
+    let (one, all) = (Some(1), Some(remote.unwrap_or(team.size())));
+    let member = one.filter(|_| matches!(root, Root::Rank(_)));
+    let (sent, received) = match collective {
+        Barrier => (None, None),
+        Bcast => (None, one.filter(|_| root != Root::Sibling)),
+        Reduce => (member, one.filter(|_| is_root)),
+        Gather | Gatherv => (member, all.filter(|_| is_root)),
+        Scatter | Scatterv => (all.filter(|_| is_root), member),
+        Allgather | Allgatherv => (one, all),
+        Alltoall | Alltoallv | Alltoallw => (all, all),
+        ReduceScatter | ReduceScatterBlock => (Some(team.size()), one),
+        _ => (one, one),
+    };
+    let unit = reducer.map_or(1, |reducer| reducer.unit);
+    let (scatters, mut to_front) = (matches!(collective, Scatter | Scatterv), None);
+    // Rank 0 of an exclusive scan need not have an output. Neither call in place writes it.
+    let has_no_output =
+        scatters && to.is(IN_PLACE) || collective == Exscan && to.is(0) && team.rank() == 0;
+    let call = match (sent, received) {
+        (Some(sent), _) if has_no_output && remote.is_none() => {
+            let (buffer, blocks) = send.describe(keep, from, sent)?;
+            Call::untyped(collective, unit, buffer).with_input_blocks(blocks)
+        }
+        (Some(sent), Some(_))
+            if from.is(IN_PLACE) && matches!(collective, ReduceScatter | ReduceScatterBlock) =>
+        {
+            let (buffer, blocks) = send.describe(keep, to, sent)?;
+            let (rank, len) = (team.rank(), buffer.len() / sent);
+            let own = blocks
+                .get(rank)
+                .map_or(rank * len..(rank + 1) * len, |own| own.start * unit..own.end * unit);
+            to_front = Some((buffer, *buffer.clip(own)));
+            Call::untyped(collective, unit, buffer).with_input_blocks(blocks)
+        }
+        (Some(_), Some(received)) if from.is(IN_PLACE) && !scatters => {
+            let (buffer, blocks) = receive.describe(keep, to, received)?;
+            Call::untyped(collective, unit, buffer).with_output_blocks(blocks)
+        }
+        _ => {
+            let (output, output_blocks) = match received {
+                Some(blocks) => receive.describe(keep, to, blocks)?,
+                None => (SpanMut::EMPTY, &[][..]),
+            };
+            let (input, input_blocks) = match sent {
+                Some(blocks) => send.describe(keep, from, blocks)?,
+                None => (SpanMut::EMPTY, &[][..]),
+            };
+            let call = Call::untyped(collective, unit, output).with_output_blocks(output_blocks);
+            call.with_input(*input).with_input_blocks(input_blocks)
+        }
+    };
+    let call = match reducer {
+        Some(reducer) => call.with_reduction(reducer.reduction),
+        None => call,
+    };
+    let plan = Plan { call: call.with_root(root), to_front };
+    if let Form::Blocking = form {
+        team.run(plan.call)?;
+        plan.finish();
+        return Ok(());
+    }
+    Request::collective(comm, keep, plan, form)
+}
+
+#[inline(always)]
+fn movement<S: for<'k> Side<'k>, R: for<'k> Side<'k>>(
+    collective: Collective,
+    send: (Address, S),
+    receive: (Address, R),
+    root: c_int,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    run(collective, &Keep::new(), send, receive, None, root, comm, form)
+}
+
+#[inline(always)]
+pub(crate) fn barrier(comm: Handle<Comm>, form: Form) -> Result {
+    movement(Barrier, UNUSED, UNUSED, 0, comm, form)
+}
+
+#[inline(always)]
+pub(crate) fn bcast(
+    buffer: Address,
+    count: impl Integer,
+    datatype: Type,
+    root: c_int,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    movement(Bcast, UNUSED, (buffer, Equal(count, datatype)), root, comm, form)
+}
+
+macro_rules! equal_movements {
+    ($($name:ident $collective:ident $($root:ident)?;)*) => {$(
+        #[inline(always)]
+        pub(crate) fn $name<N: Integer>(
+            from: Address, sent: N, send_type: Type, to: Address, received: N, receive_type: Type,
+            $($root: c_int,)? comm: Handle<Comm>, form: Form,
+        ) -> Result {
+            let (send, receive) = (Equal(sent, send_type), Equal(received, receive_type));
+            movement($collective, (from, send), (to, receive), 0 $(+ $root)?, comm, form)
+        }
+    )*};
+}
+
+equal_movements! {
+    gather Gather root;
+    scatter Scatter root;
+    allgather Allgather;
+    alltoall Alltoall;
+}
+
+macro_rules! reductions {
+    ($($name:ident $collective:ident $($root:ident)?;)*) => {$(
+        #[inline(always)]
+        pub(crate) fn $name(
+            from: Address, to: Address, count: impl Integer, datatype: Type, op: Handle<Op>,
+            $($root: c_int,)? comm: Handle<Comm>, form: Form,
+        ) -> Result {
+            let keep = Keep::new();
+            let reducer = Reducer::new(&keep, op, datatype)?;
+            let side = (count, reducer);
+            run($collective, &keep, (from, side), (to, side), Some(reducer), 0 $(+ $root)?, comm, form)
+        }
+    )*};
+}
+
+reductions! {
+    reduce Reduce root;
+    allreduce Allreduce;
+    reduce_scatter_block ReduceScatterBlock;
+    scan Scan;
+    exscan Exscan;
+}
+
+pub(crate) fn reduce_scatter(
+    from: Address,
+    to: Address,
+    counts: In<impl Integer>,
+    datatype: Type,
+    op: Handle<Op>,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    let (keep, rank) = (Keep::new(), comm.get()?.rank());
+    let (reducer, own) = (Reducer::new(&keep, op, datatype)?, counts.slice(rank + 1)?[rank]);
+    let (send, receive) = ((from, Shares(counts, reducer)), (to, (own, reducer)));
+    run(ReduceScatter, &keep, send, receive, Some(reducer), 0, comm, form)
+}
+
+pub(crate) fn gatherv<N: Integer>(
+    from: Address,
+    sent: N,
+    send_type: Type,
+    to: Address,
+    counts: In<N>,
+    offsets: In<impl Integer>,
+    receive_type: Type,
+    root: c_int,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    movement(
+        Gatherv,
+        (from, Equal(sent, send_type)),
+        (to, Varied(counts, offsets, receive_type)),
+        root,
+        comm,
+        form,
+    )
+}
+
+pub(crate) fn scatterv<N: Integer>(
+    from: Address,
+    counts: In<N>,
+    offsets: In<impl Integer>,
+    send_type: Type,
+    to: Address,
+    received: N,
+    receive_type: Type,
+    root: c_int,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    movement(
+        Scatterv,
+        (from, Varied(counts, offsets, send_type)),
+        (to, Equal(received, receive_type)),
+        root,
+        comm,
+        form,
+    )
+}
+
+pub(crate) fn allgatherv<N: Integer>(
+    from: Address,
+    sent: N,
+    send_type: Type,
+    to: Address,
+    counts: In<N>,
+    offsets: In<impl Integer>,
+    receive_type: Type,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    movement(
+        Allgatherv,
+        (from, Equal(sent, send_type)),
+        (to, Varied(counts, offsets, receive_type)),
+        0,
+        comm,
+        form,
+    )
+}
+
+pub(crate) fn alltoallv<N: Integer, D: Integer>(
+    from: Address,
+    sent: In<N>,
+    send_offsets: In<D>,
+    send_type: Type,
+    to: Address,
+    received: In<N>,
+    receive_offsets: In<D>,
+    receive_type: Type,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    let (send, receive) =
+        (Varied(sent, send_offsets, send_type), Varied(received, receive_offsets, receive_type));
+    movement(Alltoallv, (from, send), (to, receive), 0, comm, form)
+}
+
+pub(crate) fn alltoallw<N: Integer, D: Integer>(
+    from: Address,
+    sent: In<N>,
+    send_offsets: In<D>,
+    send_types: In<Type>,
+    to: Address,
+    received: In<N>,
+    receive_offsets: In<D>,
+    receive_types: In<Type>,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    let (send, receive) =
+        (Typed(sent, send_offsets, send_types), Typed(received, receive_offsets, receive_types));
+    movement(Alltoallw, (from, send), (to, receive), 0, comm, form)
+}

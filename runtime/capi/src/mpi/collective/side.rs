@@ -1,0 +1,127 @@
+//! The ways in which a collective's arguments describe one of its two buffers.
+
+use std::ops::Range;
+
+use scoll_core_types::SpanMut;
+
+use crate::mpi::buffer::Keep;
+use crate::mpi::op::Reducer;
+use crate::mpi::prelude::*;
+
+/// A buffer, and where each rank's block is unless they are equal.
+pub(super) type Described<'k> = (SpanMut<'k>, &'k [Range<usize>]);
+
+pub(super) trait Side<'k>: Copy {
+    /// Nothing is looked at before this, since the standard lets unused arguments be anything.
+    fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>>;
+}
+
+/// A side whose blocks can be taken one by one, as those for neighbours are.
+pub(super) trait Divided: Copy {
+    /// The offset in bytes, the count and the type of each block.
+    fn blocks(
+        &self,
+        count: usize,
+    ) -> Result<impl Iterator<Item = Result<(isize, usize, &Datatype)>>>;
+}
+
+#[inline(always)]
+fn total(count: impl Integer, blocks: usize) -> Result<usize> {
+    Ok(count.count()?.saturating_mul(blocks))
+}
+
+/// The same count and type for each block.
+#[derive(Clone, Copy)]
+pub(super) struct Equal<N>(pub(super) N, pub(super) Handle<Datatype>);
+
+pub(super) const UNUSED: (Address, Equal<c_int>) = (Address::NULL, Equal(0, DATATYPE_NULL));
+
+impl<'k, N: Integer> Side<'k> for Equal<N> {
+    #[inline(always)]
+    fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
+        Ok((keep.span(address, total(self.0, blocks)?, self.1.get()?)?, &[]))
+    }
+}
+
+impl<N: Integer> Divided for Equal<N> {
+    fn blocks(
+        &self,
+        count: usize,
+    ) -> Result<impl Iterator<Item = Result<(isize, usize, &Datatype)>>> {
+        let (len, datatype) = (self.0.count()?, self.1.get()?);
+        let stride = datatype.map.extent.wrapping_mul(len as isize);
+        Ok((0..count).map(move |at| Ok((stride.wrapping_mul(at as isize), len, datatype))))
+    }
+}
+
+/// The `v` forms: a count and a displacement in elements for each block.
+#[derive(Clone, Copy)]
+pub(super) struct Varied<N, D>(pub(super) In<N>, pub(super) In<D>, pub(super) Handle<Datatype>);
+
+impl<N: Integer, D: Integer> Divided for Varied<N, D> {
+    fn blocks(
+        &self,
+        count: usize,
+    ) -> Result<impl Iterator<Item = Result<(isize, usize, &Datatype)>>> {
+        let datatype = self.2.get()?;
+        let block = move |(len, offset): (&N, &D)| {
+            Ok((datatype.map.extent.wrapping_mul(offset.wide() as isize), len.count()?, datatype))
+        };
+        Ok(self.0.slice(count)?.iter().zip(self.1.slice(count)?).map(block))
+    }
+}
+
+/// The `w` forms: a count, a displacement in bytes and a type for each block.
+#[derive(Clone, Copy)]
+pub(super) struct Typed<N, D>(pub(super) In<N>, pub(super) In<D>, pub(super) In<Handle<Datatype>>);
+
+impl<N: Integer, D: Integer> Divided for Typed<N, D> {
+    fn blocks(
+        &self,
+        count: usize,
+    ) -> Result<impl Iterator<Item = Result<(isize, usize, &Datatype)>>> {
+        let blocks =
+            self.0.slice(count)?.iter().zip(self.1.slice(count)?).zip(self.2.slice(count)?);
+        Ok(blocks.map(|((len, offset), datatype)| {
+            // Programs pass null types for the ranks that they have nothing for.
+            let datatype = if len.wide() == 0 { &BYTE } else { datatype };
+            Ok((offset.wide() as isize, len.count()?, datatype.get()?))
+        }))
+    }
+}
+
+macro_rules! listed_sides {
+    ($($side:ident)*) => {$(
+        impl<'k, N: Integer, D: Integer> Side<'k> for $side<N, D> {
+            fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
+                keep.blocks(address, self.blocks(blocks)?)
+            }
+        }
+    )*};
+}
+
+listed_sides!(Varied Typed);
+
+/// So many elements of a reduction in each block.
+impl<'k, N: Integer> Side<'k> for (N, Reducer<'k>) {
+    #[inline(always)]
+    fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
+        Ok((self.1.span(keep, address, total(self.0, blocks)?)?, &[]))
+    }
+}
+
+/// The input of a reduce-scatter: a count for each block, one after the other.
+#[derive(Clone, Copy)]
+pub(super) struct Shares<'k, N>(pub(super) In<N>, pub(super) Reducer<'k>);
+
+impl<'k, N: Integer> Side<'k> for Shares<'k, N> {
+    fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
+        let (mut ranges, mut end) = (Vec::with_capacity(blocks), 0usize);
+        for count in self.0.slice(blocks)? {
+            let (start, count) = (end, count.count()?);
+            end = end.saturating_add(if self.1.is_empty() { 0 } else { count });
+            ranges.push(start..end);
+        }
+        Ok((self.1.span(keep, address, end)?, keep.hold(ranges)))
+    }
+}

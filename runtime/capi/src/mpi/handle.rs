@@ -1,0 +1,213 @@
+//! Handles, and the tables of the objects that they name.
+//!
+//! A handle is a slot's index below a count of how often the slot was used, so one that was freed
+//! is recognised, and all fit an `int`. The predefined ones are slots that were never reused.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use super::prelude::*;
+
+const SLOTS: usize = 1 << 20;
+const PREDEFINED: usize = 0x400;
+/// Freed slots wait until there are this many, so that a handle comes again only after 2^17 frees.
+const RESTING: usize = 64;
+
+#[repr(transparent)]
+pub(crate) struct Handle<T>(usize, PhantomData<fn() -> T>);
+
+/// What a handle can name.
+pub(crate) trait Object: Send + Sync + Sized + 'static {
+    const NOUN: &str;
+    const ERROR: c_int;
+    const NULL: Handle<Self>;
+
+    fn table() -> &'static Table<Self>;
+}
+
+macro_rules! object {
+    ($type:ty, $noun:literal, $error:expr, $null:expr) => {
+        impl $crate::mpi::handle::Object for $type {
+            const NOUN: &str = $noun;
+            const ERROR: c_int = $error;
+            const NULL: Handle<Self> = $null;
+
+            #[inline(always)]
+            fn table() -> &'static $crate::mpi::handle::Table<Self> {
+                static TABLE: $crate::mpi::handle::Table<$type> = $crate::mpi::handle::Table::new();
+                &TABLE
+            }
+        }
+    };
+}
+pub(crate) use object;
+
+struct Slot<T> {
+    /// With all bits flipped, so that the 0 of an empty slot matches no handle.
+    handle: AtomicUsize,
+    object: AtomicPtr<T>,
+}
+
+/// It starts as zeros, so only the pages in use take memory. Looking up takes no lock.
+pub(crate) struct Table<T> {
+    slots: [Slot<T>; SLOTS],
+    /// How many slots were ever used, and the last handles of those that are free.
+    #[allow(clippy::box_collection, reason = "only a box is all zeros when absent")]
+    free: Mutex<(usize, Option<Box<VecDeque<usize>>>)>,
+}
+
+impl<T> Table<T> {
+    pub(crate) const fn new() -> Self {
+        let slots = [const {
+            Slot { handle: AtomicUsize::new(0), object: AtomicPtr::new(ptr::null_mut()) }
+        }; _];
+        Self { slots, free: Mutex::new((0, None)) }
+    }
+}
+
+impl<T> Handle<T> {
+    pub(crate) const fn new(value: usize) -> Self {
+        Self(value, PhantomData)
+    }
+
+    pub(crate) fn is_predefined(self) -> bool {
+        self.0 < PREDEFINED
+    }
+}
+
+impl<T: Object> Handle<T> {
+    #[inline(always)]
+    fn slot(self) -> &'static Slot<T> {
+        &T::table().slots[self.0 % SLOTS]
+    }
+
+    /// Makes this handle name `object`.
+    pub(crate) fn define(self, object: impl Into<Arc<T>>) {
+        self.slot().object.store(Arc::into_raw(object.into()).cast_mut(), Relaxed);
+        self.slot().handle.store(!self.0, Release);
+    }
+
+    pub(crate) fn insert(object: impl Into<Arc<T>>) -> Result<Self> {
+        let mut free = lock(&T::table().free);
+        let (used, freed) = &mut *free;
+        let is_full = PREDEFINED + *used == SLOTS;
+        let last = match freed.as_mut().filter(|freed| is_full || freed.len() > RESTING) {
+            Some(freed) => freed.pop_front(),
+            None if is_full => None,
+            None => Some(PREDEFINED + std::mem::replace(used, *used + 1)),
+        };
+        drop(free);
+        let most = SLOTS - PREDEFINED;
+        let last = last.ok_or_else(|| fail!(ERR_NO_MEM, "{most} {}s exist: free some", T::NOUN))?;
+        let handle = Self::new((last + SLOTS) % (1 << 31));
+        handle.define(object);
+        Ok(handle)
+    }
+
+    /// Valid until the handle is freed, which the standard forbids while a call is using it.
+    #[inline(always)]
+    fn pointer(self) -> Result<*const T> {
+        if self.slot().handle.load(Acquire) != !self.0 || self.0 == usize::MAX {
+            return Err(self.refusal());
+        }
+        Ok(self.slot().object.load(Relaxed))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refusal(self) -> Failure {
+        match super::environment::check_running() {
+            Err(failure) if self.is_predefined() && self != T::NULL => failure,
+            _ if self == T::NULL => fail!(T::ERROR, "the {} is null", T::NOUN),
+            _ => fail!(T::ERROR, "{:#x} is no {}, or it was freed", self.0, T::NOUN),
+        }
+    }
+
+    /// The object, for as long as one call that runs no callback.
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Result<&T> {
+        // SAFETY: see `pointer`.
+        Ok(unsafe { &*self.pointer()? })
+    }
+
+    /// The object, for longer.
+    pub(crate) fn share(self) -> Result<Arc<T>> {
+        let object = self.pointer()?;
+        // SAFETY: the slot holds a count of this `Arc`.
+        unsafe {
+            Arc::increment_strong_count(object);
+            Ok(Arc::from_raw(object))
+        }
+    }
+
+    /// Frees the handle, even a predefined one.
+    pub(crate) fn remove(self) -> Result<Arc<T>> {
+        let object = self.pointer()?;
+        let mut free = lock(&T::table().free);
+        // Another thread may have been freeing it too.
+        self.pointer()?;
+        self.slot().handle.store(0, Relaxed);
+        if !self.is_predefined() {
+            free.1.get_or_insert_default().push_back(self.0);
+        }
+        // SAFETY: this takes over the slot's count.
+        Ok(unsafe { Arc::from_raw(object) })
+    }
+
+    /// All that the program has made and not freed.
+    pub(crate) fn live() -> impl Iterator<Item = Self> {
+        let slots = &T::table().slots[PREDEFINED..][..lock(&T::table().free).0];
+        slots
+            .iter()
+            .map(|slot| slot.handle.load(Acquire))
+            .filter(|&it| it != 0)
+            .map(|it| Self::new(!it))
+    }
+}
+
+impl<T: Object> Out<Handle<T>> {
+    /// Gives the caller a handle for `object`.
+    pub(crate) fn create(self, object: impl Into<Arc<T>>) -> Result {
+        self.required()?.set(Handle::insert(object)?)
+    }
+
+    /// The handle, if it is one that the caller may free.
+    pub(crate) fn freeable(self) -> Result<Handle<T>> {
+        let handle = In::get(&self)?;
+        handle.get()?;
+        ensure!(!handle.is_predefined(), T::ERROR, "a predefined {} cannot be freed", T::NOUN);
+        Ok(handle)
+    }
+
+    /// Frees the handle, and leaves the null one in its place.
+    pub(crate) fn free(self) -> Result<Arc<T>> {
+        let object = self.freeable()?.remove()?;
+        self.set(T::NULL).map(|()| object)
+    }
+}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
+
+impl<T> PartialEq for Handle<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+pub(crate) fn to_int<T>(handle: Handle<T>) -> c_int {
+    handle.0 as c_int
+}
+
+pub(crate) fn from_int<T>(number: c_int) -> Handle<T> {
+    Handle::new(number as usize)
+}

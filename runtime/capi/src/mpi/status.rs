@@ -1,0 +1,85 @@
+//! Statuses.
+
+use super::prelude::*;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Status {
+    pub(super) source: c_int,
+    pub(super) tag: c_int,
+    pub(super) error: c_int,
+    /// A `usize`, in a struct that is aligned only as an `int` is.
+    bytes: [u8; 8],
+    cancelled: c_int,
+    unused: [c_int; 2],
+}
+
+static_assertions::assert_eq_size!(Status, [c_int; 8]);
+
+impl Status {
+    pub(super) const EMPTY: Self = Self::new(ANY_SOURCE, ANY_TAG, 0);
+    pub(super) const NO_PROCESS: Self = Self::new(PROC_NULL, ANY_TAG, 0);
+    pub(super) const CANCELLED: Self = Self { cancelled: 1, ..Self::EMPTY };
+
+    #[inline]
+    pub(super) const fn new(source: c_int, tag: c_int, bytes: usize) -> Self {
+        Self {
+            source,
+            tag,
+            error: SUCCESS,
+            bytes: bytes.to_ne_bytes(),
+            cancelled: 0,
+            unused: [0; 2],
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        usize::from_ne_bytes(self.bytes)
+    }
+}
+
+pub(crate) fn get_count(
+    status: In<Status>,
+    datatype: Handle<Datatype>,
+    count: Out<impl Integer>,
+) -> Result {
+    let (bytes, size) = (status.get()?.bytes(), datatype.get()?.map.size());
+    count.put_or_undefined(bytes.is_multiple_of(size).then(|| bytes / size.max(1)))
+}
+
+pub(crate) fn get_elements(
+    status: In<Status>,
+    datatype: Handle<Datatype>,
+    count: Out<impl Integer>,
+) -> Result {
+    count.put_or_undefined(datatype.get()?.map.elements_in(status.get()?.bytes()))
+}
+
+pub(crate) fn status_set_elements(
+    status: Out<Status>,
+    datatype: Handle<Datatype>,
+    count: impl Integer,
+) -> Result {
+    let bytes = datatype.get()?.map.bytes_in(count.count()?);
+    let bytes = bytes.ok_or_else(|| fail!(ERR_COUNT, "the count is too large"))?;
+    status.set(Status { bytes: bytes.to_ne_bytes(), ..status.get()? })
+}
+
+macro_rules! fields {
+    ($($field:ident: $get:ident $set:ident;)*) => {$(
+        pub(crate) fn $get(status: In<Status>, value: Out<c_int>) -> Result {
+            value.set(status.get()?.$field)
+        }
+
+        pub(crate) fn $set(status: Out<Status>, $field: c_int) -> Result {
+            status.set(Status { $field, ..status.get()? })
+        }
+    )*};
+}
+
+fields! {
+    source: status_get_source status_set_source;
+    tag: status_get_tag status_set_tag;
+    error: status_get_error status_set_error;
+    cancelled: test_cancelled status_set_cancelled;
+}
