@@ -1,6 +1,7 @@
 //! The runtime's errors.
 
 use std::fmt;
+use std::io::Write;
 
 /// The result of a call to the runtime.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -15,6 +16,10 @@ pub enum Error {
     Setting(String),
     /// The rank could not join its job.
     Start(String),
+    /// A rank cannot be reached, or the link to it has failed.
+    Network(String),
+    /// Ranks wait for each other in a circle, which the text describes.
+    Deadlock(String),
 }
 
 impl From<scoll::Error> for Error {
@@ -27,7 +32,9 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Call(error) => error.fmt(f),
-            Self::Setting(message) => f.write_str(message),
+            Self::Setting(message) | Self::Network(message) | Self::Deadlock(message) => {
+                f.write_str(message)
+            }
             Self::Start(message) => write!(f, "cannot start: {message}"),
         }
     }
@@ -40,6 +47,11 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Tells the user of something that is no call's error, in one piece.
+pub(crate) fn warn(line: fmt::Arguments<'_>) {
+    _ = std::io::stderr().write_all(format!("scoll: {line}\n").as_bytes());
+}
 
 /// Says what start-up was doing when the system refused.
 pub(crate) trait While<T> {

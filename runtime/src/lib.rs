@@ -2,6 +2,7 @@
 
 mod error;
 mod messages;
+mod net;
 mod process;
 mod requests;
 pub mod settings;
@@ -9,8 +10,10 @@ mod shm;
 mod start;
 mod team;
 mod wait;
+mod watch;
 
 pub use error::{Error, Result};
+pub use messages::Traffic;
 pub use scoll;
 pub use scoll::kernels::{
     And, LogicalAnd, LogicalOr, LogicalXor, Max, MaxLoc, Min, MinLoc, Or, Prod, Sum, Xor,
@@ -20,7 +23,7 @@ pub use scoll::kernels::{
 };
 pub use scoll::{Call, Root};
 pub use settings::Config;
-pub use start::MAX_RANKS;
+pub use start::{MAX_RANKS, MAX_RANKS_ON_HOST};
 pub use team::{InFlight, Persistent, Received, Request, Scope, Team};
 
 /// Joins the job that this process was started in, and returns the team of all its ranks.

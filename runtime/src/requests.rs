@@ -22,7 +22,7 @@ const MAX_SPARE: usize = 16;
 /// All that one call needs besides its buffers.
 pub(crate) struct Memory {
     args: MaybeUninit<Args<'static>>,
-    arena: [MaybeUninit<u8>; Workspace::ARENA_BYTES],
+    arena: [MaybeUninit<u8>; Workspace::TWO_LEVEL_ARENA_BYTES],
     scratch: Box<[u8]>,
 }
 

@@ -1,38 +1,43 @@
 //! What a rank does while it waits: it spins briefly, then yields its core, then sleeps. All along
 //! it advances its other requests, which a peer may need before it can answer this one.
 
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use crate::process::Process;
+use crate::watch::{Inquiry, Journal, Subject};
 
 /// Polls between two looks at the clock and at the other requests.
 const POLLS_PER_LOOK: u32 = 16;
 const SPIN_FOR: Duration = Duration::from_micros(30);
 const YIELD_FOR: Duration = Duration::from_millis(2);
-/// The first sleep bounds the cost of a missed ring, and the longest how late a death is seen.
+/// The first sleep bounds the cost of a missed ring, and the longest how late an inquiry goes on.
 const FIRST_SLEEP: Duration = Duration::from_millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 /// The state of one wait.
 pub(crate) struct Waiter<'p> {
     process: &'p Process,
+    /// That of the team on which it waits.
+    journal: &'p Journal,
+    subject: Subject<'p>,
     /// Polls that are still to be made at full speed.
     spins: u32,
-    quiet: Option<Quiet>,
+    quiet: Option<Quiet<'p>>,
 }
 
 /// A time in which the rank has done nothing for its peers.
-struct Quiet {
+struct Quiet<'p> {
     since: Instant,
     activity: u32,
     sleep: Duration,
+    inquiry: Option<Box<Inquiry<'p>>>,
 }
 
 impl<'p> Waiter<'p> {
     #[inline(always)]
-    pub(crate) fn new(process: &'p Process) -> Self {
-        Self { process, spins: if process.is_crowded() { 0 } else { POLLS_PER_LOOK }, quiet: None }
+    pub(crate) fn new(process: &'p Process, journal: &'p Journal, subject: Subject<'p>) -> Self {
+        let spins = if process.is_crowded { 0 } else { POLLS_PER_LOOK };
+        Self { process, journal, subject, spins, quiet: None }
     }
 
     /// Called after each poll that found nothing to do.
@@ -45,51 +50,57 @@ impl<'p> Waiter<'p> {
         Ok(())
     }
 
-    /// Polls until there is a result.
-    pub(crate) fn until<T>(
-        mut self,
-        mut poll: impl FnMut() -> Poll<scoll::Result<T>>,
-    ) -> scoll::Result<T> {
-        loop {
-            if let Poll::Ready(result) = poll() {
-                return result;
-            }
-            self.idle()?;
+    /// Says that the wait is over, if the waiter is to be kept.
+    #[inline]
+    pub(crate) fn rest(&mut self) {
+        self.quiet = None;
+    }
+
+    /// Called in place of [`idle`](Self::idle) by a program that only tests, and may do anything
+    /// before it tests again.
+    pub(crate) fn glance(&mut self) -> scoll::Result<()> {
+        self.advance(false).map(drop)
+    }
+
+    /// Advances the rank's other work, and returns for how long nothing has moved.
+    fn advance(&mut self, is_blocked: bool) -> scoll::Result<Duration> {
+        let (station, now) = (&*self.process.station, Instant::now());
+        let waited = self.quiet.as_ref().map_or(Duration::ZERO, |quiet| now - quiet.since);
+        self.process.requests.progress();
+        if is_blocked && waited < SPIN_FOR {
+            station.messages.advance();
+        } else {
+            station.serve();
         }
+        let activity = station.node.bell.activity();
+        let Some(quiet) = self.quiet.as_mut().filter(|quiet| quiet.activity == activity) else {
+            self.quiet = Some(Quiet { since: now, activity, sleep: FIRST_SLEEP, inquiry: None });
+            return Ok(Duration::ZERO);
+        };
+        if waited >= YIELD_FOR {
+            station.fates.check()?;
+        }
+        if waited >= Inquiry::BEGINS {
+            let inquiry =
+                quiet.inquiry.get_or_insert_with(|| Box::new(Inquiry::new(station, activity)));
+            inquiry.pursue(self.journal, self.subject, waited, is_blocked)?;
+        }
+        Ok(waited)
     }
 
     #[inline(never)]
     fn look(&mut self) -> scoll::Result<()> {
-        let (process, now) = (self.process, Instant::now());
-        let waited = self.quiet.as_ref().map_or(Duration::ZERO, |quiet| now - quiet.since);
-        process.requests.progress();
-        process.messages.progress(waited >= SPIN_FOR);
-
-        let activity = process.bell.activity();
-        let Some(quiet) = self.quiet.as_mut().filter(|quiet| quiet.activity == activity) else {
-            self.quiet = Some(Quiet { since: now, activity, sleep: FIRST_SLEEP });
-            self.pause(Duration::ZERO);
-            return Ok(());
-        };
-        if waited < YIELD_FOR {
-            self.pause(waited);
-        } else if !process.bell.arm() {
-            quiet.sleep = FIRST_SLEEP;
-        } else {
-            if quiet.sleep == LONGEST_SLEEP {
-                process.check_peers()?;
+        let (waited, station) = (self.advance(true)?, &self.process.station);
+        match &mut self.quiet {
+            _ if waited < SPIN_FOR && !self.process.is_crowded => self.spins = POLLS_PER_LOOK,
+            Some(quiet) if waited >= YIELD_FOR && station.node.bell.arm() => {
+                station.sleep(quiet.sleep);
+                quiet.sleep = LONGEST_SLEEP.min(4 * quiet.sleep);
             }
-            process.bell.sleep(quiet.sleep);
-            quiet.sleep = LONGEST_SLEEP.min(4 * quiet.sleep);
+            // Newly armed, it must poll once more, and may yet miss a ring.
+            Some(quiet) if waited >= YIELD_FOR => quiet.sleep = FIRST_SLEEP,
+            _ => std::thread::yield_now(),
         }
         Ok(())
-    }
-
-    fn pause(&mut self, waited: Duration) {
-        if waited < SPIN_FOR && !self.process.is_crowded() {
-            self.spins = POLLS_PER_LOOK;
-        } else {
-            std::thread::yield_now();
-        }
     }
 }

@@ -42,7 +42,9 @@ pub(crate) fn main() -> Result<()> {
         }
     }
 
-    writeln!(out, "\nTransports\n  shm     shared memory, between the ranks of one machine")?;
+    writeln!(out, "\nTransports\n  shm     shared memory, between the ranks of one host")?;
+    let verbs = settings.verbs_device().unwrap_or_else(|cause| format!("not available: {cause}"));
+    writeln!(out, "  verbs   {verbs}\n  tcp     between any ranks")?;
 
     writeln!(out, "\nAlgorithms of tuned, for SCOLL_ALGO")?;
     for &collective in

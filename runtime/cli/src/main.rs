@@ -30,7 +30,7 @@ enum Command {
 }
 
 fn ranks(text: &str) -> Result<usize, String> {
-    let most = scoll_runtime::MAX_RANKS;
+    let most = scoll_runtime::MAX_RANKS_ON_HOST;
     text.trim()
         .parse()
         .ok()

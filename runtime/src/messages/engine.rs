@@ -1,115 +1,95 @@
-//! Sends and receives over the pipes.
-//!
-//! A message that fits one frame is sent at once. A longer one is offered, and its data follows
-//! when the receiver has accepted, so that no long message is ever held for a missing receive.
+//! Decides which peers to visit, opens their links on first use, and closes them.
+#![allow(unsafe_code)]
 
-use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::{Duration, Instant};
 
-use bytemuck::Zeroable;
+use rustix::event::{Timespec, epoll};
 use scoll::{Delivery, Departure, Error, Header, Pattern, Result, Span, SpanMut, Ticket};
-use slab::Slab;
 
-use super::matching::Matcher;
-use crate::shm::{self, Bell, Frame, Reader, Segment, Writer};
+use super::Traffic;
+use super::frames::{GOODBYE, NOTE};
+use super::link::Link;
+use super::peer::{Moved, Peer};
+use super::transfers::{Claimed, Later, Note, Transfers};
+use crate::net::{Broken, Network};
+use crate::shm::{Node, Reader, Writer};
+use crate::watch::{self, Fates};
 
-const MAX_TRANSFERS: usize = 1 << 20;
-/// Once early messages take this much memory, a sender has to wait unless a receive is waiting for
-/// a message behind them.
-const MAX_EARLY_BYTES: usize = 16 << 20;
 /// Frames read from one peer before the next gets its turn.
 const BURST: usize = 64;
+/// How long a cancelled transfer waits for RDMA to end by itself, before its link is cut.
+const RDMA_GRACE: Duration = Duration::from_secs(1);
 
-// The kinds of frame, and what their ticket and payload are.
-/// No ticket; the message.
-const WHOLE: u32 = 0;
-/// The sender's ticket; the length.
-const OFFER: u32 = 1;
-/// The sender's ticket; the receiver's.
-const ACCEPT: u32 = 2;
-/// The receiver's ticket; the next bytes.
-const DATA: u32 = 3;
-/// The receiver's ticket; nothing. The sender has cancelled.
-const ABORT: u32 = 4;
-
-struct Transfer {
-    data: Span<'static>,
-    room: SpanMut<'static>,
-    /// Unknown while a receive from any rank is unmatched.
-    peer: Option<usize>,
-    header: Header,
-    len: usize,
-    moved: usize,
-    outcome: Option<Result<()>>,
-    /// It has lost its buffer and its owner, but the peer may still name its ticket.
-    cancelled: bool,
-}
-
-enum Early {
-    Whole(Box<[u8]>),
-    Offer { theirs: u32, len: usize },
-}
-
-impl Early {
-    fn weight(&self) -> usize {
-        size_of::<(Header, Self)>() + if let Self::Whole(bytes) = self { bytes.len() } else { 0 }
-    }
-}
-
-/// What is still to be written for the transfer whose ticket comes with it.
+/// Which frames are worth reading now.
 #[derive(Clone, Copy, PartialEq)]
-enum Duty {
-    Announce,
-    Accept { theirs: u32 },
-    Stream { theirs: u32 },
-}
-
-struct Peer {
-    writer: Writer,
-    duties: VecDeque<(usize, Duty)>,
-    /// Unfinished transfers. Only a peer that has some is polled.
-    open: usize,
-    is_listed: bool,
-}
-
-struct Transfers {
-    all: Slab<Transfer>,
-    peers: Vec<Peer>,
-    /// The peers with open transfers, and perhaps some that had.
-    listed: Vec<usize>,
-    matcher: Matcher<Early>,
-    early_bytes: usize,
-    bell: Arc<Bell>,
+pub(super) enum Appetite {
+    /// Those from peers that a transfer is open with.
+    Posted,
+    /// Also those that nobody waits for, while there is room to keep them.
+    Unexpected,
+    All,
 }
 
 pub(super) struct Engine {
-    readers: Vec<Reader>,
     transfers: Transfers,
-    segment: Arc<Segment>,
-    address: usize,
+    /// By address. One is made when it is first needed.
+    peers: Vec<Option<Box<Peer>>>,
+    /// The peers for which there is something to do, and perhaps some for which there was.
+    listed: Vec<usize>,
+    /// The peers that have had a connection.
+    connected: Vec<usize>,
+    pub(super) traffic: Traffic,
+    node: Arc<Node>,
+    network: Option<Arc<Network>>,
+    fates: Arc<Fates>,
 }
 
 impl Engine {
-    pub(super) fn new(
-        segment: Arc<Segment>,
-        bell: Arc<Bell>,
-        address: usize,
-        pipes: impl Iterator<Item = (Writer, Reader)>,
+    /// # Safety
+    /// No other engine is ever made for this rank of this node.
+    pub(super) unsafe fn new(
+        size: usize,
+        node: Arc<Node>,
+        network: Option<Arc<Network>>,
+        fates: Arc<Fates>,
     ) -> Self {
-        let peer = |writer| Peer { writer, duties: VecDeque::new(), open: 0, is_listed: false };
-        let (peers, readers): (Vec<_>, _) =
-            pipes.map(|(writer, reader)| (peer(writer), reader)).unzip();
-        let matcher = Matcher::new(peers.len());
-        let transfers = Transfers {
-            all: Slab::new(),
+        let (peers, (listed, connected, traffic)) =
+            ((0..size).map(|_| None).collect(), Default::default());
+        Self {
+            transfers: Transfers::new(),
             peers,
-            listed: Vec::new(),
-            matcher,
-            early_bytes: 0,
-            bell,
-        };
-        Self { readers, transfers, segment, address }
+            listed,
+            connected,
+            traffic,
+            node,
+            network,
+            fates,
+        }
+    }
+
+    /// The peer at `address`, which the next progress will visit.
+    fn list(&mut self, address: usize) -> (&mut Peer, &mut Transfers) {
+        let node = &self.node;
+        let peer = self.peers[address].get_or_insert_with(|| {
+            let (segment, own) = (&node.segment, node.index);
+            // SAFETY: each pipe has one rank at each end, this is that rank's only engine, and it
+            // makes each peer once.
+            let pipe = |index| unsafe {
+                Link::Pipe(
+                    Writer::new(segment, own, index),
+                    Reader::new(segment, index, own),
+                    index,
+                )
+            };
+            Box::new(Peer::new(address, node.index_of(address).map_or(Link::Absent, pipe)))
+        });
+        if !std::mem::replace(&mut peer.is_listed, true) {
+            self.listed.push(address);
+        }
+        (peer, &mut self.transfers)
     }
 
     pub(super) fn send(
@@ -117,249 +97,315 @@ impl Engine {
         to: usize,
         header: Header,
         data: Span<'static>,
+        is_synchronous: bool,
     ) -> Result<Ticket> {
-        let ticket = self.transfers.add(Some(to), header, data, SpanMut::EMPTY)?;
-        self.transfers.owe(to, ticket, Duty::Announce);
+        let (peer, transfers) = self.list(to);
+        let ticket = transfers.add(header, data, SpanMut::EMPTY)?;
+        transfers.bind(&mut peer.account, ticket);
+        peer.account.sends.push_back((ticket, is_synchronous));
+        self.visit(to, None);
         Ok(Ticket(ticket as u32))
     }
 
+    /// An offer is accepted at the next progress, so that a send that follows goes first.
     pub(super) fn receive(&mut self, pattern: Pattern, room: SpanMut<'static>) -> Result<Ticket> {
-        let transfers = &mut self.transfers;
-        let ticket = transfers.add(pattern.from, Header::zeroed(), Span::EMPTY, room)?;
-        if let Some((from, header, early)) = transfers.matcher.post(pattern, ticket) {
-            transfers.early_bytes -= early.weight();
-            match early {
-                Early::Whole(bytes) => transfers.deliver(ticket, from, header, Span::new(&bytes)),
-                Early::Offer { theirs, len } => transfers.accept(ticket, from, header, theirs, len),
-            }
+        let ticket = self.transfers.add_receive(room)?;
+        if let Some(claimed) = self.transfers.claim(&pattern) {
+            return Ok(self.pair(ticket, claimed));
+        }
+        self.transfers.matcher.post(pattern, ticket);
+        if let Some(from) = pattern.from {
+            let (peer, transfers) = self.list(from);
+            transfers.bind(&mut peer.account, ticket);
         }
         Ok(Ticket(ticket as u32))
+    }
+
+    pub(super) fn receive_claimed(
+        &mut self,
+        claimed: Claimed,
+        room: SpanMut<'static>,
+    ) -> Result<Ticket> {
+        self.transfers.add_receive(room).map(|ticket| self.pair(ticket, claimed))
+    }
+
+    fn pair(&mut self, ticket: usize, Claimed(from, header, early): Claimed) -> Ticket {
+        let (peer, transfers) = self.list(from);
+        transfers.pair(&mut peer.account, ticket, header, early);
+        Ticket(ticket as u32)
+    }
+
+    /// The earliest message that `pattern` accepts, if one has come.
+    pub(super) fn probe(&mut self, pattern: &Pattern) -> Result<Option<Delivery>> {
+        let peek = |engine: &Self| {
+            let (from, header, early) = engine.transfers.matcher.peek(pattern)?;
+            Some(early.delivery(from, header))
+        };
+        if peek(self).is_none() {
+            self.progress(
+                if pattern.from.is_some() { Appetite::Unexpected } else { Appetite::All },
+                None,
+            );
+            if let Some(from) = pattern.from {
+                self.list(from);
+                self.visit(from, Some(Appetite::All));
+            }
+        }
+        let found = peek(self);
+        match pattern.from.zip(pattern.from.and_then(|from| self.departure(from))) {
+            _ if found.is_some() => {}
+            Some((peer, departure)) => return Err(Error::PeerLost { peer, departure }),
+            None => watch::awaits(pattern.from),
+        }
+        Ok(found)
+    }
+
+    pub(super) fn claim(&mut self, pattern: &Pattern) -> Option<Claimed> {
+        self.transfers.claim(pattern)
+    }
+
+    /// How a peer left, once all that it sent has been read.
+    pub(super) fn departure(&self, address: usize) -> Option<Departure> {
+        if let Link::Closed(departure) = self.peers[address].as_ref()?.link {
+            Some(departure)
+        } else {
+            None
+        }
     }
 
     pub(super) fn poll(&mut self, ticket: Ticket) -> Poll<Result<Delivery>> {
         let index = ticket.0 as usize;
         if self.transfers.all[index].outcome.is_none() {
-            // A peer's last frames come before its departure, so this order misses none.
-            let peer = self.transfers.all[index].peer;
-            let gone = peer.and_then(|peer| Some((peer, self.segment.rank(peer).departure()?)));
-            self.progress(false);
-            if let Some((peer, departure)) = gone {
-                self.transfers.read_while(peer, &mut self.readers[peer], usize::MAX, |_| true);
-                if self.transfers.all[index].outcome.is_none() {
-                    self.cancel(ticket);
-                    return Poll::Ready(Err(Error::PeerLost { peer, departure }));
-                }
-            }
+            self.progress(Appetite::Posted, self.transfers.all[index].peer);
         }
-        let Transfer { peer: Some(peer), header, len, outcome: Some(outcome), .. } =
-            self.transfers.all[index]
-        else {
+        let transfer = &self.transfers.all[index];
+        let (Some(peer), Some(outcome)) = (transfer.peer, transfer.outcome) else {
+            watch::awaits(transfer.peer);
             return Poll::Pending;
         };
+        let delivery = Delivery { peer, header: transfer.header, len: transfer.len };
         self.transfers.all.remove(index);
-        Poll::Ready(outcome.map(|()| Delivery { peer, header, len }))
+        Poll::Ready(outcome.map(|()| delivery))
+    }
+
+    /// Spends the ticket of a receive that no message has matched.
+    pub(super) fn withdraw(&mut self, ticket: Ticket) -> bool {
+        let ticket = ticket.0 as usize;
+        let is_withdrawn = self.transfers.matcher.withdraw(ticket);
+        if let Some(from) = is_withdrawn.then(|| self.transfers.all.remove(ticket).peer).flatten() {
+            self.list(from).0.account.open -= 1;
+        }
+        is_withdrawn
     }
 
     pub(super) fn cancel(&mut self, ticket: Ticket) {
-        let (transfers, ticket) = (&mut self.transfers, ticket.0 as usize);
-        let transfer = &mut transfers.all[ticket];
+        let (index, start) = (ticket.0 as usize, Instant::now());
+        let Some(address) =
+            (!self.withdraw(ticket)).then(|| self.transfers.all[index].peer).flatten()
+        else {
+            return;
+        };
+        while self.transfers.all[index].registration.is_some() {
+            if start.elapsed() > RDMA_GRACE {
+                self.close(address, Broken::unreachable("a transfer by RDMA had to be cancelled"));
+            }
+            self.progress(Appetite::Posted, Some(address));
+            std::thread::yield_now();
+        }
+        self.list(address).0.detach(index);
+        let transfer = &mut self.transfers.all[index];
         (transfer.cancelled, transfer.data, transfer.room) = (true, Span::EMPTY, SpanMut::EMPTY);
         if transfer.outcome.is_some() {
-            transfers.all.remove(ticket);
-        } else if transfers.matcher.withdraw(ticket) {
-            transfers.finish(ticket, Ok(()));
+            self.transfers.all.remove(index);
         }
     }
 
-    pub(super) fn progress(&mut self, unexpected: bool) {
-        if unexpected || self.transfers.matcher.has_wildcard() {
-            let Self { readers, transfers, segment, address } = self;
-            for peer in segment.rank(*address).senders(readers.len()) {
-                let wanted = |t: &Transfers| {
-                    t.matcher.has_wildcard() || unexpected && t.early_bytes < MAX_EARLY_BYTES
-                };
-                transfers.read_while(peer, &mut readers[peer], BURST, wanted);
+    /// Sends a note after all that is already due. If `is_urgent` is not set, it is dropped rather
+    /// than kept waiting.
+    pub(super) fn tell(&mut self, to: usize, kind: u32, bytes: &[u8], is_urgent: bool) {
+        let peer = self.list(to).0;
+        if is_urgent || !peer.has_output() {
+            peer.account.later.push_back(Later::Frame(NOTE, kind, bytes.into()));
+            self.visit(to, None);
+        }
+    }
+
+    /// The same to every peer that has a connection.
+    pub(super) fn tell_connected(&mut self, kind: u32, bytes: &[u8]) {
+        self.adopt();
+        self.connected.clone().into_iter().for_each(|peer| self.tell(peer, kind, bytes, true));
+    }
+
+    pub(super) fn next_note(&mut self) -> Option<Note> {
+        self.transfers.notes.pop_front()
+    }
+
+    pub(super) fn say_goodbye(&mut self) {
+        for address in self.connected.clone() {
+            self.list(address).0.account.later.push_back(Later::Frame(GOODBYE, 0, Box::default()));
+        }
+    }
+
+    /// Whether every connection's peer has all that was written for it.
+    pub(super) fn is_drained(&self) -> bool {
+        let mut peers = self.connected.iter().filter_map(|&address| self.peers[address].as_ref());
+        peers.all(|peer| !peer.has_output() && peer.link.is_drained())
+    }
+
+    pub(super) fn hang_up(&mut self) {
+        for address in std::mem::take(&mut self.connected) {
+            let (peer, transfers) = self.list(address);
+            peer.close(transfers, Departure::Left);
+        }
+    }
+
+    /// Advances all transfers. The link to `focus` is read even if the kernel has not reported it.
+    pub(super) fn progress(&mut self, appetite: Appetite, focus: Option<usize>) {
+        let appetite = if self.transfers.matcher.has_wildcard() { Appetite::All } else { appetite };
+        if self.network.is_some() {
+            self.adopt();
+            let is_busy_socket = |&address: &usize| {
+                let peer = self.peers[address].as_ref().filter(|_| Some(address) != focus);
+                peer.is_some_and(|peer| {
+                    matches!(peer.link, Link::Socket(_)) && peer.account.open > 0
+                })
+            };
+            if appetite != Appetite::Posted || self.listed.iter().any(is_busy_socket) {
+                self.harvest();
             }
+        }
+        if appetite != Appetite::Posted {
+            let node = self.node.clone();
+            node.senders().for_each(|address| _ = self.list(address));
         }
         let mut at = 0;
-        while let Some(&peer) = self.transfers.listed.get(at) {
-            self.transfers.flush(peer);
-            self.transfers
-                .read_while(peer, &mut self.readers[peer], BURST, |t| t.peers[peer].open > 0);
-            if self.transfers.peers[peer].open == 0 {
-                self.transfers.peers[peer].is_listed = false;
-                self.transfers.listed.swap_remove(at);
-            } else {
+        while let Some(&address) = self.listed.get(at) {
+            let peer = self.list(address).0;
+            peer.is_stirred |= focus == Some(address) && matches!(peer.link, Link::Socket(_));
+            self.visit(address, Some(appetite));
+            let peer = self.list(address).0;
+            if peer.account.open > 0 || peer.is_stirred || peer.has_output() {
                 at += 1;
+            } else {
+                peer.is_listed = false;
+                self.listed.swap_remove(at);
             }
         }
     }
-}
 
-impl Transfers {
-    /// Takes up to `most` frames from a peer, for as long as they are `wanted`.
-    fn read_while(
-        &mut self,
-        peer: usize,
-        reader: &mut Reader,
-        most: usize,
-        wanted: impl Fn(&Self) -> bool,
-    ) {
-        for _ in 0..most {
-            if !(wanted(self) && reader.read(|frame, payload| self.take(peer, frame, payload))) {
+    /// Takes over the connections that have been opened.
+    fn adopt(&mut self) {
+        let arrivals = self.network.as_ref().map(|network| network.take_arrivals());
+        for (address, stream) in arrivals.into_iter().flatten() {
+            let (network, peer) = (self.network.clone(), self.list(address).0);
+            let (Some(network), Link::Absent | Link::Dialling) = (network, &peer.link) else {
+                continue;
+            };
+            match stream.and_then(|stream| Link::over(stream, &network, address)) {
+                Ok(link) => {
+                    (peer.link, peer.is_stirred) = (link, true);
+                    self.connected.push(address);
+                    self.traffic.connections += 1;
+                }
+                Err(broken) => {
+                    self.fates.doubt(address);
+                    self.close(address, broken);
+                }
+            }
+        }
+    }
+
+    /// Lists the peers that the kernel has something to report on.
+    fn harvest(&mut self) {
+        const BATCH: usize = 64;
+        let mut room = [const { MaybeUninit::<epoll::Event>::uninit() }; BATCH];
+        while let Some(network) = &self.network
+            && let Ok((events, _)) =
+                epoll::wait(&network.epoll, &mut room, Some(&Timespec::default()))
+        {
+            for event in &*events {
+                let peer = self.list({ event.data }.u64() as usize).0;
+                peer.is_stirred = true;
+                if let Link::Verbs(link) = &mut peer.link {
+                    link.stir();
+                }
+            }
+            if events.len() < BATCH {
                 return;
             }
-            // It may be waiting for room.
-            self.bell.wake(peer);
         }
     }
 
-    fn add(
-        &mut self,
-        peer: Option<usize>,
-        header: Header,
-        data: Span<'static>,
-        room: SpanMut<'static>,
-    ) -> Result<usize> {
-        if self.all.len() >= MAX_TRANSFERS {
-            return Err(Error::Capacity {
-                what: "sends and receives in flight",
-                limit: MAX_TRANSFERS,
+    /// Reads from a listed peer if there is an `appetite`, and writes to it.
+    fn visit(&mut self, address: usize, appetite: Option<Appetite>) {
+        let Self { transfers, peers, traffic, node, network, .. } = self;
+        let Some(peer) = &mut peers[address] else { return };
+        let (mut moved, mut broken) = (Moved::default(), None);
+        match peer.link {
+            Link::Closed(departure) => return peer.close(transfers, departure),
+            Link::Absent | Link::Dialling => {
+                peer.is_stirred = false;
+                if let (Link::Absent, Some(network), true) =
+                    (&peer.link, network, peer.has_output())
+                {
+                    network.want(address);
+                    peer.link = Link::Dialling;
+                }
+                return;
+            }
+            // A peer's last frames come before its departure, so this order misses none.
+            Link::Pipe(_, _, index) => {
+                broken = node.segment.rank(index).departure().map(Broken::from)
+            }
+            _ => {}
+        }
+        let is_polled = peer.is_stirred || !matches!(peer.link, Link::Socket(_));
+        if let (Some(appetite), true, None) = (appetite, is_polled, &broken) {
+            for _ in 0..BURST {
+                let is_wanted = peer.account.open > 0
+                    || appetite == Appetite::All
+                    || appetite == Appetite::Unexpected && transfers.has_room_for_early();
+                match is_wanted.then(|| peer.read(transfers, &mut moved)) {
+                    Some(Ok(true)) => continue,
+                    Some(Ok(false)) => peer.is_stirred = false,
+                    Some(Err(error)) => return self.close(address, error),
+                    None => {}
+                }
+                break;
+            }
+        }
+        if broken.is_none() && peer.has_output() {
+            broken = peer.write(transfers, traffic, &mut moved).err();
+        }
+        // Whatever it sent before it went is still good, and may say why it went.
+        while broken.is_some() {
+            match peer.read(transfers, &mut moved) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => return self.close(address, error),
+            }
+        }
+        if moved.work {
+            node.bell.count();
+        }
+        if moved.frames {
+            // A peer may be waiting for the frames or for room. Over a network, another thread of
+            // this rank may be asleep whose news this one has taken.
+            node.bell.wake(if let Link::Pipe(_, _, index) = peer.link {
+                index
+            } else {
+                node.index
             });
         }
-        let len = data.len();
-        let ticket = self.all.insert(Transfer {
-            data,
-            room,
-            peer: None,
-            header,
-            len,
-            moved: 0,
-            outcome: None,
-            cancelled: false,
-        });
-        peer.into_iter().for_each(|peer| self.bind(ticket, peer));
-        Ok(ticket)
+        broken.into_iter().for_each(|broken| self.close(address, broken));
     }
 
-    fn bind(&mut self, ticket: usize, peer: usize) {
-        if self.all[ticket].peer.replace(peer).is_none() {
-            self.peers[peer].open += 1;
-            if !std::mem::replace(&mut self.peers[peer].is_listed, true) {
-                self.listed.push(peer);
-            }
-        }
-    }
-
-    fn finish(&mut self, ticket: usize, outcome: Result<()>) {
-        let transfer = &mut self.all[ticket];
-        transfer.outcome = Some(outcome);
-        if let Some(peer) = transfer.peer {
-            self.peers[peer].open -= 1;
-        }
-        if transfer.cancelled {
-            self.all.remove(ticket);
-        }
-    }
-
-    fn deliver(&mut self, ticket: usize, from: usize, header: Header, message: Span<'_>) {
-        self.bind(ticket, from);
-        let transfer = &mut self.all[ticket];
-        (transfer.header, transfer.len) = (header, message.len());
-        shm::deliver(transfer.room, message, false);
-        self.finish(ticket, Ok(()));
-    }
-
-    fn accept(&mut self, ticket: usize, from: usize, header: Header, theirs: u32, len: usize) {
-        self.bind(ticket, from);
-        (self.all[ticket].header, self.all[ticket].len) = (header, len);
-        self.owe(from, ticket, Duty::Accept { theirs });
-    }
-
-    fn take(&mut self, from: usize, Frame { kind, ticket, header }: Frame, payload: Span<'_>) {
-        let ours = ticket as usize;
-        match kind {
-            WHOLE | OFFER => {
-                let offered = || payload.read::<u64>(0) as usize;
-                match self.matcher.claim(from, &header) {
-                    Some(ours) if kind == WHOLE => self.deliver(ours, from, header, payload),
-                    Some(ours) => self.accept(ours, from, header, ticket, offered()),
-                    None if kind == WHOLE => {
-                        let mut bytes = vec![0; payload.len()].into_boxed_slice();
-                        SpanMut::new(&mut bytes).copy_from(payload);
-                        self.keep(from, header, Early::Whole(bytes));
-                    }
-                    None => {
-                        self.keep(from, header, Early::Offer { theirs: ticket, len: offered() })
-                    }
-                }
-            }
-            ACCEPT => self.owe(from, ours, Duty::Stream { theirs: payload.read(0) }),
-            DATA => {
-                let transfer = &mut self.all[ours];
-                shm::deliver(
-                    transfer.room.clip(transfer.moved..usize::MAX),
-                    payload,
-                    transfer.len >= shm::UNCACHEABLE,
-                );
-                transfer.moved += payload.len();
-                if transfer.moved >= transfer.len {
-                    self.finish(ours, Ok(()));
-                }
-            }
-            _ => {
-                self.finish(ours, Err(Error::PeerLost { peer: from, departure: Departure::Failed }))
-            }
-        }
-    }
-
-    fn keep(&mut self, from: usize, header: Header, early: Early) {
-        self.early_bytes += early.weight();
-        self.matcher.keep(from, header, early);
-    }
-
-    fn owe(&mut self, peer: usize, ticket: usize, duty: Duty) {
-        self.peers[peer].duties.push_back((ticket, duty));
-        self.flush(peer);
-    }
-
-    /// Writes frames until there are no more or the pipe is full.
-    fn flush(&mut self, peer: usize) {
-        while let Some(&(ticket, duty)) = self.peers[peer].duties.front() {
-            let (transfer, writer) = (&mut self.all[ticket], &mut self.peers[peer].writer);
-            let (header, most) = (transfer.header, writer.max_payload());
-            let mut write = |kind, ticket, payload: Span<'_>| {
-                writer.write(Frame { kind, ticket, header }, payload)
-            };
-            let (written, finished) = match duty {
-                Duty::Announce if transfer.cancelled => (true, true),
-                Duty::Announce if transfer.len <= most => (write(WHOLE, 0, transfer.data), true),
-                Duty::Announce => {
-                    (write(OFFER, ticket as u32, Span::new(&[transfer.len as u64])), false)
-                }
-                Duty::Accept { theirs } => {
-                    (write(ACCEPT, theirs, Span::new(&[ticket as u32])), false)
-                }
-                Duty::Stream { theirs } if transfer.cancelled => {
-                    (write(ABORT, theirs, Span::EMPTY), true)
-                }
-                Duty::Stream { theirs } => {
-                    let next = transfer.data.clip(transfer.moved..transfer.moved + most);
-                    let written = write(DATA, theirs, next);
-                    transfer.moved += if written { next.len() } else { 0 };
-                    (written, transfer.moved == transfer.len)
-                }
-            };
-            if !written {
-                return;
-            }
-            self.bell.wake(peer);
-            if finished || !matches!(duty, Duty::Stream { .. }) {
-                self.peers[peer].duties.pop_front();
-            }
-            if finished {
-                self.finish(ticket, Ok(()));
-            }
-        }
+    fn close(&mut self, address: usize, broken: Broken) {
+        let (peer, transfers) = self.list(address);
+        peer.close(transfers, broken.departure);
+        // A rank that gave up because another died has said so, and must not be blamed instead.
+        self.transfers.notes.retain(|note| !self.fates.take_note(note));
+        self.fates.record(address, broken);
+        self.node.bell.wake(self.node.index);
     }
 }

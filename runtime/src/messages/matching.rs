@@ -1,24 +1,24 @@
 //! Pairs messages with receives, whichever comes first.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use scoll::{Header, Pattern};
 
 /// Receives that wait for a message, and messages of type `M` that wait for a receive.
 pub(super) struct Matcher<M> {
     receives: VecDeque<(Pattern, usize)>,
-    /// By sender, so that a flood from one does not slow the search for another's.
-    messages: Vec<VecDeque<(Header, M)>>,
+    /// By sender, so that a flood from one does not slow the search for another's. Each has the
+    /// number of its arrival, so that no sender is passed over for ever.
+    messages: BTreeMap<usize, VecDeque<(u64, Header, M)>>,
+    arrivals: u64,
+    waiting: usize,
     wildcards: usize,
 }
 
 impl<M> Matcher<M> {
-    pub(super) fn new(peers: usize) -> Self {
-        Self {
-            receives: VecDeque::new(),
-            messages: (0..peers).map(|_| VecDeque::new()).collect(),
-            wildcards: 0,
-        }
+    pub(super) fn new() -> Self {
+        let (receives, messages) = Default::default();
+        Self { receives, messages, arrivals: 0, waiting: 0, wildcards: 0 }
     }
 
     /// Whether some receive would take a message from any sender.
@@ -26,20 +26,38 @@ impl<M> Matcher<M> {
         self.wildcards > 0
     }
 
-    /// The earliest message that `pattern` accepts, and its sender. If there is none, the receive
-    /// `ticket` waits.
-    pub(super) fn post(&mut self, pattern: Pattern, ticket: usize) -> Option<(usize, Header, M)> {
-        let mut senders = pattern.from.map_or(0..self.messages.len(), |from| from..from + 1);
-        let found = senders.find_map(|from| {
-            let at =
-                self.messages[from].iter().position(|(header, _)| pattern.accepts(from, header))?;
-            self.messages[from].remove(at).map(|(header, message)| (from, header, message))
-        });
-        if found.is_none() {
-            self.wildcards += usize::from(pattern.from.is_none());
-            self.receives.push_back((pattern, ticket));
+    /// The sender of the earliest message that `pattern` accepts, and its place in that queue.
+    fn find(&self, pattern: &Pattern) -> Option<(usize, usize)> {
+        if self.waiting == 0 {
+            return None;
         }
-        found
+        let senders = self.messages.range(pattern.from.map_or(0..=usize::MAX, |from| from..=from));
+        let firsts = senders.filter_map(|(&from, queue)| {
+            let at = queue.iter().position(|(_, header, _)| pattern.accepts(from, header))?;
+            Some((queue[at].0, from, at))
+        });
+        firsts.min().map(|(_, from, at)| (from, at))
+    }
+
+    /// The earliest message that `pattern` accepts, and its sender.
+    pub(super) fn peek(&self, pattern: &Pattern) -> Option<(usize, Header, &M)> {
+        let (from, at) = self.find(pattern)?;
+        let (_, header, message) = &self.messages[&from][at];
+        Some((from, *header, message))
+    }
+
+    /// The same, taken out.
+    pub(super) fn take(&mut self, pattern: &Pattern) -> Option<(usize, Header, M)> {
+        let (from, at) = self.find(pattern)?;
+        let (_, header, message) = self.messages.get_mut(&from)?.remove(at)?;
+        self.waiting -= 1;
+        Some((from, header, message))
+    }
+
+    /// Lets the receive `ticket`, for which there is no message, wait for one.
+    pub(super) fn post(&mut self, pattern: Pattern, ticket: usize) {
+        self.wildcards += usize::from(pattern.from.is_none());
+        self.receives.push_back((pattern, ticket));
     }
 
     /// Takes out the earliest receive that accepts a message.
@@ -52,6 +70,11 @@ impl<M> Matcher<M> {
         self.remove(|&(_, waiting)| waiting == ticket).is_some()
     }
 
+    /// Takes out all receives that wait for `from`.
+    pub(super) fn withdraw_all(&mut self, from: usize) {
+        self.receives.retain(|(pattern, _)| pattern.from != Some(from));
+    }
+
     fn remove(&mut self, wanted: impl FnMut(&(Pattern, usize)) -> bool) -> Option<usize> {
         let (pattern, ticket) = self.receives.remove(self.receives.iter().position(wanted)?)?;
         self.wildcards -= usize::from(pattern.from.is_none());
@@ -60,6 +83,7 @@ impl<M> Matcher<M> {
 
     /// Keeps a message that no receive has claimed.
     pub(super) fn keep(&mut self, from: usize, header: Header, message: M) {
-        self.messages[from].push_back((header, message));
+        (self.arrivals, self.waiting) = (self.arrivals + 1, self.waiting + 1);
+        self.messages.entry(from).or_default().push_back((self.arrivals, header, message));
     }
 }

@@ -1,17 +1,43 @@
-//! The [`Transport`] between the ranks of one host.
+//! The [`Transport`] between ranks: one matching of sends and receives, over pipes in shared memory,
+//! TCP and verbs alike.
 #![allow(unsafe_code)]
 
 mod engine;
+mod frames;
+mod link;
 mod matching;
+mod peer;
+mod transfers;
 
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-use engine::Engine;
-use scoll::{Delivery, Header, Pattern, Result, Span, SpanMut, Ticket, Transport};
+use engine::{Appetite, Engine};
+pub(crate) use frames::MOST_NOTE;
+use scoll::{Delivery, Departure, Header, Pattern, Result, Span, SpanMut, Ticket, Transport};
+pub(crate) use transfers::{Claimed, Note};
 
+use crate::net::Network;
 use crate::process::{lock, try_lock};
-use crate::shm::{Bell, Reader, Segment, Writer};
+use crate::shm::Node;
+use crate::watch::Fates;
+
+/// The bytes of messages that a rank has sent, by the way that they took. Collectives in shared
+/// memory need no messages, and are not counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// Through shared memory.
+    pub shm_bytes: u64,
+    /// Over TCP.
+    pub tcp_bytes: u64,
+    /// Copied into verbs sends.
+    pub verbs_bytes: u64,
+    /// By RDMA, from the sender's buffer straight into the receiver's.
+    pub rdma_bytes: u64,
+    /// The peers to which a connection for messages has been opened.
+    pub connections: u64,
+}
 
 pub(crate) struct Messages(Mutex<Engine>);
 
@@ -21,41 +47,150 @@ unsafe impl Send for Messages {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Messages {}
 
+/// # Safety
+/// The caller keeps the bytes valid for as long as the engine holds them.
+unsafe fn held(data: Span<'_>) -> Span<'static> {
+    // SAFETY: only the lifetime changes.
+    unsafe { std::mem::transmute::<Span<'_>, Span<'static>>(data) }
+}
+
+/// # Safety
+/// As for [`held`].
+unsafe fn held_mut(room: SpanMut<'_>) -> SpanMut<'static> {
+    // SAFETY: only the lifetime changes.
+    unsafe { std::mem::transmute::<SpanMut<'_>, SpanMut<'static>>(room) }
+}
+
 impl Messages {
     /// # Safety
-    /// It is called once for each `address` of a segment.
-    pub(crate) unsafe fn new(segment: &Arc<Segment>, bell: Arc<Bell>, address: usize) -> Self {
-        // SAFETY: each pipe has one rank at each end, and this is that rank's only engine.
-        let pipes = |peer| unsafe {
-            (Writer::new(segment, address, peer), Reader::new(segment, peer, address))
-        };
-        Self(Mutex::new(Engine::new(
-            segment.clone(),
-            bell,
-            address,
-            (0..segment.ranks()).map(pipes),
-        )))
+    /// It is called once for each rank of a node.
+    pub(crate) unsafe fn new(
+        size: usize,
+        node: Arc<Node>,
+        network: Option<Arc<Network>>,
+        fates: Arc<Fates>,
+    ) -> Self {
+        // SAFETY: the caller's promise.
+        Self(Mutex::new(unsafe { Engine::new(size, node, network, fates) }))
     }
 
-    /// Advances the posted transfers, and with `unexpected` also takes in what nobody waits for.
-    pub(crate) fn progress(&self, unexpected: bool) {
+    /// Advances the posted transfers, unless another thread is doing so.
+    pub(crate) fn advance(&self) {
         if let Some(mut engine) = try_lock(&self.0) {
-            engine.progress(unexpected);
+            engine.progress(Appetite::Posted, None);
         }
+    }
+
+    /// Also takes in what nobody waits for, and returns the first note that has come.
+    pub(crate) fn take_in(&self) -> Option<Note> {
+        let mut engine = try_lock(&self.0)?;
+        engine.progress(Appetite::Unexpected, None);
+        engine.next_note()
+    }
+
+    pub(crate) fn next_note(&self) -> Option<Note> {
+        lock(&self.0).next_note()
+    }
+
+    /// Sends a note, which arrives after every message that is on its way.
+    pub(crate) fn tell(&self, to: usize, kind: u32, bytes: &[u8]) {
+        lock(&self.0).tell(to, kind, bytes, true);
+    }
+
+    /// The same, unless the peer is behind with its reading.
+    pub(crate) fn mention(&self, to: usize, kind: u32, bytes: &[u8]) {
+        lock(&self.0).tell(to, kind, bytes, false);
+    }
+
+    /// Sends a note to every peer that has a connection.
+    pub(crate) fn tell_connected(&self, kind: u32, bytes: &[u8]) {
+        lock(&self.0).tell_connected(kind, bytes);
+    }
+
+    /// How a peer left, once all that it sent has been read.
+    pub(crate) fn departure(&self, address: usize) -> Option<Departure> {
+        lock(&self.0).departure(address)
+    }
+
+    pub(crate) fn traffic(&self) -> Traffic {
+        lock(&self.0).traffic
+    }
+
+    /// Tells the connected peers that nothing more will come.
+    pub(crate) fn say_goodbye(&self) {
+        lock(&self.0).say_goodbye();
+    }
+
+    /// Reads all that has come, and says whether hanging up would then lose nothing.
+    pub(crate) fn drain(&self) -> bool {
+        let mut engine = lock(&self.0);
+        let was_drained = engine.is_drained();
+        engine.progress(Appetite::All, None);
+        was_drained
+    }
+
+    pub(crate) fn hang_up(&self) {
+        lock(&self.0).hang_up();
     }
 }
 
-// SAFETY: the engine only copies, within the spans, under its lock, and it forgets a span when the
-// ticket ends. Peers never see the buffers.
+/// What MPI's point-to-point calls need beyond a [`Transport`].
+#[allow(dead_code, reason = "the send modes and probes are not public yet")]
+impl Messages {
+    /// A send that finishes only once a receive has matched it.
+    ///
+    /// # Safety
+    /// As for [`post_send`](Transport::post_send).
+    pub(crate) unsafe fn post_synchronous_send(
+        &self,
+        to: usize,
+        header: &Header,
+        data: Span<'_>,
+    ) -> Result<Ticket> {
+        // SAFETY: the caller's promise.
+        lock(&self.0).send(to, *header, unsafe { held(data) }, true)
+    }
+
+    /// The message that a receive with this pattern would get now.
+    pub(crate) fn probe(&self, pattern: &Pattern) -> Result<Option<Delivery>> {
+        lock(&self.0).probe(pattern)
+    }
+
+    /// The same, kept from every other receive.
+    pub(crate) fn claim(&self, pattern: &Pattern) -> Result<Option<(Claimed, Delivery)>> {
+        let mut engine = lock(&self.0);
+        Ok(engine.probe(pattern)?.and_then(|delivery| Some((engine.claim(pattern)?, delivery))))
+    }
+
+    /// # Safety
+    /// As for [`post_receive`](Transport::post_receive).
+    pub(crate) unsafe fn receive_claimed(
+        &self,
+        claimed: Claimed,
+        room: SpanMut<'_>,
+    ) -> Result<Ticket> {
+        // SAFETY: the caller's promise.
+        lock(&self.0).receive_claimed(claimed, unsafe { held_mut(room) })
+    }
+
+    /// Cancels a receive if no message has matched it, and says whether it did.
+    pub(crate) fn withdraw(&self, ticket: Ticket) -> bool {
+        lock(&self.0).withdraw(ticket)
+    }
+}
+
+// SAFETY: the engine and the kernel copy within the spans, under the lock, and the engine forgets
+// a span when its ticket ends. A device reaches one only while it is registered, and a ticket ends
+// only after that.
 unsafe impl Transport for Messages {
     unsafe fn post_send(&self, to: usize, header: &Header, data: Span<'_>) -> Result<Ticket> {
-        // SAFETY: the caller keeps it valid for as long as the engine holds it.
-        lock(&self.0).send(to, *header, unsafe { Span::from_raw(data.as_ptr(), data.len()) })
+        // SAFETY: the caller's promise.
+        lock(&self.0).send(to, *header, unsafe { held(data) }, false)
     }
 
     unsafe fn post_receive(&self, pattern: &Pattern, room: SpanMut<'_>) -> Result<Ticket> {
-        // SAFETY: as in `post_send`.
-        lock(&self.0).receive(*pattern, unsafe { SpanMut::from_raw(room.as_mut_ptr(), room.len()) })
+        // SAFETY: the caller's promise.
+        lock(&self.0).receive(*pattern, unsafe { held_mut(room) })
     }
 
     fn poll(&self, ticket: Ticket) -> Poll<Result<Delivery>> {

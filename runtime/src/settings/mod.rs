@@ -1,24 +1,27 @@
 //! The `SCOLL_*` settings and tuning files. This is the only place that reads them.
 
+mod cluster;
 mod parse;
 pub mod tuning;
 
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::io::Write;
+use std::time::Duration;
 
+pub(crate) use cluster::{Cluster, Transport, Verbs};
 pub use parse::{bytes as parse_bytes, collective as parse_collective};
 use scoll::component::{Available, Component, Filter, SettingKind, Threading, same_name};
 use scoll::kernels::{OpComponent, builtin};
 use scoll::tuned::Rules;
 use scoll::{CollComponent, Framework, TeamFacts};
 
-use crate::shm::Fingerprint;
+use crate::error::warn;
 use crate::{Error, Result};
 
 const PREFIX: &str = "SCOLL_";
 /// The launcher's variables, which are not settings.
-const FROM_LAUNCHER: [&str; 2] = ["SCOLL_RANK", "SCOLL_SIZE"];
+const FROM_LAUNCHER: [&str; 4] = ["SCOLL_RANK", "SCOLL_SIZE", "SCOLL_ADDRESS", "SCOLL_KEY"];
 const SCRATCH_RANGE: std::ops::RangeInclusive<usize> = 1 << 10..=1 << 30;
 
 /// Settings and components for a job, not yet checked.
@@ -33,7 +36,7 @@ pub struct Config {
     values: BTreeMap<String, String>,
     collectives: Vec<&'static dyn CollComponent>,
     operators: Vec<&'static dyn OpComponent>,
-    threading: Threading,
+    threading: Option<Threading>,
 }
 
 /// One setting, as `scoll info` lists it.
@@ -52,7 +55,20 @@ pub struct Listed {
 pub struct Settings {
     framework: Framework,
     scratch_bytes: usize,
+    pub(crate) cluster: Cluster,
+    /// After how long a wait is reported, if ever.
+    pub(crate) warn_after: Option<Duration>,
+    pub(crate) is_single_threaded: bool,
     listed: Vec<Listed>,
+}
+
+/// Digests of what all ranks must have set alike.
+pub(crate) type Fingerprint = [u64; 4];
+
+pub(crate) fn digest(value: impl Hash) -> u64 {
+    let mut hasher = fnv::FnvHasher::default();
+    value.hash(&mut hasher);
+    hasher.finish()
 }
 
 impl Default for Config {
@@ -65,7 +81,7 @@ impl Config {
     /// The defaults and the built-in components, whatever the environment says.
     pub fn new() -> Self {
         let (collectives, operators) = (scoll::COMPONENTS.into(), builtin::COMPONENTS.into());
-        Self { values: BTreeMap::new(), collectives, operators, threading: Threading::default() }
+        Self { values: BTreeMap::new(), collectives, operators, threading: None }
     }
 
     /// The same with the `SCOLL_*` variables of the environment.
@@ -97,8 +113,11 @@ impl Config {
 
     /// Tells the components how the program uses threads, so that those that cannot cope withdraw.
     /// The built-in ones always can.
+    ///
+    /// Unless `multiple` is set, it is also a promise that no other thread makes a call for a rank
+    /// while that rank waits. A deadlock is then an error even in a process with many threads.
     pub fn threading(self, threading: Threading) -> Self {
-        Self { threading, ..self }
+        Self { threading: Some(threading), ..self }
     }
 
     /// Checks every setting, and finds the components. A component's own settings and the
@@ -110,10 +129,10 @@ impl Config {
             scoll::logging::set_verbosity(verbosity);
             log_to_stderr();
         }
-        let help = "how ranks reach each other: auto or shm";
-        reader.read("SCOLL_TRANSPORT", "auto", help, |text| {
-            parse::one_of("transport", text, ["auto", "shm"])
-        })?;
+        let help = "how long a rank waits before it says for whom, or 0 for never";
+        let warn_after = reader.read("SCOLL_WARN_AFTER", "60s", help, parse::duration)?;
+        let (cluster, threading) =
+            (Cluster::read(&mut reader)?, self.threading.unwrap_or_default());
         let help = "the scratch memory of each call; longer messages go through it in pieces";
         let scratch_bytes = reader.read("SCOLL_SCRATCH", "1MiB", help, |text| {
             Some(parse::bytes(text)?)
@@ -127,30 +146,31 @@ impl Config {
             tuning::load(path, &mut rules)
         })?;
         let help = "the collective components to use, as in basic,shared or ^tuned";
-        let collectives =
-            reader.components("SCOLL_COLL", help, &self.collectives, self.threading)?;
+        let collectives = reader.components("SCOLL_COLL", help, &self.collectives, threading)?;
         let help = "the operator components to use, as in scalar or ^avx512";
-        let operators = reader.components("SCOLL_OP", help, &self.operators, self.threading)?;
+        let operators = reader.components("SCOLL_OP", help, &self.operators, threading)?;
 
-        let has_tuned =
-            collectives.components().iter().any(|component| component.name() == "tuned");
-        if !rules.as_slice().is_empty() && !has_tuned {
+        if !rules.as_slice().is_empty() && !has_component(collectives.components(), "tuned") {
             let message = "SCOLL_ALGO and SCOLL_TUNING name algorithms of the tuned component, which SCOLL_COLL leaves out";
             return Err(Error::Setting(message.into()));
         }
         for name in reader.unread.keys() {
             // It may be meant for a later version or another program, so it is no error.
-            _ = writeln!(
-                std::io::stderr(),
-                "scoll: {name} is not a setting and is ignored; `scoll info` lists them"
-            );
+            warn(format_args!("{name} is not a setting and is ignored; `scoll info` lists them"));
         }
         Ok(Settings {
             framework: Framework::new(collectives, operators, rules)?,
             scratch_bytes,
+            cluster,
+            warn_after: Some(warn_after).filter(|time| !time.is_zero()),
+            is_single_threaded: self.threading.is_some_and(|threading| !threading.multiple),
             listed: reader.listed,
         })
     }
+}
+
+fn has_component(components: &[&dyn CollComponent], name: &str) -> bool {
+    components.iter().any(|component| component.name() == name)
 }
 
 /// Does nothing if the program has a logger of its own.
@@ -243,13 +263,25 @@ impl Settings {
     /// What the components would be told of a job of `size` ranks on this machine.
     pub fn world_facts(&self, size: usize) -> TeamFacts {
         let mut facts = TeamFacts::new(0, size, self.scratch_bytes);
-        facts.chunk_bytes = self.uses_lanes().then_some(crate::shm::WIDE_CHUNK);
+        let shares = self.uses_lanes() && self.cluster.transport.shares_memory();
+        facts.chunk_bytes = shares.then_some(crate::shm::WIDE_CHUNK);
         facts
+    }
+
+    /// The RDMA device that a rank would use, with its port and address, or why there is none.
+    pub fn verbs_device(&self) -> Result<String> {
+        let device = crate::net::verbs::Device::open(&self.cluster.verbs);
+        device.map(|device| device.describe()).map_err(Error::Setting)
     }
 
     /// Without the `shared` component, teams count as sharing no memory.
     pub(crate) fn uses_lanes(&self) -> bool {
-        self.framework.collectives().iter().any(|component| component.name() == "shared")
+        has_component(self.framework.collectives(), "shared")
+    }
+
+    /// Without the `hier` component, teams count as having one level.
+    pub(crate) fn uses_levels(&self) -> bool {
+        has_component(self.framework.collectives(), "hier")
     }
 
     pub(crate) fn scratch_bytes(&self) -> usize {
@@ -258,11 +290,6 @@ impl Settings {
 
     /// Operator components are left out: all give the same bits, so ranks may differ in them.
     pub(crate) fn fingerprint(&self) -> Fingerprint {
-        fn digest(value: impl Hash) -> u64 {
-            let mut hasher = fnv::FnvHasher::default();
-            value.hash(&mut hasher);
-            hasher.finish()
-        }
         let describe = |component: &&dyn CollComponent| {
             (
                 component.name(),
@@ -276,21 +303,27 @@ impl Settings {
             digest(components),
             digest((tuning::render(rules), forced)),
             digest((self.scratch_bytes, env!("CARGO_PKG_VERSION"))),
+            digest(self.cluster.transport),
         ]
     }
 
     /// An error that names what `rank` has set otherwise than rank 0.
-    pub(crate) fn compare(first: Fingerprint, rank: usize, theirs: Fingerprint) -> Result<()> {
+    pub(crate) fn compare(
+        first: Fingerprint,
+        rank: usize,
+        theirs: Fingerprint,
+    ) -> Result<(), String> {
         let parts = [
             "collective components (SCOLL_COLL and SCOLL_COLL_*)",
             "rules (SCOLL_ALGO and SCOLL_TUNING)",
             "values of SCOLL_SCRATCH, or versions of scoll",
+            "values of SCOLL_TRANSPORT",
         ];
         match (0..parts.len()).find(|&part| first[part] != theirs[part]) {
-            Some(part) => Err(Error::Setting(format!(
+            Some(part) => Err(format!(
                 "ranks 0 and {rank} have different {}: give all ranks the same",
                 parts[part]
-            ))),
+            )),
             None => Ok(()),
         }
     }

@@ -1,5 +1,7 @@
 //! Values as people type them. Each error says what would be right.
 
+use std::time::Duration;
+
 use scoll::Collective;
 use scoll::component::{SettingKind, same_name};
 use scoll::tuned::{Algorithm, Plan, Rule, Rules};
@@ -12,6 +14,16 @@ pub fn bytes(text: &str) -> Result<usize> {
     bytes
         .and_then(|bytes| bytes.try_into().ok())
         .ok_or_else(|| format!("{text:?} is not a size: write it like 4096, 64k or 1MiB"))
+}
+
+/// Reads a time such as `30`, `1.5s`, `2 min` or `500ms`. A bare number is seconds.
+pub(super) fn duration(text: &str) -> Result<Duration> {
+    let text = text.trim().to_ascii_lowercase();
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(&text).ok());
+    // A longer one would overflow the clock's arithmetic, and means never anyway.
+    time.map(|time| time.min(Duration::from_secs(u32::MAX.into())))
+        .ok_or_else(|| format!("{text:?} is not a time: write it like 30, 500ms or 2min"))
 }
 
 /// Reads the name of a collective.

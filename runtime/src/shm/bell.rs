@@ -4,6 +4,7 @@
 //! however many peers it has. The name goes when the rank does, which also shows a death.
 
 use std::io::{Cursor, ErrorKind, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::atomic::AtomicU32;
@@ -22,7 +23,7 @@ pub(crate) struct Bell {
     job: String,
     rank: usize,
     socket: UnixDatagram,
-    /// Counts this rank's writes for its peers, by which a waiter sees that work goes on.
+    /// Counts what this rank does for its calls, by which a waiter sees that work goes on.
     activity: AtomicU32,
     /// Whether a thread is asleep on the socket. Others wait for that one.
     listening: Mutex<bool>,
@@ -37,12 +38,29 @@ fn address(job: &str, rank: usize) -> std::io::Result<SocketAddr> {
 }
 
 impl Bell {
-    pub(crate) fn new(segment: Arc<Segment>, job: &str, rank: usize) -> Result<Self> {
+    /// The socket for [`new`](Self::new). From now on the rank counts as alive.
+    pub(crate) fn bind(job: &str, rank: usize) -> Result<UnixDatagram> {
         let socket = address(job, rank).and_then(|address| UnixDatagram::bind_addr(&address));
-        let socket = socket.during("opening a socket (is `ulimit -n` too low?)")?;
+        let socket = socket
+            .during("opening a socket (is `ulimit -n` too low, or is a rank there twice?)")?;
         socket.set_nonblocking(true).during("opening a socket")?;
+        Ok(socket)
+    }
+
+    pub(crate) fn new(
+        segment: Arc<Segment>,
+        job: String,
+        rank: usize,
+        socket: UnixDatagram,
+    ) -> Self {
         let (activity, listening, rung) = Default::default();
-        Ok(Self { segment, job: job.into(), rank, socket, activity, listening, rung })
+        Self { segment, job, rank, socket, activity, listening, rung }
+    }
+
+    /// Notes that the rank has done something for a call.
+    #[inline]
+    pub(crate) fn count(&self) {
+        self.activity.store(self.activity().wrapping_add(1), Relaxed);
     }
 
     #[inline]
@@ -56,7 +74,6 @@ impl Bell {
     /// why a first sleep is short.
     #[inline]
     pub(crate) fn wake_among(&self, word: usize, ranks: u32) {
-        self.activity.store(self.activity().wrapping_add(1), Relaxed);
         if self.segment.host().sleepers[word].load(Relaxed) & ranks != 0 {
             self.ring(word, ranks);
         }
@@ -65,6 +82,10 @@ impl Bell {
     #[inline]
     pub(crate) fn wake(&self, rank: usize) {
         self.wake_among(rank / 32, 1 << (rank % 32));
+    }
+
+    pub(crate) fn wake_all(&self) {
+        (0..self.segment.ranks().div_ceil(32)).for_each(|word| self.wake_among(word, u32::MAX));
     }
 
     #[cold]
@@ -90,19 +111,19 @@ impl Bell {
         was_armed
     }
 
-    /// Sleeps until the bell rings, or for at most `limit`.
-    pub(crate) fn sleep(&self, limit: Duration) {
+    /// Sleeps until the bell rings or `also` is readable, or for at most `limit`.
+    pub(crate) fn sleep(&self, also: Option<&OwnedFd>, limit: Duration) {
         let mut listening = lock(&self.listening);
         if std::mem::replace(&mut *listening, true) {
             drop(self.rung.wait_timeout(listening, limit).unwrap_or_else(PoisonError::into_inner));
             return;
         }
         drop(listening);
+        let own = self.socket.as_fd();
+        let mut watched = [own, also.map_or(own, AsFd::as_fd)]
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         // A signal only makes the sleep shorter.
-        _ = rustix::event::poll(
-            &mut [PollFd::new(&self.socket, PollFlags::IN)],
-            limit.try_into().ok().as_ref(),
-        );
+        _ = rustix::event::poll(&mut watched, limit.try_into().ok().as_ref());
         while self.socket.recv(&mut []).is_ok() {}
         *lock(&self.listening) = false;
         self.rung.notify_all();

@@ -10,28 +10,29 @@ use bytemuck::{Pod, Zeroable};
 use scoll::shared::{Lane, Region};
 use scoll::{Span, SpanMut};
 
-use super::Segment;
 use super::copy::{self, Copier};
 use super::segment::LANES;
+use super::{Node, Segment};
 use crate::process::{Process, lock};
 
 /// One use of one rank's lane.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct LaneId {
-    address: u32,
+    /// Its rank's index in the segment.
+    index: u32,
     lane: u32,
     releases: u32,
 }
 
 impl LaneId {
-    /// What the first lease of the process at `address` gives.
-    pub(crate) fn first(address: u32) -> Self {
-        Self { address, lane: 0, releases: 0 }
+    /// What the first lease of the rank at `index` gives.
+    pub(crate) fn first(index: usize) -> Self {
+        Self { index: index as u32, lane: 0, releases: 0 }
     }
 
     fn is_released(&self, segment: &Segment) -> bool {
-        segment.rank(self.address as usize).releases[self.lane as usize].load(Acquire)
+        segment.rank(self.index as usize).releases[self.lane as usize].load(Acquire)
             != self.releases
     }
 }
@@ -54,22 +55,22 @@ pub(crate) struct Lease {
 impl Lease {
     /// The widest lane that is free.
     pub(crate) fn take(process: &Arc<Process>) -> Option<Self> {
-        if !process.settings.uses_lanes() {
+        if !process.settings().uses_lanes() {
             return None;
         }
-        let (segment, address) = (&process.segment, process.address);
+        let Node { ref segment, index, .. } = *process.station.node;
         let LanePool { taken, draining } = &mut *lock(&process.lanes);
         for (lane, _) in
             draining.extract_if(.., |(_, team)| team.iter().all(|id| id.is_released(segment)))
         {
             // SAFETY: it is this rank's board, and every team that had it has been dropped.
-            unsafe { segment.lane(address, lane).0.board.write_bytes(0, 1) };
+            unsafe { segment.lane(index, lane).0.board.write_bytes(0, 1) };
             taken.set(lane, false);
         }
         let lane = taken[..LANES].first_zero()?;
         taken.set(lane, true);
-        let releases = segment.rank(address).releases[lane].load(Acquire);
-        let id = LaneId { address: address as u32, lane: lane as u32, releases };
+        let releases = segment.rank(index).releases[lane].load(Acquire);
+        let id = LaneId { index: index as u32, lane: lane as u32, releases };
         Some(Self { process: process.clone(), id, team: Vec::new() })
     }
 
@@ -86,7 +87,8 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let (process, lane) = (&self.process, self.id.lane as usize);
-        process.segment.rank(process.address).releases[lane].fetch_add(1, Release);
+        let node = &process.station.node;
+        node.segment.rank(node.index).releases[lane].fetch_add(1, Release);
         lock(&process.lanes).draining.push((lane, std::mem::take(&mut self.team)));
     }
 }
@@ -95,7 +97,7 @@ impl Drop for Lease {
 pub(crate) struct TeamRegion {
     lanes: Vec<Lane>,
     chunk_bytes: usize,
-    /// A bit for each member's address.
+    /// A bit for each member's index.
     members: BitVec<u32>,
     copier: Copier,
     lease: Lease,
@@ -106,12 +108,12 @@ impl TeamRegion {
     /// `team` lists, by rank, leases that the members took for this one team, `lease` among them.
     /// Each member makes one `scoll::Team` on its region, and drops that first.
     pub(crate) unsafe fn new(mut lease: Lease, team: Vec<LaneId>) -> Self {
-        let segment = &lease.process.segment;
-        let lanes = team.iter().map(|id| segment.lane(id.address as usize, id.lane as usize));
+        let segment = &lease.process.station.node.segment;
+        let lanes = team.iter().map(|id| segment.lane(id.index as usize, id.lane as usize));
         let chunk_bytes = lanes.clone().map(|(_, bytes)| bytes).min().unwrap_or(0);
         let lanes = lanes.map(|(lane, _)| lane).collect();
         let mut members = bitvec![u32, Lsb0; 0; segment.ranks().next_multiple_of(32)];
-        team.iter().for_each(|id| members.set(id.address as usize, true));
+        team.iter().for_each(|id| members.set(id.index as usize, true));
         lease.team = team;
         Self { lanes, chunk_bytes, members, copier: Copier::default(), lease }
     }
@@ -129,17 +131,23 @@ unsafe impl Region for TeamRegion {
     }
 
     fn is_crowded(&self) -> bool {
-        self.lease.process.is_crowded()
+        self.lease.process.is_crowded
     }
 
     fn sleepers(&self) -> &AtomicU32 {
-        &self.lease.process.segment.host().sleeper_count
+        &self.lease.process.station.node.segment.host().sleeper_count
     }
 
     fn wake(&self) {
+        let bell = &self.lease.process.station.node.bell;
+        bell.count();
         for (word, &members) in self.members.as_raw_slice().iter().enumerate() {
-            self.lease.process.bell.wake_among(word, members);
+            bell.wake_among(word, members);
         }
+    }
+
+    fn awaits(&self, address: usize) {
+        crate::watch::awaits(Some(address));
     }
 
     fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>) {

@@ -3,11 +3,13 @@
 mod bell;
 mod copy;
 mod lanes;
+mod node;
 mod pipe;
 mod segment;
 
 pub(crate) use bell::Bell;
 pub(crate) use copy::{UNCACHEABLE, deliver};
 pub(crate) use lanes::{LaneId, LanePool, Lease, TeamRegion};
+pub(crate) use node::Node;
 pub(crate) use pipe::{Frame, Reader, Writer};
-pub(crate) use segment::{Fingerprint, MAX_RANKS, Segment, WIDE_CHUNK};
+pub(crate) use segment::{MAX_RANKS, Segment, WIDE_CHUNK};

@@ -173,20 +173,20 @@ impl Reader {
     }
 
     /// Passes the next frame to `take`, if there is one.
-    pub(crate) fn read(&mut self, take: impl FnOnce(Frame, Span<'_>)) -> bool {
+    pub(crate) fn read<R>(&mut self, take: impl FnOnce(Frame, Span<'_>) -> R) -> Option<R> {
         let end = &mut self.0;
         let (line, frames) = (end.line(), end.frames.wrapping_add(1));
         if line.flag.load(Acquire) != frames {
-            return false;
+            return None;
         }
         // SAFETY: the flag shows that they are written, and they stay until the counters move.
         let (frame, len) = unsafe { (line.frame.get().read(), line.len.get().read() as usize) };
         let (start, bytes) = end.payload(len);
         // SAFETY: the same holds for the payload, which `payload` keeps within the pipe.
-        take(frame, unsafe { Span::from_raw(start, len) });
+        let taken = take(frame, unsafe { Span::from_raw(start, len) });
         (end.frames, end.bytes) = (frames, bytes);
         end.used()[0].store(frames, Release);
         end.used()[1].store(bytes, Release);
-        true
+        Some(taken)
     }
 }

@@ -1,4 +1,4 @@
-//! One `memfd` for the whole host: a common header, then a region of fixed size for each rank.
+//! One `memfd` for the ranks of a node: a common header, then a region of fixed size for each rank.
 //!
 //! A region is a header, the pipes into that rank, and its lanes. Pages take up memory only once
 //! they are touched, and lie near the rank that touches them first.
@@ -43,9 +43,6 @@ const fn lane_start(lane: usize) -> usize {
         + Lane::CHUNKS * (wide * WIDE_CHUNK + (lane - wide) * NARROW_CHUNK)
 }
 
-/// Digests of what all ranks must have set alike.
-pub(crate) type Fingerprint = [u64; 3];
-
 #[repr(C)]
 pub(crate) struct HostHeader {
     /// A bit for each rank that wants its bell rung.
@@ -54,19 +51,24 @@ pub(crate) struct HostHeader {
     pub(crate) sleeper_count: AtomicU32,
     /// When some rank last looked for dead ones, in tenths of a second.
     pub(crate) last_roll_call: AtomicU32,
-    /// A bit for each CPU that some rank may run on.
-    pub(crate) cpus: [AtomicU32; rustix::thread::CpuSet::MAX_CPU / 32],
+    /// The first rank that the job has lost, or 0.
+    pub(crate) casualty: AtomicU32,
+    /// Counts the news of ranks that have gone. Every call reads it.
+    pub(crate) alarms: AtomicU32,
 }
 
 #[repr(C)]
 pub(crate) struct RankHeader {
     departure: AtomicU32,
-    pub(crate) fingerprint: [AtomicU64; 3],
+
     /// A bit for each rank that has ever written to this one. Looking into any other's pipe would
     /// only fill pages with zeros.
     senders: [AtomicU32; MAX_RANKS / 32],
     /// How often each lane has been given up.
     pub(super) releases: [AtomicU32; LANES],
+    /// What the rank leaves when it goes. The number of pages is stored last.
+    pub(crate) will: [AtomicU64; crate::watch::WILL_WORDS],
+    pub(crate) will_pages: AtomicU32,
 }
 
 static_assertions::const_assert!(

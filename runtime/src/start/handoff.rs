@@ -1,5 +1,5 @@
-//! Passes the shared memory from rank 0 to the others, over a socket with an abstract name. Only
-//! processes of the same user that know the job's secret get it.
+//! Passes the shared memory from a host's first rank to the others, over a socket with an abstract
+//! name. Only processes of the same user that know the job's secret get it.
 
 use std::io::{ErrorKind, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -73,13 +73,14 @@ fn hand(mut stream: UnixStream, secret: &str, memory: &OwnedFd) -> std::io::Resu
 pub(super) fn fetch(job: &str, secret: &str) -> Result<OwnedFd> {
     let stream =
         SocketAddr::from_abstract_name(job).and_then(|address| UnixStream::connect_addr(&address));
-    let mut stream = stream.during(
-        "reaching rank 0, which must be on the same host and in the same network namespace",
-    )?;
+    let mut stream =
+        stream.during("reaching the first rank of this host, which may have failed")?;
     if !is_same_user(&stream) {
-        return Err(Error::Start("rank 0 belongs to another user: run all ranks as one".into()));
+        return Err(Error::Start(
+            "the first rank of this host belongs to another user: run all ranks as one".into(),
+        ));
     }
-    let doing = "fetching the shared memory from rank 0";
+    let doing = "fetching the shared memory from the first rank of this host";
     stream.write_all(secret.as_bytes()).during(doing)?;
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -106,7 +107,7 @@ mod tests {
 
     #[test]
     fn a_wrong_secret_gets_nothing_and_the_job_goes_on() {
-        let job = crate::start::job_name().unwrap();
+        let job = format!("scoll.test.{}", std::process::id());
         let (listener, memory) = (listen(&job).unwrap(), Segment::create(2).unwrap());
         std::thread::scope(|scope| {
             let server = scope.spawn(|| serve(&listener, "right", &memory, 1));

@@ -5,12 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bitvec::prelude::*;
 use bytemuck::{Pod, Zeroable};
+use scoll::hier::{Hosts, Placement};
 use scoll::{Error, Group, TeamSpec};
 
 use super::Team;
+use super::placement::Seating;
 use crate::Result;
-use crate::process::Process;
+use crate::process::{Process, lock};
 use crate::shm::{LaneId, Lease, TeamRegion};
+use crate::watch::{Journal, Member};
 
 /// The most teams that one rank can have at a time.
 const MAX_TEAMS: usize = 4096;
@@ -20,8 +23,41 @@ const TOO_MANY: Error = Error::Capacity { what: "teams on one of the ranks", lim
 pub(super) struct Parts {
     members: Vec<u32>,
     remote: Option<Vec<u32>>,
+    seating: Option<Seating>,
+    /// That of all members, or with two levels of those on this host.
     region: Option<TeamRegion>,
+    pub(super) journal: Arc<Journal>,
     pub(super) process: Arc<Process>,
+}
+
+impl Parts {
+    /// What the team has in common with its levels.
+    fn spec(&self, id: u64) -> scoll::Result<TeamSpec<'_>> {
+        let (process, mut seen) = (&self.process, bitvec![u32, Lsb0; 0; self.process.hosts.len()]);
+        let group = Group::listed(&self.members, &mut seen)?;
+        let rank = group
+            .rank_of(process.station.address)
+            .ok_or(Error::Invalid("this rank is not in the team"))?;
+        let mut spec =
+            TeamSpec::new(group, rank, process.messages(), process.settings().scratch_bytes());
+        spec.id = id;
+        spec.remote =
+            self.remote.as_ref().map(|remote| Group::listed(remote, &mut seen)).transpose()?;
+        spec.region = self.region.as_ref().map(|region| region as _);
+        Ok(spec)
+    }
+
+    fn levels(&self, id: u64) -> scoll::Result<Option<Box<Hosts<'_>>>> {
+        let Some(Seating { seats, local, leaders }) = &self.seating else { return Ok(None) };
+        let group =
+            |members| Group::listed(members, &mut bitvec![u32, Lsb0; 0; self.process.hosts.len()]);
+        let placement = Placement { seats, local: group(local)?, leaders: group(leaders)? };
+        Ok(Some(Box::new(Hosts::new(
+            self.process.settings().framework(),
+            self.spec(id)?,
+            placement,
+        )?)))
+    }
 }
 
 impl Drop for Parts {
@@ -32,9 +68,19 @@ impl Drop for Parts {
 
 type Inner<'a> = scoll::Team<'a>;
 
+type Levels<'a> = Option<Box<Hosts<'a>>>;
+
+self_cell::self_cell! {
+    pub(super) struct Base {
+        owner: Parts,
+        #[covariant]
+        dependent: Levels,
+    }
+}
+
 self_cell::self_cell! {
     pub(super) struct Core {
-        owner: Parts,
+        owner: Base,
         #[covariant]
         dependent: Inner,
     }
@@ -64,7 +110,7 @@ impl Entry {
             color: color.unwrap_or(0) as u64,
             key: key as u64,
             id: (process.teams_made.fetch_add(1, Relaxed) + 1) * crate::MAX_RANKS as u64
-                + process.address as u64,
+                + process.station.address as u64,
             lane: lease.map_or(LaneId::zeroed(), Lease::id),
             flags: flags.into_iter().map(|(set, flag)| if set { flag } else { 0 }).sum(),
         }
@@ -73,32 +119,75 @@ impl Entry {
 
 #[allow(unsafe_code)]
 impl Team {
-    fn assemble(id: u64, parts: Parts) -> Result<Self> {
-        parts.process.live_teams.fetch_add(1, Relaxed);
-        let core = Core::try_new(parts, |Parts { members, remote, region, process }| {
-            let mut seen = bitvec![u32, Lsb0; 0; process.segment.ranks()];
-            let group = Group::listed(members, &mut seen)?;
-            let rank = group
-                .rank_of(process.address)
-                .ok_or(Error::Invalid("this rank is not in the team"))?;
-            let mut spec =
-                TeamSpec::new(group, rank, &process.messages, process.settings.scratch_bytes());
-            spec.id = id;
-            spec.remote =
-                remote.as_ref().map(|remote| Group::listed(remote, &mut seen)).transpose()?;
-            spec.region = region.as_ref().map(|region| region as _);
-            scoll::Team::new(process.settings.framework(), spec)
+    /// `lanes` has this rank's lease, and the lane that each member has leased, if it has one.
+    ///
+    /// # Safety
+    /// All members give the same lanes, which they have leased for this team alone.
+    unsafe fn assemble(
+        process: Arc<Process>,
+        id: u64,
+        (members, remote): (Vec<u32>, Option<Vec<u32>>),
+        lanes: Option<(Lease, Vec<Option<LaneId>>)>,
+    ) -> Result<Self> {
+        let seating = Seating::of(&process, &members).filter(|_| remote.is_none());
+        let region = lanes.and_then(|(lease, lanes)| {
+            let is_near = |&(&member, _): &(&u32, _)| {
+                process.station.node.index_of(member as usize).is_some()
+            };
+            let near: Vec<_> = members
+                .iter()
+                .zip(lanes)
+                .filter(is_near)
+                .map(|(_, lane)| lane)
+                .collect::<Option<_>>()?;
+            let sharers = seating.as_ref().map_or(members.len(), |seating| seating.local.len());
+            // SAFETY: the caller's promise; and `Core` drops the team and its levels first.
+            (near.len() == sharers).then(|| unsafe { TeamRegion::new(lease, near) })
+        });
+        let all = || members.iter().chain(remote.iter().flatten());
+        let is_first = all().min() == Some(&(process.station.address as u32));
+        let weight = if is_first { all().count() as i64 - 1 } else { -1 };
+        let journal = lock(&process.station.journals).open(Member {
+            team: id,
+            is_between_groups: remote.is_some(),
+            weight,
+        });
+        process.live_teams.fetch_add(1, Relaxed);
+        let base =
+            Base::try_new(Parts { members, remote, seating, region, journal, process }, |parts| {
+                parts.levels(id)
+            })?;
+        let core = Core::try_new(base, |base| {
+            let (parts, hosts) = (base.borrow_owner(), base.borrow_dependent().as_deref());
+            let mut spec = parts.spec(id)?;
+            (spec.region, spec.hosts) = (spec.region.filter(|_| hosts.is_none()), hosts);
+            spec.journal = Some(&*parts.journal);
+            scoll::Team::new(parts.process.settings().framework(), spec)
         })?;
         Ok(Self { core, memory: Default::default() })
     }
 
+    fn between(
+        process: Arc<Process>,
+        id: u64,
+        members: Vec<u32>,
+        remote: Vec<u32>,
+    ) -> Result<Self> {
+        // SAFETY: it has no lanes.
+        unsafe { Self::assemble(process, id, (members, Some(remote)), None) }
+    }
+
     /// The first team of a process.
     pub(crate) fn world(process: Arc<Process>) -> Result<Self> {
-        let members: Vec<u32> = (0..process.segment.ranks() as u32).collect();
-        let lanes = members.iter().copied().map(LaneId::first).collect();
-        // SAFETY: this is every rank's first lease, and `Core` drops the team before the region.
-        let region = Lease::take(&process).map(|lease| unsafe { TeamRegion::new(lease, lanes) });
-        Self::assemble(0, Parts { members, remote: None, region, process })
+        let (node, addresses) = (&process.station.node, 0..process.hosts.len());
+        let lanes =
+            addresses.clone().map(|address| node.index_of(address).map(LaneId::first)).collect();
+        let (members, lanes) = (
+            addresses.map(|address| address as u32).collect(),
+            Lease::take(&process).zip(Some(lanes)),
+        );
+        // SAFETY: this is every rank's first lease.
+        unsafe { Self::assemble(process, 0, (members, None), lanes) }
     }
 
     /// The entries of all ranks, or between groups of the other group's.
@@ -150,13 +239,18 @@ impl Team {
         if entries.iter().any(|entry| entry.flags & IS_FULL != 0) {
             return Err(TOO_MANY.into());
         }
-        let lease = lease.filter(|_| {
-            entries.len() > 1 && entries.iter().all(|entry| entry.flags & HAS_LANE != 0)
-        });
-        let lanes = entries.iter().map(|entry| entry.lane).collect();
-        // SAFETY: each member leased its lane for this team, and `Core` drops the team first.
-        let region = lease.map(|lease| unsafe { TeamRegion::new(lease, lanes) });
-        Self::assemble(entries[0].id, Parts { members, remote: None, region, process }).map(Some)
+        let lanes = entries
+            .iter()
+            .map(|entry| (entry.flags & HAS_LANE != 0).then_some(entry.lane))
+            .collect();
+        let lanes = lease.filter(|_| members.len() > 1).zip(Some(lanes));
+        // SAFETY: each member leased its lane for this team, and all have the same entries.
+        unsafe { Self::assemble(process, entries[0].id, (members, None), lanes) }.map(Some)
+    }
+
+    /// Makes one team for each host, in which ranks keep their order. All ranks call it.
+    pub fn split_shared(&self) -> Result<Self> {
+        self.split(self.host_of(self.rank()))
     }
 
     /// Makes a team of the `size` ranks `start`, `start + stride`, and so on. All ranks call it
@@ -181,16 +275,12 @@ impl Team {
             return Err(TOO_MANY.into());
         }
         let [members, remote] = [side, !side].map(|side| self.of_color(&entries, side.into()).0);
-        Self::assemble(
-            entries[0].id,
-            Parts { members, remote: Some(remote), region: None, process },
-        )
+        Self::between(process, entries[0].id, members, remote)
     }
 
     /// Makes another team of the same ranks, whose calls never meet this one's. All ranks call it.
     pub fn dup(&self) -> Result<Self> {
-        let Parts { members, remote: remote @ Some(_), process, .. } = self.core.borrow_owner()
-        else {
+        let Parts { members, remote: Some(remote), process, .. } = self.parts() else {
             return self.split(0);
         };
         // A group hears only the other, so each echoes what it has heard.
@@ -203,12 +293,6 @@ impl Team {
         if (ours.flags | theirs.flags) & IS_FULL != 0 {
             return Err(TOO_MANY.into());
         }
-        let parts = Parts {
-            members: members.clone(),
-            remote: remote.clone(),
-            region: None,
-            process: process.clone(),
-        };
-        Self::assemble(ours.id.min(theirs.id), parts)
+        Self::between(process.clone(), ours.id.min(theirs.id), members.clone(), remote.clone())
     }
 }

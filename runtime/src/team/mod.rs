@@ -1,9 +1,11 @@
 //! Teams, and the blocking collectives.
 
 mod create;
+mod finalize;
 mod nonblocking;
 mod operation;
 mod persistent;
+mod placement;
 mod point_to_point;
 
 use std::cell::RefCell;
@@ -11,17 +13,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use create::Core;
+use create::{Core, Parts};
 pub use nonblocking::{Request, Scope};
 pub use persistent::{InFlight, Persistent};
 pub use point_to_point::Received;
 use scoll::kernels::{ExactSum, Operator, Pod, Sum};
 use scoll::{Call, Root};
 
-use crate::Result;
-use crate::process::Process;
+use crate::process::{Process, lock};
 use crate::requests::Memory;
 use crate::wait::Waiter;
+use crate::watch::{Journal, Subject};
+use crate::{Error, Result, Traffic};
 
 /// Ranks that make collective calls together. Dropping it frees it, without waiting for them.
 ///
@@ -68,7 +71,37 @@ impl Team {
 
     #[inline(always)]
     fn process(&self) -> &Arc<Process> {
-        &self.core.borrow_owner().process
+        &self.parts().process
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> &Parts {
+        self.core.borrow_owner().borrow_owner()
+    }
+
+    #[inline(always)]
+    fn journal(&self) -> &Journal {
+        &self.parts().journal
+    }
+
+    /// Fails the team if a rank is gone that its next collective needs.
+    #[inline(always)]
+    fn heed(&self) -> Result<()> {
+        self.process()
+            .station
+            .heed(self.journal())
+            .map_err(|error| self.trace(self.inner().fail(error)))
+    }
+
+    /// The cause of a collective's error.
+    #[cold]
+    fn trace(&self, error: scoll::Error) -> Error {
+        match self.inner().failure() {
+            Some(first) if first == error => {
+                self.process().station.trace_failure(self.journal(), error)
+            }
+            _ => error.into(),
+        }
     }
 
     /// The caller's rank in its group.
@@ -88,10 +121,23 @@ impl Team {
         self.inner().spec().remote.map(|remote| remote.size())
     }
 
+    /// The host of the member `rank`. The job's hosts are numbered in the order of their lowest ranks.
+    ///
+    /// # Panics
+    /// If `rank` is not below [`size`](Self::size).
+    pub fn host_of(&self, rank: usize) -> usize {
+        self.process().hosts[self.inner().spec().group.address(rank)] as usize
+    }
+
+    /// What this rank has sent so far, on all its teams.
+    pub fn traffic(&self) -> Traffic {
+        self.process().messages().traffic()
+    }
+
     /// The kernels that its reductions use.
     #[inline]
     pub fn kernels(&self) -> &scoll::kernels::Kernels {
-        self.process().settings.framework().kernels()
+        self.process().settings().framework().kernels()
     }
 
     /// Makes any call, and returns when this rank's part is done.
@@ -102,10 +148,11 @@ impl Team {
             scoll::Error::Invalid("an operator cannot make calls on the team that runs it");
         let mut memory = self.memory.try_borrow_mut().map_err(|_| nested)?;
         let memory = memory.get_or_insert_with(|| process.requests.borrow_memory());
-        let mut waiter = Waiter::new(process);
+        self.heed()?;
+        let mut waiter = Waiter::new(process, self.journal(), Subject::Latest);
         self.inner()
             .run(call, memory.workspace(), || waiter.idle())
-            .map_err(|error| process.trace(error))
+            .map_err(|error| self.trace(error))
     }
 
     /// Adds up the terms of all ranks exactly. [`value`](ExactSum::value) then rounds once, so the
@@ -132,6 +179,10 @@ impl Drop for Team {
     fn drop(&mut self) {
         let process = self.process();
         process.requests.remove_team(self.inner().spec().id);
+        if self.inner().failure().is_some() {
+            self.journal().note_failure();
+        }
+        lock(&process.station.journals).close(self.journal());
         if std::thread::panicking() || process.live_teams.load(Relaxed) == 1 {
             process.depart();
         }

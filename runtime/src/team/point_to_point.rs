@@ -23,7 +23,7 @@ pub struct Received {
 /// Point-to-point messages. Those from one rank to another on one team arrive in order, and never
 /// meet the team's collectives.
 impl Team {
-    fn peers(&self) -> Group<'_> {
+    pub(super) fn peers(&self) -> Group<'_> {
         let spec = self.inner().spec();
         spec.remote.unwrap_or(spec.group)
     }

@@ -147,5 +147,5 @@ fn bad_arguments_are_named_and_leave_the_team_usable() {
         assert_eq!(output[..4], [2 * world.rank() as i32; 4]);
         Ok(())
     });
-    assert_says(threads(0, |_| Ok(())), "a job has 1 to 1024 ranks, not 0");
+    assert_says(threads(0, |_| Ok(())), "a job of threads has 1 to 1024 ranks, not 0");
 }

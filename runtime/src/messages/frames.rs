@@ -1,0 +1,35 @@
+//! The kinds of frame, and what each carries as its ticket and its payload.
+
+use bytemuck::{Pod, Zeroable};
+
+/// No ticket; the message.
+pub(super) const WHOLE: u32 = 0;
+/// The sender's ticket; the length.
+pub(super) const OFFER: u32 = 1;
+/// The sender's ticket; an [`Acceptance`].
+pub(super) const ACCEPT: u32 = 2;
+/// The receiver's ticket; the next bytes.
+pub(super) const DATA: u32 = 3;
+/// The receiver's ticket; nothing. All bytes have been written by RDMA.
+pub(super) const WRITTEN: u32 = 4;
+/// The receiver's ticket; nothing. The sender has cancelled.
+pub(super) const ABORT: u32 = 5;
+/// The kind of note; the note. It is about the ranks, and belongs to no transfer.
+pub(super) const NOTE: u32 = 6;
+/// No ticket; nothing. The rank is leaving in good order, and this is its last frame.
+pub(super) const GOODBYE: u32 = 7;
+
+/// The longest message that any link sends without asking first.
+pub(super) const MOST_WHOLE: usize = 128 << 10;
+/// The longest note, which every link has room for.
+pub(crate) const MOST_NOTE: usize = 256;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Acceptance {
+    /// Where to write by RDMA, and the key for that. With no address, the bytes come in frames.
+    pub(super) address: u64,
+    pub(super) key: u32,
+    /// The receiver's.
+    pub(super) ticket: u32,
+}

@@ -1,0 +1,76 @@
+//! The ways in which frames reach one peer.
+
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use scoll::{Departure, Span};
+
+use super::frames::MOST_WHOLE;
+use crate::net::socket::{MOST_PAYLOAD, Socket};
+use crate::net::{Broken, Network, verbs};
+use crate::shm::{Frame, Reader, Writer};
+
+/// Data that is not contiguous is packed for a socket in parts of this length.
+const PACKED_BYTES: usize = 64 << 10;
+
+pub(super) enum Link {
+    /// No connection has been needed yet.
+    Absent,
+    Dialling,
+    /// With the peer's index in the shared memory.
+    Pipe(Writer, Reader, usize),
+    Socket(Socket),
+    Verbs(verbs::Link),
+    Closed(Departure),
+}
+
+impl Link {
+    /// The best link that a new connection to `peer` can give.
+    pub(super) fn over(stream: TcpStream, network: &Network, peer: usize) -> Result<Self, Broken> {
+        let socket = Socket::new(stream);
+        // Only changes are reported, so that a message that has to wait keeps nobody awake.
+        let events = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
+        let watch = |fd| epoll::add(&network.epoll, fd, EventData::new_u64(peer as u64), events);
+        let Some(device) = network.device_for(peer) else {
+            watch(socket.as_fd())?;
+            return Ok(Self::Socket(socket));
+        };
+        let link = verbs::Link::new(device, socket)?;
+        link.descriptors().into_iter().try_for_each(watch)?;
+        Ok(Self::Verbs(link))
+    }
+
+    /// The longest message that is sent at once, and the longest part of a longer one, if the link
+    /// is open.
+    #[inline]
+    pub(super) fn limits(&self, data: Span<'_>) -> Option<(usize, usize)> {
+        match self {
+            Self::Pipe(writer, ..) => Some((writer.max_payload(), writer.max_payload())),
+            Self::Socket(_) if data.is_contiguous() => Some((MOST_WHOLE, MOST_PAYLOAD)),
+            Self::Socket(_) => Some((PACKED_BYTES, PACKED_BYTES)),
+            Self::Verbs(link) => Some((link.most_payload(), link.most_payload())),
+            _ => None,
+        }
+    }
+
+    /// Says whether the frame is on its way. Until it is, the caller writes no other.
+    #[inline]
+    pub(super) fn write(&mut self, frame: Frame, payload: Span<'_>) -> Result<bool, Broken> {
+        match self {
+            Self::Pipe(writer, ..) => Ok(writer.write(frame, payload)),
+            Self::Socket(socket) => socket.write(frame, payload),
+            Self::Verbs(link) => link.write(frame, payload),
+            _ => Ok(false),
+        }
+    }
+
+    /// Whether closing it would lose nothing.
+    pub(super) fn is_drained(&self) -> bool {
+        match self {
+            Self::Socket(socket) => socket.is_drained(),
+            Self::Verbs(link) => link.is_drained(),
+            _ => true,
+        }
+    }
+}

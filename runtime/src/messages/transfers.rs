@@ -1,0 +1,351 @@
+//! The sends and receives in flight, and what the frames that arrive do to them. It moves no frame
+//! itself, and trusts none.
+//!
+//! A short message is sent at once. A longer one is offered, and its data follows when the
+//! receiver has accepted, so that no long message is ever held for a missing receive.
+
+use std::collections::VecDeque;
+
+use bytemuck::{Pod, Zeroable};
+use scoll::{Delivery, Departure, Error, Header, Pattern, Result, Span, SpanMut};
+use slab::Slab;
+
+use super::frames::*;
+use super::matching::Matcher;
+use crate::net::Broken;
+use crate::net::verbs::Registration;
+use crate::shm::{self, Frame};
+
+const MAX_TRANSFERS: usize = 1 << 20;
+/// Once early messages take this much memory, a sender has to wait unless a receive is waiting for
+/// a message behind them.
+const MAX_EARLY_BYTES: usize = 16 << 20;
+/// Any more notes than this that nobody has read are dropped.
+const MAX_NOTES: usize = 1 << 16;
+
+/// Which frames the peer may send for a transfer.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Awaiting {
+    Nothing,
+    Acceptance,
+    Data,
+}
+
+pub(super) struct Transfer {
+    pub(super) data: Span<'static>,
+    pub(super) room: SpanMut<'static>,
+    /// Lets a device reach the buffer, and goes before the transfer ends.
+    pub(super) registration: Option<Registration>,
+    /// Unknown while a receive from any rank is unmatched.
+    pub(super) peer: Option<usize>,
+    pub(super) header: Header,
+    pub(super) len: usize,
+    pub(super) moved: usize,
+    pub(super) awaiting: Awaiting,
+    pub(super) outcome: Option<Result<()>>,
+    /// It has lost its buffer and its owner, but the peer may still name its ticket.
+    pub(super) cancelled: bool,
+}
+
+pub(super) enum Early {
+    Whole(Box<[u8]>),
+    Offer { theirs: u32, len: usize },
+}
+
+/// A message that has been taken out of matching, for one receive to come.
+pub(crate) struct Claimed(pub(super) usize, pub(super) Header, pub(super) Early);
+
+impl Early {
+    fn weight(&self) -> usize {
+        size_of::<(Header, Self)>() + if let Self::Whole(bytes) = self { bytes.len() } else { 0 }
+    }
+
+    pub(super) fn delivery(&self, peer: usize, header: Header) -> Delivery {
+        let len = match self {
+            Self::Whole(bytes) => bytes.len(),
+            Self::Offer { len, .. } => *len,
+        };
+        Delivery { peer, header, len }
+    }
+}
+
+/// Something about the ranks themselves, from the rank `from`.
+pub(crate) struct Note {
+    pub(crate) from: usize,
+    pub(crate) kind: u32,
+    pub(crate) bytes: Box<[u8]>,
+}
+
+/// What takes its turn after all sends and acceptances.
+pub(super) enum Later {
+    Stream(usize, Acceptance),
+    Frame(u32, u32, Box<[u8]>),
+}
+
+/// This rank's dealings with one peer. The queues hold what is still to be written, the most
+/// urgent first: a peer that is kept waiting for an offer or an acceptance cannot use its half of
+/// the link.
+#[derive(Default)]
+pub(super) struct Account {
+    pub(super) peer: usize,
+    /// Each with whether it must wait for its receive.
+    pub(super) sends: VecDeque<(usize, bool)>,
+    /// Each with the sender's ticket.
+    pub(super) acceptances: VecDeque<(usize, u32)>,
+    pub(super) later: VecDeque<Later>,
+    /// Unfinished transfers.
+    pub(super) open: usize,
+    /// Those of them that are waiting for the data of a long message.
+    pub(super) long: usize,
+}
+
+/// A payload on its way in.
+pub(super) struct Inflow {
+    sink: Sink,
+    pub(super) left: usize,
+}
+
+enum Sink {
+    Receive(usize),
+    Early(Header, Box<[u8]>),
+}
+
+pub(super) struct Transfers {
+    pub(super) all: Slab<Transfer>,
+    pub(super) matcher: Matcher<Early>,
+    early_bytes: usize,
+    pub(super) notes: VecDeque<Note>,
+}
+
+fn violation(what: &str) -> Broken {
+    Broken::unreachable(format_args!("it sent {what}, which breaks the protocol"))
+}
+
+fn parse<T: Pod>(payload: Span<'_>) -> Result<T, Broken> {
+    let is_whole = payload.len() == size_of::<T>();
+    is_whole.then(|| payload.read(0)).ok_or_else(|| violation("a frame of the wrong length"))
+}
+
+impl Transfers {
+    pub(super) fn new() -> Self {
+        Self { all: Slab::new(), matcher: Matcher::new(), early_bytes: 0, notes: VecDeque::new() }
+    }
+
+    pub(super) fn has_room_for_early(&self) -> bool {
+        self.early_bytes < MAX_EARLY_BYTES
+    }
+
+    pub(super) fn add(
+        &mut self,
+        header: Header,
+        data: Span<'static>,
+        room: SpanMut<'static>,
+    ) -> Result<usize> {
+        if self.all.len() >= MAX_TRANSFERS {
+            return Err(Error::Capacity {
+                what: "sends and receives in flight",
+                limit: MAX_TRANSFERS,
+            });
+        }
+        Ok(self.all.insert(Transfer {
+            data,
+            room,
+            registration: None,
+            peer: None,
+            header,
+            len: data.len(),
+            moved: 0,
+            awaiting: Awaiting::Nothing,
+            outcome: None,
+            cancelled: false,
+        }))
+    }
+
+    pub(super) fn add_receive(&mut self, room: SpanMut<'static>) -> Result<usize> {
+        self.add(Header::zeroed(), Span::EMPTY, room)
+    }
+
+    pub(super) fn bind(&mut self, account: &mut Account, ticket: usize) {
+        account.open += usize::from(self.all[ticket].peer.replace(account.peer).is_none());
+    }
+
+    pub(super) fn finish(&mut self, account: &mut Account, ticket: usize, outcome: Result<()>) {
+        let transfer = &mut self.all[ticket];
+        account.open -= 1;
+        account.long -= usize::from(transfer.awaiting == Awaiting::Data);
+        (transfer.outcome, transfer.awaiting, transfer.registration) =
+            (Some(outcome), Awaiting::Nothing, None);
+        if transfer.cancelled {
+            self.all.remove(ticket);
+        }
+    }
+
+    /// Ends every transfer with a peer that is gone.
+    pub(super) fn abandon(&mut self, account: &mut Account, departure: Departure) {
+        let peer = account.peer;
+        self.matcher.withdraw_all(peer);
+        let open =
+            self.all.iter().filter(|(_, one)| one.peer == Some(peer) && one.outcome.is_none());
+        for ticket in Vec::from_iter(open.map(|(ticket, _)| ticket).take(account.open)) {
+            self.finish(account, ticket, Err(Error::PeerLost { peer, departure }));
+        }
+        *account = Account { peer, ..Account::default() };
+    }
+
+    /// The earliest message that `pattern` accepts.
+    pub(super) fn claim(&mut self, pattern: &Pattern) -> Option<Claimed> {
+        let (from, header, early) = self.matcher.take(pattern)?;
+        self.early_bytes -= early.weight();
+        Some(Claimed(from, header, early))
+    }
+
+    /// Gives a message to the receive `ticket`.
+    pub(super) fn pair(
+        &mut self,
+        account: &mut Account,
+        ticket: usize,
+        header: Header,
+        early: Early,
+    ) {
+        self.matched(account, ticket, header, early.delivery(account.peer, header).len);
+        match early {
+            Early::Whole(bytes) => {
+                shm::deliver(self.all[ticket].room, Span::new(&bytes), false);
+                self.finish(account, ticket, Ok(()));
+            }
+            Early::Offer { theirs, .. } => account.acceptances.push_back((ticket, theirs)),
+        }
+    }
+
+    fn matched(&mut self, account: &mut Account, ticket: usize, header: Header, len: usize) {
+        self.bind(account, ticket);
+        (self.all[ticket].header, self.all[ticket].len) = (header, len);
+    }
+
+    fn arrive(&mut self, account: &mut Account, header: Header, early: Early) {
+        match self.matcher.claim(account.peer, &header) {
+            Some(ticket) => self.pair(account, ticket, header, early),
+            None => {
+                self.early_bytes += early.weight();
+                self.matcher.keep(account.peer, header, early);
+            }
+        }
+    }
+
+    /// The transfer that a frame names, if it is this peer's and awaits such a frame.
+    fn named(
+        &mut self,
+        account: &Account,
+        ticket: u32,
+        due: Awaiting,
+    ) -> Result<&mut Transfer, Broken> {
+        let transfer = self.all.get_mut(ticket as usize);
+        let transfer = transfer.filter(|one| one.peer == Some(account.peer) && one.awaiting == due);
+        transfer.ok_or_else(|| violation("a frame for no such transfer"))
+    }
+
+    /// Acts on a frame whose payload is all there.
+    pub(super) fn take(
+        &mut self,
+        account: &mut Account,
+        frame: Frame,
+        payload: Span<'_>,
+    ) -> Result<(), Broken> {
+        let Frame { kind, ticket, header } = frame;
+        match kind {
+            OFFER => {
+                let len = parse::<u64>(payload)? as usize;
+                self.arrive(account, header, Early::Offer { theirs: ticket, len });
+            }
+            ACCEPT => {
+                let acceptance = parse(payload)?;
+                self.named(account, ticket, Awaiting::Acceptance)?.awaiting = Awaiting::Nothing;
+                account.later.push_back(Later::Stream(ticket as usize, acceptance));
+            }
+            WRITTEN | ABORT => {
+                self.named(account, ticket, Awaiting::Data)?;
+                let gave_up = Error::PeerLost { peer: account.peer, departure: Departure::Failed };
+                self.finish(
+                    account,
+                    ticket as usize,
+                    if kind == ABORT { Err(gave_up) } else { Ok(()) },
+                );
+            }
+            NOTE if payload.len() <= MOST_NOTE => {
+                let mut bytes = vec![0; payload.len()].into_boxed_slice();
+                SpanMut::new(&mut bytes).copy_from(payload);
+                let note = Note { from: account.peer, kind: ticket, bytes };
+                self.notes.extend((self.notes.len() < MAX_NOTES).then_some(note));
+            }
+            GOODBYE => return Err(Departure::Left.into()),
+            _ => {
+                let mut inflow = self.begin(account, frame, payload.len())?;
+                self.fill(&mut inflow, |room, is_uncacheable| {
+                    shm::deliver(room, payload, is_uncacheable);
+                    Ok(payload.len())
+                })?;
+                self.end(account, inflow);
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds the place for a payload of `len` bytes.
+    pub(super) fn begin(
+        &mut self,
+        account: &mut Account,
+        frame: Frame,
+        len: usize,
+    ) -> Result<Inflow, Broken> {
+        let sink = match frame.kind {
+            WHOLE if len <= MOST_WHOLE => match self.matcher.claim(account.peer, &frame.header) {
+                Some(ticket) => {
+                    self.matched(account, ticket, frame.header, len);
+                    Sink::Receive(ticket)
+                }
+                None => Sink::Early(frame.header, vec![0; len].into()),
+            },
+            DATA => match self.named(account, frame.ticket, Awaiting::Data)? {
+                transfer if len <= transfer.len - transfer.moved => {
+                    Sink::Receive(frame.ticket as usize)
+                }
+                _ => return Err(violation("more than it had offered")),
+            },
+            _ => return Err(violation("an unknown or overlong frame")),
+        };
+        Ok(Inflow { sink, left: len })
+    }
+
+    /// Lets `pour` put bytes into the room that is left, which may be too little or none. It is told
+    /// whether the message is too long for the caches, and returns the bytes that it has used up.
+    pub(super) fn fill(
+        &mut self,
+        Inflow { sink, left }: &mut Inflow,
+        pour: impl FnOnce(SpanMut<'_>, bool) -> Result<usize, Broken>,
+    ) -> Result<usize, Broken> {
+        let poured = match sink {
+            Sink::Receive(ticket) => {
+                let transfer = &mut self.all[*ticket];
+                let room = transfer.room.clip(transfer.moved..transfer.moved + *left);
+                let poured = pour(room, transfer.len >= shm::UNCACHEABLE)?;
+                transfer.moved += poured;
+                poured
+            }
+            Sink::Early(_, bytes) => {
+                let start = bytes.len() - *left;
+                pour(SpanMut::new(&mut bytes[start..]), false)?
+            }
+        };
+        *left -= poured;
+        Ok(poured)
+    }
+
+    /// Acts on a payload that has all come in.
+    pub(super) fn end(&mut self, account: &mut Account, inflow: Inflow) {
+        match inflow.sink {
+            Sink::Receive(ticket) if self.all[ticket].moved < self.all[ticket].len => {}
+            Sink::Receive(ticket) => self.finish(account, ticket, Ok(())),
+            Sink::Early(header, bytes) => self.arrive(account, header, Early::Whole(bytes)),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Frames on a TCP connection. A long payload goes between the kernel and the caller's buffer.
+#![allow(unsafe_code)]
+
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use bytemuck::{Pod, Zeroable};
+use rustix::io::Errno;
+use rustix::ioctl::{Getter, Opcode};
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
+use scoll::{Departure, Span, SpanMut};
+
+use super::Broken;
+use crate::shm::Frame;
+
+/// The longest payload of one frame.
+pub(crate) const MOST_PAYLOAD: usize = 1 << 20;
+/// Copying this much costs less than a second part in a system call, or a second call.
+const COPIED_OUT: usize = 2 << 10;
+const BUFFER_BYTES: usize = 16 << 10;
+const HEAD_BYTES: usize = size_of::<Head>();
+
+/// What precedes each payload. All ranks of a job have one byte order.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Head {
+    frame: Frame,
+    len: u64,
+}
+
+static_assertions::assert_eq_size!(Head, [u8; 48]);
+
+/// What a read found.
+pub(crate) enum Arrived<'a> {
+    Nothing,
+    Whole(Frame, Span<'a>),
+    /// A payload of this length follows, for [`Socket::pour`].
+    Long(Frame, usize),
+}
+
+pub(crate) struct Socket {
+    stream: OwnedFd,
+    /// The bytes of the present frame that have been written.
+    written: usize,
+    /// The present frame, if it is short or its payload is not contiguous.
+    copy: Vec<u8>,
+    buffer: Box<[u8]>,
+    /// What has been read into the buffer, but not used.
+    unread: std::ops::Range<usize>,
+}
+
+/// The bytes moved, which are none if the call would have blocked.
+fn moved(result: Result<usize, Errno>) -> Result<usize, Broken> {
+    match result {
+        Ok(0) => Err(Departure::Died.into()),
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+        result => Ok(result?),
+    }
+}
+
+impl Socket {
+    /// `stream` does not block.
+    pub(crate) fn new(stream: impl Into<OwnedFd>) -> Self {
+        let buffer = vec![0; BUFFER_BYTES].into();
+        Self { stream: stream.into(), written: 0, copy: Vec::new(), buffer, unread: 0..0 }
+    }
+
+    /// Writes what fits, and says whether that was the rest of the frame. Until it is, the caller
+    /// passes the same frame and bytes again.
+    pub(crate) fn write(&mut self, frame: Frame, payload: Span<'_>) -> Result<bool, Broken> {
+        let head = Head { frame, len: payload.len() as u64 };
+        let (head, total) = (bytemuck::bytes_of(&head), HEAD_BYTES + payload.len());
+        if self.copy.is_empty() && (payload.len() <= COPIED_OUT || !payload.is_contiguous()) {
+            self.copy.extend_from_slice(head);
+            self.copy.resize(total, 0);
+            SpanMut::new(&mut self.copy[HEAD_BYTES..]).copy_from(payload);
+        }
+        self.written += moved(if self.copy.is_empty() {
+            // SAFETY: it is contiguous, and a posted buffer does not change.
+            let bytes = unsafe { std::slice::from_raw_parts(payload.as_ptr(), payload.len()) };
+            let parts = [
+                &head[self.written.min(HEAD_BYTES)..],
+                &bytes[self.written.saturating_sub(HEAD_BYTES)..],
+            ];
+            rustix::net::sendmsg(
+                &self.stream,
+                &parts.map(IoSlice::new),
+                &mut SendAncillaryBuffer::default(),
+                SendFlags::NOSIGNAL,
+            )
+        } else {
+            rustix::net::send(&self.stream, &self.copy[self.written..], SendFlags::NOSIGNAL)
+        })?;
+        if self.written < total {
+            return Ok(false);
+        }
+        self.written = 0;
+        self.copy.clear();
+        Ok(true)
+    }
+
+    /// The bytes of a frame that is not yet whole which have been written.
+    pub(crate) fn written(&self) -> usize {
+        self.written
+    }
+
+    /// Reads until the buffer holds at most `most` unused bytes, and says whether any came.
+    fn fill(&mut self, most: usize) -> Result<bool, Broken> {
+        self.buffer.copy_within(self.unread.clone(), 0);
+        self.unread = 0..self.unread.len();
+        let room = &mut self.buffer[self.unread.end..most.min(BUFFER_BYTES)];
+        let len =
+            moved(rustix::net::recv(&self.stream, room, RecvFlags::empty()).map(|read| read.0))?;
+        self.unread.end += len;
+        Ok(len > 0)
+    }
+
+    /// The next frame. If a long one is `expected`, nothing is read ahead of its head.
+    pub(crate) fn read(&mut self, expected: bool) -> Result<Arrived<'_>, Broken> {
+        loop {
+            let mut needed = HEAD_BYTES;
+            if let Some(head) = self.buffer[self.unread.clone()].get(..HEAD_BYTES) {
+                let Head { frame, len } = bytemuck::pod_read_unaligned(head);
+                if len > MOST_PAYLOAD as u64 {
+                    return Err(Broken::unreachable(format_args!(
+                        "it sent a frame of {len} bytes"
+                    )));
+                }
+                needed += len as usize;
+                if needed <= self.unread.len() {
+                    let payload = self.unread.start + HEAD_BYTES..self.unread.start + needed;
+                    self.unread.start = payload.end;
+                    return Ok(Arrived::Whole(frame, Span::new(&self.buffer[payload])));
+                }
+                if len as usize > COPIED_OUT {
+                    self.unread.start += HEAD_BYTES;
+                    return Ok(Arrived::Long(frame, len as usize));
+                }
+            }
+            if !self.fill(if expected { needed } else { BUFFER_BYTES })? {
+                return Ok(Arrived::Nothing);
+            }
+        }
+    }
+
+    /// Moves some of the `left` bytes of a long payload to `room`, or drops them if it is empty.
+    /// Returns their number.
+    pub(crate) fn pour(&mut self, room: SpanMut<'_>, left: usize) -> Result<usize, Broken> {
+        let most = if room.is_empty() { left } else { left.min(room.len()) };
+        if self.unread.is_empty() {
+            if !room.is_empty() && room.is_contiguous() {
+                // SAFETY: it is contiguous, and only the transport uses a posted buffer.
+                let room = unsafe {
+                    std::slice::from_raw_parts_mut(
+                        room.as_mut_ptr().cast::<MaybeUninit<u8>>(),
+                        most,
+                    )
+                };
+                return moved(
+                    rustix::net::recv(&self.stream, room, RecvFlags::empty()).map(|read| read.1),
+                );
+            }
+            self.fill(most)?;
+        }
+        let len = most.min(self.unread.len());
+        room.copy_from(Span::new(&self.buffer[self.unread.start..][..len]));
+        self.unread.start += len;
+        Ok(len)
+    }
+
+    /// Whether the other host has acknowledged every byte. Closing any earlier could lose some.
+    pub(crate) fn is_drained(&self) -> bool {
+        // SAFETY: on a socket this request stores one `int`.
+        let queued = unsafe {
+            rustix::ioctl::ioctl(&self.stream, Getter::<{ libc::TIOCOUTQ as Opcode }, i32>::new())
+        };
+        queued.is_ok_and(|bytes| bytes == 0)
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}

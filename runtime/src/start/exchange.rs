@@ -1,0 +1,190 @@
+//! How ranks talk before they have links: all to rank 0, and rank 0 to all.
+
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, Result, While};
+
+/// The longest card of one rank, and the longest verdict on all.
+pub(super) const MOST_CARD: usize = 4 << 10;
+pub(super) const MOST_VERDICT: usize = 16 << 20;
+
+pub(super) trait Exchange {
+    /// Gives rank 0 the card of every rank, in rank order.
+    fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>>;
+
+    /// Gives every rank the bytes of rank 0.
+    fn broadcast(&mut self, verdict: Vec<u8>) -> Result<Vec<u8>>;
+
+    /// Whether a launcher is at its other end, so that it is to be kept until the rank leaves.
+    fn says_goodbye(&self) -> bool {
+        false
+    }
+}
+
+/// A rank's place in its job, and its way to the others.
+pub(super) struct Launch<E: ?Sized> {
+    pub(super) rank: usize,
+    pub(super) size: usize,
+    pub(super) exchange: E,
+}
+
+/// Reads what another rank wrote. Nothing is allocated beyond the length of `bytes`.
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    postcard::from_bytes(bytes)
+        .map_err(|_| "the ranks use different versions of scoll: build them alike".into())
+}
+
+impl Launch<dyn Exchange + '_> {
+    /// Has rank 0 `decide` on the cards of all, and gives each rank the verdict. A rank with no card
+    /// says why, and that is then the error of all.
+    pub(super) fn consult<C, V>(
+        &mut self,
+        card: Result<C, String>,
+        decide: impl FnOnce(Vec<C>) -> V,
+    ) -> Result<V>
+    where
+        C: Serialize + DeserializeOwned,
+        V: Serialize + DeserializeOwned,
+    {
+        let card = card.map_err(|cause| {
+            format!("rank {}: {}", self.rank, String::from_iter(cause.chars().take(MOST_CARD / 8)))
+        });
+        let cards = self.exchange.gather(postcard::to_stdvec(&card).during("writing a card")?)?;
+        let mut verdict = Vec::new();
+        if self.rank == 0 {
+            let cards =
+                cards.iter().map(|card| decode(card).flatten()).collect::<Result<Vec<C>, _>>();
+            verdict = postcard::to_stdvec(&cards.map(decide)).during("writing a verdict")?;
+        }
+        decode(&self.exchange.broadcast(verdict)?).flatten().map_err(Error::Start)
+    }
+}
+
+/// A launcher's store of values.
+pub(super) trait Store {
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<()>;
+
+    /// Once all ranks have called it, what they have put can be read.
+    fn fence(&mut self) -> Result<()>;
+
+    /// What `rank` has put, which is at most `limit` bytes.
+    fn get(&mut self, rank: usize, key: &str, limit: usize) -> Result<Vec<u8>>;
+}
+
+pub(super) struct Stored<S> {
+    store: S,
+    rank: usize,
+    size: usize,
+    round: usize,
+}
+
+impl<S: Store> Stored<S> {
+    pub(super) fn launch(store: S, rank: usize, size: usize) -> Launch<Self> {
+        Launch { rank, size, exchange: Self { store, rank, size, round: 0 } }
+    }
+
+    fn key(&self, rank: usize) -> String {
+        format!("scoll-{}-{rank}", self.round)
+    }
+}
+
+impl<S: Store> Exchange for Stored<S> {
+    fn says_goodbye(&self) -> bool {
+        true
+    }
+
+    fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+        self.round += 1;
+        if self.rank != 0 {
+            self.store.put(&self.key(self.rank), &card)?;
+        }
+        self.store.fence()?;
+        let others = (1..if self.rank == 0 { self.size } else { 0 })
+            .map(|rank| self.store.get(rank, &self.key(rank), MOST_CARD));
+        [Ok(card)].into_iter().chain(others).collect()
+    }
+
+    fn broadcast(&mut self, verdict: Vec<u8>) -> Result<Vec<u8>> {
+        if self.rank == 0 {
+            self.store.put(&self.key(0), &verdict)?;
+        }
+        self.store.fence()?;
+        if self.rank == 0 { Ok(verdict) } else { self.store.get(0, &self.key(0), MOST_VERDICT) }
+    }
+}
+
+/// A program's own allgather.
+pub(super) struct Gathered<F>(pub(super) F);
+
+impl<F: FnMut(&[u8]) -> Result<Vec<Vec<u8>>>> Exchange for Gathered<F> {
+    fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+        self.0(&card)
+    }
+
+    fn broadcast(&mut self, verdict: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(self.0(&verdict)?.swap_remove(0))
+    }
+}
+
+/// Rank 0's line to each other rank, or another rank's line to rank 0.
+pub(super) struct Star<L> {
+    pub(super) is_centre: bool,
+    pub(super) lines: Vec<L>,
+}
+
+pub(super) trait Line {
+    fn send(&mut self, bytes: &[u8]) -> Result<()>;
+    fn receive(&mut self, limit: usize) -> Result<Vec<u8>>;
+}
+
+impl<L: Line> Exchange for Star<L> {
+    fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+        if self.is_centre {
+            [Ok(card)]
+                .into_iter()
+                .chain(self.lines.iter_mut().map(|line| line.receive(MOST_CARD)))
+                .collect()
+        } else {
+            self.lines[0].send(&card).map(|()| Vec::new())
+        }
+    }
+
+    fn broadcast(&mut self, verdict: Vec<u8>) -> Result<Vec<u8>> {
+        if self.is_centre {
+            self.lines.iter_mut().try_for_each(|line| line.send(&verdict)).map(|()| verdict)
+        } else {
+            self.lines[0].receive(MOST_VERDICT)
+        }
+    }
+}
+
+/// A line between two threads.
+pub(super) struct Channels(Sender<Vec<u8>>, Receiver<Vec<u8>>);
+
+impl Line for Channels {
+    fn send(&mut self, bytes: &[u8]) -> Result<()> {
+        self.0.send(bytes.into()).during("talking to another rank")
+    }
+
+    fn receive(&mut self, _: usize) -> Result<Vec<u8>> {
+        self.1.recv().during("talking to another rank")
+    }
+}
+
+/// The launches of a job whose ranks are threads of this process.
+pub(super) fn among_threads(size: usize) -> impl Iterator<Item = Launch<Star<Channels>>> {
+    let pair = |_| {
+        let (up, down) = (channel(), channel());
+        (Channels(down.0, up.1), vec![Channels(up.0, down.1)])
+    };
+    let (centre, others): (Vec<_>, Vec<_>) = (1..size).map(pair).unzip();
+    let each = [centre].into_iter().chain(others).enumerate();
+    each.map(move |(rank, lines)| Launch {
+        rank,
+        size,
+        exchange: Star { is_centre: rank == 0, lines },
+    })
+}

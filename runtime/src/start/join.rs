@@ -1,0 +1,161 @@
+//! Makes a rank out of a launch, in two rounds: the ranks learn who shares a host, and then where
+//! each listens.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::exchange::{Exchange, Launch};
+use super::roster::{Card, Roster};
+use super::{handoff, launcher};
+use crate::error::{Error, Result, While};
+use crate::net::{self, Contact, Directory, Door, Key, Network, interfaces, verbs};
+use crate::process::{Process, lock};
+use crate::settings::{Settings, Transport};
+use crate::shm::{self, Bell, Node, Segment};
+use crate::watch::{Station, Watcher};
+
+/// Who shares memory with whom.
+struct Nodes {
+    /// The ranks of this rank's node.
+    members: Vec<u32>,
+    /// The lowest rank of each node.
+    leaders: Vec<usize>,
+}
+
+impl Nodes {
+    fn new(hosts: &[u32], rank: usize, transport: Transport) -> Result<Self> {
+        if !transport.shares_memory() {
+            return Ok(Self { members: vec![rank as u32], leaders: (0..hosts.len()).collect() });
+        }
+        let (mut leaders, mut counts) = (Vec::new(), Vec::new());
+        for (rank, &host) in hosts.iter().enumerate() {
+            leaders.resize(leaders.len().max(host as usize + 1), rank);
+            counts.resize(leaders.len(), 0);
+            counts[host as usize] += 1;
+        }
+        if let Some(most) = counts.into_iter().max().filter(|&most| most > shm::MAX_RANKS) {
+            return Err(Error::Start(format!(
+                "a host can have {} ranks, not {most}: use more hosts",
+                shm::MAX_RANKS
+            )));
+        }
+        if let (Transport::Shm, Some(other)) = (transport, leaders.get(1)) {
+            return Err(Error::Setting(format!(
+                "SCOLL_TRANSPORT=shm, but ranks 0 and {other} are on different hosts or in different network namespaces: leave it unset"
+            )));
+        }
+        let members =
+            (0..hosts.len() as u32).filter(|&other| hosts[other as usize] == hosts[rank]).collect();
+        Ok(Self { members, leaders })
+    }
+
+    /// A leader's parent and children in the binary tree of the nodes.
+    fn neighbours(&self, rank: usize) -> Vec<usize> {
+        let Ok(node) = self.leaders.binary_search(&rank) else { return Vec::new() };
+        let others =
+            [node.checked_sub(1).map(|before| before / 2), Some(2 * node + 1), Some(2 * node + 2)];
+        others.into_iter().filter_map(|other| self.leaders.get(other?).copied()).collect()
+    }
+}
+
+/// What a rank opens so that other nodes can reach it.
+struct Port {
+    listener: TcpListener,
+    own: Vec<IpNet>,
+    device: Option<verbs::Device>,
+}
+
+impl Port {
+    fn open(settings: &Settings, is_one_host: bool) -> Result<(Self, Contact), String> {
+        let device = match settings.cluster.transport {
+            Transport::Tcp => None,
+            Transport::Auto if !settings.cluster.verbs.is_chosen() => {
+                verbs::Device::open(&settings.cluster.verbs).ok()
+            }
+            _ => Some(verbs::Device::open(&settings.cluster.verbs)?),
+        };
+        let own = interfaces::own(&settings.cluster.interfaces, is_one_host)?;
+        let address = interfaces::listening_address(&own);
+        let failed = |error| format!("listening at {address}: {error}");
+        let listener = net::listen((address, 0).into()).map_err(failed)?;
+        let port = listener.local_addr().map_err(failed)?.port();
+        let contact = Contact {
+            addresses: own.iter().map(IpNet::addr).collect(),
+            port,
+            has_verbs: device.is_some(),
+        };
+        Ok((Self { listener, own, device }, contact))
+    }
+}
+
+pub(super) fn join(
+    settings: Arc<Settings>,
+    launch: &mut Launch<dyn Exchange + '_>,
+) -> Result<Process> {
+    let (rank, size) = (launch.rank, launch.size);
+    let garbled = || Error::Start("the ranks disagree on the size of their job".into());
+    let mut salt = [0; 32];
+    getrandom::fill(&mut salt).during("drawing a random number")?;
+    let roster = launch
+        .consult(Card::new(&settings), |cards| Roster::new(cards, salt))?
+        .map_err(Error::Setting)?;
+    let Roster { salt, hosts, crowded } =
+        Some(roster).filter(|roster| roster.is_for(size)).ok_or_else(garbled)?;
+    let key = Key::derive(launcher::secret().unwrap_or_default().as_bytes(), &salt);
+    let nodes = Nodes::new(&hosts, rank, settings.cluster.transport)?;
+
+    // All that peers will look for exists before the second round, and so before they look.
+    let (leader, count) = (nodes.members[0] as usize, nodes.members.len());
+    let (name, index) = (
+        format!("scoll.{}.{leader}", key.word("name")),
+        nodes.members.partition_point(|&other| (other as usize) < rank),
+    );
+    let bell = Bell::bind(&name, index)?;
+    let handing = (rank == leader && count > 1).then(|| handoff::listen(&name)).transpose()?;
+    let (port, contact) =
+        match (nodes.leaders.len() > 1).then(|| Port::open(&settings, crowded.len() == 1)) {
+            Some(Ok((port, contact))) => (Some(port), Ok(Some(contact))),
+            Some(Err(cause)) => (None, Err(cause)),
+            None => (None, Ok(None)),
+        };
+    let directory =
+        launch.consult(contact, |contacts| Directory::new(contacts.into_iter().flatten()))?;
+    if port.is_some() && !directory.is_for(size) {
+        return Err(garbled());
+    }
+
+    let secret = key.word("memory");
+    let memory =
+        if rank == leader { Segment::create(count) } else { handoff::fetch(&name, &secret) }?;
+    handing.map(|listener| handoff::serve(&listener, &secret, &memory, count - 1)).transpose()?;
+    let segment = Arc::new(Segment::map(memory, count)?);
+    let neighbours = nodes.neighbours(rank);
+    let node = Node {
+        bell: Bell::new(segment.clone(), name, index, bell),
+        segment,
+        members: nodes.members,
+        index,
+    };
+    let (door, network) = port
+        .map(|Port { listener, own, device }| {
+            (
+                Door::new(Some(listener), key, (rank, size), settings.cluster.host_timeout),
+                Network::new(directory, own, device),
+            )
+        })
+        .unzip();
+    // SAFETY: the memory is this node's, and no other rank has bound this one's bell.
+    #[allow(unsafe_code)]
+    let station = unsafe { Station::new(size, settings, node, network.transpose()?) };
+    let is_crowded = crowded[hosts[rank] as usize];
+    let process = Process::new(station, hosts, is_crowded);
+    let watcher = (size > 1)
+        .then(|| Watcher::start(process.station.clone(), door, &neighbours))
+        .transpose()?;
+    if let Some(presence) = &mut *lock(&process.presence) {
+        presence.watcher = watcher;
+    }
+    Ok(process)
+}

@@ -1,0 +1,175 @@
+//! What a rank knows of the ranks that are gone.
+//!
+//! The first to be lost is the job's *casualty*, which fails every later call. A rank that leaves
+//! in good order leaves a *will*: the last page of a few journals. Either raises the node's alarm.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex};
+use std::time::UNIX_EPOCH;
+
+use scoll::{Departure, Error};
+
+use super::journal::Page;
+use super::notes::{Casualty, Kind};
+use crate::messages::Note;
+use crate::net::Broken;
+use crate::process::lock;
+use crate::shm::Node;
+
+pub(super) const WILL_PAGES: usize = 4;
+const PAGE_WORDS: usize = size_of::<Page>() / 8;
+pub(crate) const WILL_WORDS: usize = WILL_PAGES * PAGE_WORDS;
+const LOSSES: [Departure; 3] = [Departure::Died, Departure::Silent, Departure::Unreachable];
+
+impl Casualty {
+    pub(super) fn new(peer: usize, departure: Departure) -> Self {
+        let loss = LOSSES.iter().position(|&loss| loss == departure).unwrap_or(0);
+        Self((peer as u32) << 2 | (loss as u32 + 1))
+    }
+
+    pub(super) fn error(self) -> Option<Error> {
+        let departure = *LOSSES.get((self.0 as usize & 3).checked_sub(1)?)?;
+        Some(Error::PeerLost { peer: self.0 as usize >> 2, departure })
+    }
+}
+
+/// What is known of one rank on another node.
+#[derive(Default)]
+struct Remote {
+    will: Vec<Page>,
+    detail: Option<String>,
+    /// It went before there was a connection, so it has not said how.
+    is_doubtful: bool,
+}
+
+pub(crate) struct Fates {
+    node: Arc<Node>,
+    remote: Mutex<HashMap<usize, Remote>>,
+}
+
+impl Fates {
+    pub(crate) fn new(node: Arc<Node>) -> Self {
+        Self { node, remote: Mutex::default() }
+    }
+
+    /// Changes whenever there is more to know.
+    #[inline(always)]
+    pub(super) fn alarms(&self) -> u32 {
+        self.node.segment.host().alarms.load(Acquire)
+    }
+
+    fn raise_alarm(&self) {
+        self.node.segment.host().alarms.fetch_add(1, AcqRel);
+        self.node.bell.wake_all();
+    }
+
+    pub(super) fn casualty(&self) -> Casualty {
+        Casualty(self.node.segment.host().casualty.load(Acquire))
+    }
+
+    /// An error if the job has lost a rank.
+    pub(crate) fn check(&self) -> scoll::Result<()> {
+        self.casualty().error().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn mourn(&self, casualty: Casualty) {
+        let first = &self.node.segment.host().casualty;
+        if casualty.error().is_some()
+            && first.compare_exchange(0, casualty.0, AcqRel, Acquire).is_ok()
+        {
+            self.raise_alarm();
+        }
+    }
+
+    /// Notes why the link to `peer` has closed.
+    pub(crate) fn record(&self, peer: usize, Broken { departure, detail }: Broken) {
+        if detail.is_some() {
+            lock(&self.remote).entry(peer).or_default().detail = detail;
+        }
+        if matches!(departure, Departure::Died | Departure::Silent) {
+            self.mourn(Casualty::new(peer, departure));
+        }
+    }
+
+    pub(crate) fn doubt(&self, peer: usize) {
+        lock(&self.remote).entry(peer).or_default().is_doubtful = true;
+    }
+
+    pub(super) fn is_doubtful(&self, peer: usize) -> bool {
+        lock(&self.remote).get(&peer).is_some_and(|remote| remote.is_doubtful)
+    }
+
+    pub(super) fn detail(&self, peer: usize) -> Option<String> {
+        lock(&self.remote).get(&peer)?.detail.clone()
+    }
+
+    /// Says whether the note was about a departure.
+    pub(crate) fn take_note(&self, note: &Note) -> bool {
+        let (casualty, page) = (Casualty::from_note(note), Page::from_note(note));
+        casualty.into_iter().for_each(|casualty| self.mourn(casualty));
+        if let Some(page) = page {
+            let mut remote = lock(&self.remote);
+            let will = &mut remote.entry(note.from).or_default().will;
+            will.extend((will.len() < WILL_PAGES).then_some(page));
+            self.raise_alarm();
+        }
+        casualty.is_some() || page.is_some()
+    }
+
+    /// Tells the node that this rank is leaving.
+    pub(super) fn depart(&self, how: Departure, will: &[Page]) {
+        let header = self.node.segment.rank(self.node.index);
+        let words: &[u64] = bytemuck::cast_slice(will);
+        header.will.iter().zip(words).for_each(|(word, &value)| word.store(value, Relaxed));
+        header.will_pages.store(will.len() as u32, Release);
+        if how == Departure::Died {
+            self.mourn(Casualty::new(self.node.members[self.node.index] as usize, how));
+        }
+        header.depart(how);
+        self.raise_alarm();
+    }
+
+    /// Every page that other ranks have left, each with its rank.
+    pub(super) fn wills(&self) -> Vec<(usize, Page)> {
+        let Node { segment, members, index, .. } = &*self.node;
+        let local = (0..members.len()).filter(|other| other != index).flat_map(|other| {
+            let header = segment.rank(other);
+            let pages = header
+                .will
+                .as_chunks::<PAGE_WORDS>()
+                .0
+                .iter()
+                .take(header.will_pages.load(Acquire) as usize);
+            pages.map(move |words| {
+                (
+                    members[other] as usize,
+                    bytemuck::cast(words.each_ref().map(|word| word.load(Relaxed))),
+                )
+            })
+        });
+        let remote = lock(&self.remote);
+        local
+            .chain(
+                remote
+                    .iter()
+                    .flat_map(|(&peer, remote)| remote.will.iter().map(move |&page| (peer, page))),
+            )
+            .collect()
+    }
+
+    /// Looks for ranks of the node that have died.
+    pub(super) fn call_the_roll(&self) {
+        let Node { segment, bell, members, .. } = &*self.node;
+        // One rank at a time looks for all, or the work would grow with the square of their number.
+        let now = (UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() / 100) as u32;
+        let is_present = |&index: &usize| segment.rank(index).departure().is_none();
+        if segment.host().last_roll_call.swap(now, Relaxed) != now
+            && let Some(index) =
+                bell.first_silent((0..members.len()).filter(is_present)).filter(is_present)
+        {
+            self.mourn(Casualty::new(members[index] as usize, Departure::Died));
+            segment.rank(index).depart(Departure::Died);
+        }
+    }
+}

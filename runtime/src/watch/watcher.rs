@@ -1,0 +1,140 @@
+//! The one thread that a rank adds to its process. It opens connections, notices deaths and answers
+//! other ranks' questions, also while the program computes. It sleeps between them.
+
+use std::collections::HashSet;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use scoll::Departure;
+
+use super::Station;
+use super::notes::Casualty;
+use crate::error::{Error, Result, While};
+use crate::net::{Broken, Door, Network, Purpose};
+use crate::process::lock;
+
+/// It bounds how late a death within a node is seen, and how late a busy rank answers.
+const TICK: Duration = Duration::from_millis(100);
+
+pub(crate) struct Watcher {
+    thread: JoinHandle<()>,
+    is_stopped: Arc<AtomicBool>,
+}
+
+/// Opens what is wanted, for at most one tick. Returns the peers whose lifelines were settled.
+fn keep_door(
+    station: &Station,
+    network: &Network,
+    door: &mut Door,
+) -> Vec<(usize, Result<(), Broken>)> {
+    for peer in network.take_wanted() {
+        door.dial(
+            peer,
+            Purpose::Messages,
+            network.addresses(peer),
+            station.settings.cluster.connect_timeout,
+        );
+    }
+    let lines = lock(&station.lifelines).streams();
+    let watched = Vec::from_iter(lines.iter().map(AsFd::as_fd).chain([network.doorbell.as_fd()]));
+    let mut settled = Vec::new();
+    for (peer, purpose, outcome) in door.step(&watched, TICK) {
+        let stream = network.judge(peer, outcome);
+        if purpose == Purpose::Messages {
+            network.add_arrival((peer, stream));
+            station.node.bell.wake(station.node.index);
+        } else {
+            settled.push((peer, stream.map(|stream| lock(&station.lifelines).add(peer, stream))));
+        }
+    }
+    lock(&station.lifelines).tend(&station.fates);
+    settled
+}
+
+/// Returns once there is a lifeline to each of `neighbours`.
+fn tie_lifelines(
+    station: &Station,
+    network: &Network,
+    door: &mut Door,
+    neighbours: &[usize],
+) -> Result<()> {
+    let (start, timeout) = (Instant::now(), station.settings.cluster.connect_timeout);
+    let mut missing = HashSet::<_>::from_iter(neighbours.iter().copied());
+    missing
+        .iter()
+        .for_each(|&peer| door.dial(peer, Purpose::Lifeline, network.addresses(peer), timeout));
+    while let Some(&peer) = missing.iter().next() {
+        let mut settled = keep_door(station, network, door);
+        if settled.is_empty() && start.elapsed() > timeout + 4 * TICK {
+            settled.push((peer, Err(Broken::unreachable(door.tried(peer, Purpose::Lifeline)))));
+        }
+        for (peer, outcome) in settled {
+            missing.remove(&peer);
+            if let Err(Broken { detail, .. }) = outcome {
+                station.fates.mourn(Casualty::new(peer, Departure::Unreachable));
+                let detail = detail.unwrap_or("it has exited".into());
+                return Err(Error::Start(format!(
+                    "rank {} cannot reach rank {peer}: {detail}",
+                    station.address
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Runs `spawn` so that the thread that it starts gets none of the program's signals.
+#[allow(unsafe_code)]
+fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+    // SAFETY: any bytes are a valid set, and the calls change only this thread's mask.
+    unsafe {
+        let (mut all, mut before) = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = spawn();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        result
+    }
+}
+
+impl Watcher {
+    /// `door` is there if the station has a network.
+    pub(crate) fn start(
+        station: Arc<Station>,
+        mut door: Option<Door>,
+        neighbours: &[usize],
+    ) -> Result<Self> {
+        if let Some((network, door)) = station.network.as_deref().zip(door.as_mut()) {
+            tie_lifelines(&station, network, door, neighbours)?;
+        }
+        let is_stopped = Arc::new(AtomicBool::new(false));
+        let stop = is_stopped.clone();
+        let watch = move || {
+            while !stop.load(Acquire) {
+                match station.network.as_deref().zip(door.as_mut()) {
+                    Some((network, door)) => drop(keep_door(&station, network, door)),
+                    None => std::thread::park_timeout(TICK),
+                }
+                station.fates.call_the_roll();
+                station.serve();
+            }
+        };
+        let thread = std::thread::Builder::new().name("scoll watcher".into());
+        Ok(Self {
+            thread: with_signals_blocked(|| thread.spawn(watch)).during("starting a thread")?,
+            is_stopped,
+        })
+    }
+
+    pub(crate) fn stop(self, station: &Station) {
+        self.is_stopped.store(true, Release);
+        self.thread.thread().unpark();
+        station.network.iter().for_each(|network| network.ring());
+        // If it has panicked, that has been reported.
+        _ = self.thread.join();
+    }
+}
