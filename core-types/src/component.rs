@@ -1,5 +1,6 @@
 //! The rules by which components are found and ranked, for collectives and operators alike.
 
+use core::cmp::Reverse;
 use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use heapless::Vec;
@@ -186,8 +187,14 @@ impl<C: Component + ?Sized> Available<C> {
             verbose!(SELECTION, "{name} offers priority {priority}");
             Some((name, Offer { priority, ..offer }))
         };
-        let mut offers: Vec<_, MAX_COMPONENTS> = self.0.iter().filter_map(offer).collect();
-        offers.sort_unstable_by_key(|(name, offer)| (offer.priority, core::cmp::Reverse(*name)));
+        // The library's sort has panic paths, and is large for a microcontroller.
+        let key = |(name, offer): &(&'static str, Offer<M>)| (offer.priority, Reverse(*name));
+        let mut offers: Vec<_, MAX_COMPONENTS> = Vec::new();
+        for new in self.0.iter().filter_map(offer) {
+            let lower = offers.iter().position(|old| key(old) > key(&new)).unwrap_or(offers.len());
+            // There is room for an offer from every component.
+            _ = offers.insert(lower, new);
+        }
         offers
     }
 }

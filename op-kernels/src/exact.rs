@@ -137,7 +137,7 @@ impl<T> ExactSum<T> {
     }
 
     fn number(&self) -> Number {
-        let present = |counter: usize| self.words[counter] != 0;
+        let present = |counter: usize| self.words.get(counter) != Some(&0);
         let [rising, falling] = INFINITIES.map(present);
         if present(NANS) || rising || falling {
             let nan = present(NANS) || rising && falling;

@@ -31,6 +31,12 @@ pub fn binomial_subtree(rank: usize, size: usize) -> Range<usize> {
     rank..size.min(rank + span)
 }
 
+/// The parent of `rank` in the same tree, which rank 0 lacks.
+#[inline]
+pub fn binomial_parent(rank: usize) -> Option<usize> {
+    rank.checked_sub(1).map(|below| rank & below)
+}
+
 /// The ranks `0..size` in a circle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ring {

@@ -3,7 +3,13 @@
 //! Each function passes the children of `v` to `child`, in order, and returns its parent.
 //! Sizes are below 2^24 and fanouts at most 32, so no product overflows 32 bits.
 
-use crate::pattern::{doublings, powers};
+use crate::pattern::{binomial_parent, doublings, powers};
+
+/// No divisor here is zero, but the compiler cannot tell, and a tree must have no panic path.
+fn divide(dividend: usize, divisor: usize) -> (usize, usize) {
+    let divisor = divisor.max(1);
+    (dividend / divisor, dividend % divisor)
+}
 
 pub(crate) fn kary(size: usize, v: usize, k: usize, child: &mut dyn FnMut(usize)) -> Option<usize> {
     // A line has as many levels as ranks, so it does not search for its level.
@@ -17,7 +23,7 @@ pub(crate) fn kary(size: usize, v: usize, k: usize, child: &mut dyn FnMut(usize)
         .map(|d| v + d)
         .take_while(|&c| c < size)
         .for_each(child);
-    let above = (width / k).max(1);
+    let above = divide(width, k).0.max(1);
     (v > 0).then(|| start - above + (v - start) % above)
 }
 
@@ -32,11 +38,11 @@ pub(crate) fn in_order_binomial(
     child: &mut dyn FnMut(usize),
 ) -> Option<usize> {
     doublings(size - v).take_while(|&m| v & m == 0).map(|m| v + m).for_each(child);
-    (v > 0).then(|| v & (v - 1))
+    binomial_parent(v)
 }
 
 pub(crate) fn knomial_root_children(size: usize, k: usize) -> usize {
-    powers(k, size).map(|unit| ((size - 1) / unit).min(k - 1)).sum()
+    powers(k, size).map(|unit| divide(size - 1, unit).0.min(k - 1)).sum()
 }
 
 pub(crate) fn knomial(
@@ -52,9 +58,9 @@ pub(crate) fn knomial(
     let span = (unit * k).max(1);
     while unit > 0 {
         (1..k).map(|digit| v + digit * unit).take_while(|&c| c < size).for_each(&mut *child);
-        unit /= k;
+        unit = divide(unit, k).0;
     }
-    (v > 0).then(|| v - v % (span * k))
+    (v > 0).then(|| v - divide(v, span * k).1)
 }
 
 pub(crate) fn chains(
@@ -63,8 +69,8 @@ pub(crate) fn chains(
     count: usize,
     child: &mut dyn FnMut(usize),
 ) -> Option<usize> {
-    let length = (size - 1).checked_div(count)?;
-    let heads = (0..count).map(|chain| 1 + chain * length + chain.min((size - 1) % count));
+    let (length, longer) = divide(size - 1, count);
+    let heads = (0..count).map(|chain| 1 + chain * length + chain.min(longer));
     if v == 0 {
         heads.for_each(child);
         return None;
