@@ -10,13 +10,15 @@ use scoll_core_types::logging::PROTOCOL;
 use scoll_topo::pattern::Ring;
 
 use crate::{Arena, Args, CallFacts, Collective, Error, Header, Pattern, Result, Signature};
-use crate::{Span, SpanMut, Task, Team, TeamFacts, Ticket, verbose};
+use crate::{BareTeam, Span, SpanMut, Task, Team, TeamFacts, Ticket, verbose};
 
 /// One rank's part in one call. Only a [`Module`](crate::Module) is given one, which is why
 /// posting a buffer through it is safe.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    pub(crate) team: &'a Team<'a>,
+    bare: &'a BareTeam<'a>,
+    /// Absent only where an algorithm was named, and so never for a module.
+    selected: Option<&'a Team<'a>>,
     pub(crate) args: &'a Args<'a>,
     scratch: SpanMut<'a>,
     /// The length that the signature states, if that is agreed pair by pair.
@@ -33,12 +35,28 @@ impl<'a> Context<'a> {
     /// A call that no module has seen yet.
     #[inline(always)]
     pub(crate) fn on_top(team: &'a Team<'a>, args: &'a Args<'a>, scratch: SpanMut<'a>) -> Self {
-        Self::new(team, args, scratch, MAX_COMPONENTS as u8)
+        Self { selected: Some(team), ..Self::bare(&team.bare, args, scratch) }
     }
 
     #[inline(always)]
-    fn new(team: &'a Team<'a>, args: &'a Args<'a>, scratch: SpanMut<'a>, level: u8) -> Self {
-        Self { team, args, scratch, pair_bytes: None, origin: 0, remote: false, level }
+    pub(crate) fn bare(bare: &'a BareTeam<'a>, args: &'a Args<'a>, scratch: SpanMut<'a>) -> Self {
+        let level = MAX_COMPONENTS as u8;
+        Self {
+            bare,
+            selected: None,
+            args,
+            scratch,
+            pair_bytes: None,
+            origin: 0,
+            remote: false,
+            level,
+        }
+    }
+
+    /// The team with its components.
+    #[inline(always)]
+    pub(crate) fn selected(&self) -> Result<&'a Team<'a>> {
+        self.selected.ok_or(Error::NoComponent { framework: "collective" })
     }
 
     /// The call.
@@ -50,7 +68,7 @@ impl<'a> Context<'a> {
     /// The team.
     #[inline]
     pub fn team(&self) -> &'a TeamFacts {
-        self.team.slots.team()
+        &self.bare.facts
     }
 
     /// What all ranks know about the call.
@@ -74,7 +92,7 @@ impl<'a> Context<'a> {
     /// The caller's rank.
     #[inline]
     pub fn rank(&self) -> usize {
-        Ring::new(self.team().size).behind(self.team.spec.rank, self.origin as usize)
+        Ring::new(self.team().size).behind(self.bare.spec.rank, self.origin as usize)
     }
 
     /// The number of ranks in the group that peers belong to.
@@ -97,8 +115,9 @@ impl<'a> Context<'a> {
     /// Hands the call to the next module down that fills its slot.
     #[inline(always)]
     pub fn pass_on(self, arena: Arena<'a>) -> Result<Task<'a>> {
-        let (level, module) = self.team.slots.under(self.level, self.args.collective)?;
-        module.start(Self::new(self.team, self.args, self.scratch, level), arena)
+        let team = self.selected()?;
+        let (level, module) = team.slots.under(self.level, self.args.collective)?;
+        module.start(Self { level, ..Self::on_top(team, self.args, self.scratch) }, arena)
     }
 
     /// Starts to send `data` to `peer`. Messages between two ranks arrive in order.
@@ -113,12 +132,12 @@ impl<'a> Context<'a> {
             data.len()
         );
         let header =
-            Header { channel: self.team.collective_channel(), signature: self.signature() };
+            Header { channel: self.bare.collective_channel(), signature: self.signature() };
         // SAFETY: the transfer borrows `data` and cancels when dropped; modules do not leak it.
         let ticket =
-            unsafe { self.team.spec.transport.post_send(self.address(peer)?, &header, data) }?;
+            unsafe { self.bare.spec.transport.post_send(self.address(peer)?, &header, data) }?;
         Ok(Transfer {
-            team: self.team,
+            bare: self.bare,
             ticket: Some(ticket),
             signature: header.signature,
             len: data.len(),
@@ -134,23 +153,24 @@ impl<'a> Context<'a> {
         let signature = self.signature();
         verbose!(PROTOCOL, "call {}: {} bytes from {peer}", signature.sequence(), room.len());
         let (from, tag) = (Some(self.address(peer)?), Some(signature.sequence()));
-        let pattern = Pattern { from, channel: self.team.collective_channel(), tag };
+        let pattern = Pattern { from, channel: self.bare.collective_channel(), tag };
         // SAFETY: the transfer borrows `room` and cancels when dropped; modules do not leak it.
-        let ticket = unsafe { self.team.spec.transport.post_receive(&pattern, room) }?;
-        Ok(Transfer { team: self.team, ticket: Some(ticket), signature, len: room.len() })
+        let ticket = unsafe { self.bare.spec.transport.post_receive(&pattern, room) }?;
+        Ok(Transfer { bare: self.bare, ticket: Some(ticket), signature, len: room.len() })
     }
 
     fn signature(&self) -> Signature {
         self.pair_bytes.map_or(self.args.signature, |bytes| self.args.signature.with_bytes(bytes))
     }
 
+    #[inline(always)]
     fn address(&self, peer: usize) -> Result<usize> {
         if peer >= self.size() {
             return Err(Error::RankOutOfRange { rank: peer, size: self.size() });
         }
-        Ok(match self.team.spec.remote {
+        Ok(match self.bare.spec.remote {
             Some(remote) if self.remote => remote.address(peer),
-            _ => self.team.spec.group.address(self.ring().ahead(peer, self.origin as usize)),
+            _ => self.bare.spec.group.address(self.ring().ahead(peer, self.origin as usize)),
         })
     }
 
@@ -204,7 +224,7 @@ pub(crate) fn pieces(len: usize, step: usize) -> impl Iterator<Item = Range<usiz
 /// A send or receive in flight. Dropping it early cancels it.
 #[must_use = "dropping a transfer cancels it"]
 pub struct Transfer<'t> {
-    team: &'t Team<'t>,
+    bare: &'t BareTeam<'t>,
     ticket: Option<Ticket>,
     signature: Signature,
     len: usize,
@@ -215,7 +235,7 @@ impl Future for Transfer<'_> {
 
     fn poll(mut self: Pin<&mut Self>, _: &mut core::task::Context<'_>) -> Poll<Result<()>> {
         let Some(ticket) = self.ticket else { return Poll::Ready(Ok(())) };
-        let spec = &self.team.spec;
+        let spec = &self.bare.spec;
         let delivery = ready!(spec.transport.poll(ticket));
         self.ticket = None;
         let delivery = delivery?;
@@ -234,7 +254,7 @@ impl Future for Transfer<'_> {
 impl Drop for Transfer<'_> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.team.spec.transport.cancel(ticket);
+            self.bare.spec.transport.cancel(ticket);
         }
     }
 }

@@ -221,11 +221,6 @@ impl Slots {
         let level = lower.checked_ilog2().ok_or(Error::EmptySlot(collective))?;
         Ok((level as u8, self.modules[level as usize].1.module))
     }
-
-    #[inline]
-    pub(crate) fn team(&self) -> &TeamFacts {
-        &self.team
-    }
 }
 
 impl Drop for Slots {

@@ -8,18 +8,29 @@ use crate::{Context, Result, Span, SpanMut, Transfer};
 const MAX_IN_FLIGHT: usize = 32;
 
 /// Transfers in flight, of which the oldest is awaited whenever there are too many.
-pub(super) struct Batch<'a> {
-    transfers: Deque<Transfer<'a>, MAX_IN_FLIGHT>,
+pub(super) struct Batch<'a, const N: usize = MAX_IN_FLIGHT> {
+    transfers: Deque<Transfer<'a>, N>,
     limit: usize,
 }
 
 impl<'a> Batch<'a> {
     pub(super) fn new() -> Self {
-        Self::limited(MAX_IN_FLIGHT)
+        Self::full()
     }
 
     pub(super) fn limited(limit: usize) -> Self {
         Self { transfers: Deque::new(), limit: limit.clamp(1, MAX_IN_FLIGHT) }
+    }
+}
+
+/// A node's sends to its children. No other rank depends on how many are in flight, so a
+/// microcontroller keeps room for only a few.
+pub(super) type Downward<'a> =
+    Batch<'a, { if cfg!(target_pointer_width = "64") { MAX_IN_FLIGHT } else { 2 } }>;
+
+impl<'a, const N: usize> Batch<'a, N> {
+    pub(super) fn full() -> Self {
+        Self { transfers: Deque::new(), limit: N }
     }
 
     pub(super) async fn add(&mut self, transfer: Transfer<'a>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use scoll_topo::{Node, Shape};
 
-use super::{Batch, allgather, exchange, gather, part_len};
+use super::{Downward, allgather, exchange, gather, part_len};
 use crate::call::Blocks;
 use crate::context::pieces;
 use crate::{Context, Result, SpanMut};
@@ -36,7 +36,7 @@ async fn down<'a>(
     segment: usize,
     part: impl Fn(usize) -> SpanMut<'a>,
 ) -> Result<()> {
-    let mut sends = Batch::new();
+    let mut sends = Downward::full();
     for piece in pieces(longest, segment) {
         if let Some(parent) = node.parent() {
             cx.receive(parent, part(cx.rank()).clip(piece.clone()))?.await?;

@@ -17,7 +17,7 @@ pub(crate) mod reduce;
 pub(crate) mod reduce_scatter;
 pub(crate) mod scan;
 
-use batch::{Batch, exchange};
+use batch::{Batch, Downward, exchange};
 
 use crate::call::Blocks;
 use crate::{Context, Span, SpanMut};

@@ -134,7 +134,7 @@ impl<'a> Route<'a> {
     ) -> Result<()> {
         let (args, team) = (self.cx.args, self.cx.team());
         let (len, here) =
-            (args.input.all.len(), local.team.map_or(0, |team| team.spec.group.size()));
+            (args.input.all.len(), local.team.map_or(0, |team| team.spec().group.size()));
         let rows = Blocks::equal(
             table.clip(0..team.hosts * team.most_on_host * len),
             team.most_on_host * len,

@@ -41,7 +41,7 @@ unsafe impl Module for Hier {
     }
 
     fn start<'a>(&self, cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
-        match cx.team.spec.hosts {
+        match cx.selected()?.spec().hosts {
             Some(hosts) if takes(cx.team(), &cx.facts()) => {
                 verbose!(ALGORITHM, "{} runs two_level", cx.args.signature);
                 let ticket = hosts.queue.join();

@@ -75,8 +75,9 @@ fn choice(team: &TeamFacts, call: &CallFacts) -> Choice {
 
 #[inline(never)]
 fn start_unusual<'a>(cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
-    match &cx.team.lanes {
-        Some(lanes) if !passes_on(cx.team(), &cx.facts(), &cx.team.rules) => {
+    let team = cx.selected()?;
+    match &team.lanes {
+        Some(lanes) if !passes_on(cx.team(), &cx.facts(), &team.rules) => {
             verbose!(
                 ALGORITHM,
                 "{} runs {}",
@@ -144,7 +145,7 @@ unsafe impl Module for Shared {
     }
 
     fn start<'a>(&self, cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
-        let (team, args) = (cx.team, cx.args);
+        let (team, args) = (cx.selected()?, cx.args);
         match &team.lanes {
             Some(lanes)
                 if !team.rules.cover(args.collective)

@@ -29,6 +29,7 @@ pub(super) enum Needs {
 /// One way to carry out a collective with sends and receives.
 pub struct Algorithm {
     pub(super) name: &'static str,
+    pub(super) serves: &'static [Collective],
     /// On a power of two of ranks, and on other sizes.
     pub(super) order: [Order; 2],
     pub(super) needs: Needs,
@@ -74,11 +75,11 @@ impl Algorithm {
     }
 
     /// The algorithm with its default parameters.
-    pub fn with_defaults(&'static self) -> Plan {
+    pub const fn with_defaults(&'static self) -> Plan {
         Plan {
             algorithm: self,
-            fanout: self.fanout.unwrap_or(0),
-            segment: self.segment.unwrap_or(usize::MAX),
+            fanout: if let Some(fanout) = self.fanout { fanout } else { 0 },
+            segment: if let Some(bytes) = self.segment { bytes } else { usize::MAX },
         }
     }
 }
@@ -135,6 +136,19 @@ impl Plan {
         };
         let placed = algorithm.placing[usize::from(!call.swaps_in_place)];
         (fits && placed && algorithm.order(size) >= needed).then_some(self)
+    }
+
+    /// What runs when a caller names this plan.
+    #[inline]
+    pub(crate) fn named_for(self, team: &TeamFacts, call: &CallFacts) -> Result<Self> {
+        if team.remote_size.is_some() || !self.algorithm.serves.contains(&call.collective) {
+            return Err(Error::Invalid(
+                "the algorithm is for another collective, within one group",
+            ));
+        }
+        let unfit =
+            "the algorithm does not fit the team, the operator's order or the scratch memory";
+        self.fitted(team, call, call.correct_order()).ok_or(Error::Invalid(unfit))
     }
 
     pub(crate) fn start<'a>(self, cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {

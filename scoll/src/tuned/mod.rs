@@ -1,4 +1,7 @@
 //! The `tuned` component: every algorithm by name, and the rules that choose among them.
+//!
+//! Each algorithm is a static, for a [`BareTeam`](crate::BareTeam). A program that names
+//! a few, and selects no components, links only those.
 
 mod algorithm;
 mod defaults;
@@ -9,6 +12,8 @@ pub use algorithm::{Algorithm, Plan};
 pub(crate) use rules::TeamRules;
 pub use rules::{Rule, Rules};
 use scoll_core_types::logging::ALGORITHM;
+pub use table::{allgathers, allreduces, alltoalls, barriers, bcasts, gathers};
+pub use table::{reduce_scatters, reduces, scans, scatters};
 
 use crate::select::builtin_component;
 use crate::{
@@ -36,7 +41,7 @@ unsafe impl Module for Tuned {
 
     fn start<'a>(&self, cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
         let call = cx.facts();
-        let Some((plan, reason)) = choose(cx.team(), &call, &cx.team.rules) else {
+        let Some((plan, reason)) = choose(cx.team(), &call, &cx.selected()?.rules) else {
             return cx.pass_on(arena);
         };
         verbose!(ALGORITHM, "{} runs {plan}: {reason}", cx.args().signature());

@@ -3,6 +3,7 @@
 use scoll_topo::Shape;
 
 use super::algorithm::{Algorithm, Needs, Start};
+use crate::Collective::*;
 use crate::Order::{Any, Rank, Tree};
 use crate::algorithms::allgather::Method as Gathering;
 use crate::algorithms::allreduce::Parts;
@@ -13,26 +14,29 @@ use crate::algorithms::{
 use crate::{CallFacts, Collective};
 
 const ALL: usize = usize::MAX;
+const ALLTOALLS: &[Collective] = &[Alltoall, Alltoallv, Alltoallw];
 const SEGMENT: Option<usize> = Some(64 << 10);
 
-const fn plain(name: &'static str, start: Start) -> Algorithm {
+const fn plain(name: &'static str, serves: &'static [Collective], start: Start) -> Algorithm {
     let (order, needs, placing) = ([Tree; 2], Needs::Nothing, [false, true]);
-    Algorithm { name, order, needs, placing, fanout: None, segment: None, start }
+    Algorithm { name, serves, order, needs, placing, fanout: None, segment: None, start }
 }
 
 /// Declares one collective's algorithms as statics, and `LIST` of them in order. The first line
-/// names the context and the plan, and the arguments that all the functions start with.
+/// names the collectives, the context and the plan, and the arguments that all the functions start with.
 macro_rules! algorithms {
-    ($module:ident |$cx:ident, $plan:ident| $common:tt $(
+    ($module:ident $serves:tt |$cx:ident, $plan:ident| $common:tt $(
         $static:ident $name:literal $({ $($field:ident: $value:expr),* })? = $from:ident::$function:ident $own:tt;
     )*) => {
         #[allow(unused_variables, reason = "not every algorithm has parameters")]
-        pub(super) mod $module {
+        #[doc = concat!("The algorithms for `", stringify!($serves), "`.")]
+        pub mod $module {
             use super::*;
 
-            $(pub(crate) static $static: Algorithm = Algorithm {
+            $(#[doc = concat!("`", $name, "`")]
+            pub static $static: Algorithm = Algorithm {
                 $($($field: $value,)*)?
-                ..plain($name, |$cx, arena, $plan| arena.place(algorithms!(@call $from::$function, $common $own)))
+                ..plain($name, &$serves, |$cx, arena, $plan| arena.nest(|_| algorithms!(@call $from::$function, $common $own)))
             };)*
 
             pub(super) static LIST: &[&Algorithm] = &[$(&$static),*];
@@ -41,7 +45,7 @@ macro_rules! algorithms {
     (@call $function:path, ($($common:expr),*) ($($own:expr),*)) => { $function($($common,)* $($own),*) };
 }
 
-algorithms! { allreduces |cx, plan| (cx, cx.args.input.all, cx.args.output.all)
+algorithms! { allreduces [Allreduce] |cx, plan| (cx, cx.args.input.all, cx.args.output.all)
     LINEAR "basic_linear" = allreduce::linear();
     NONOVERLAPPING "nonoverlapping" { segment: SEGMENT } = allreduce::nonoverlapping(plan.segment);
     RECURSIVE_DOUBLING "recursive_doubling" { order: [Tree, Rank] } = allreduce::recursive_doubling();
@@ -50,9 +54,10 @@ algorithms! { allreduces |cx, plan| (cx, cx.args.input.all, cx.args.output.all)
     RABENSEIFNER "rabenseifner" { order: [Tree, Rank], needs: Needs::Packing } = allreduce::in_parts(Parts::Halving);
     ALLGATHER_REDUCE "allgather_reduce" { needs: Needs::Packing } = allreduce::allgather_reduce();
     PAIRWISE "pairwise" = allreduce::in_parts(Parts::Pairwise);
+    TREE "tree" = allreduce::tree();
 }
 
-algorithms! { reduces |cx, plan| (cx, cx.args.input.all, cx.args.output.all, cx.args.root_rank())
+algorithms! { reduces [Reduce] |cx, plan| (cx, cx.args.input.all, cx.args.output.all, cx.args.root_rank())
     LINEAR "linear" = reduce::linear();
     CHAIN "chain" { order: [Any; 2], fanout: Some(4), segment: SEGMENT } = reduce::tree(Shape::Chains { fanout: plan.fanout }, plan.segment);
     PIPELINE "pipeline" { order: [Any; 2], segment: SEGMENT } = reduce::tree(Shape::Chains { fanout: 1 }, plan.segment);
@@ -64,7 +69,7 @@ algorithms! { reduces |cx, plan| (cx, cx.args.input.all, cx.args.output.all, cx.
     IN_ORDER_BINOMIAL "in_order_binomial" { segment: SEGMENT } = reduce::tree(Shape::InOrderBinomial, plan.segment);
 }
 
-algorithms! { reduce_scatters |cx, plan| (cx, cx.args.input, cx.args.output.all)
+algorithms! { reduce_scatters [ReduceScatter, ReduceScatterBlock] |cx, plan| (cx, cx.args.input, cx.args.output.all)
     LINEAR "basic_linear" { needs: Needs::Packing } = reduce_scatter::packed(Packed::Linear);
     NON_OVERLAPPING "non_overlapping" { needs: Needs::Packing } = reduce_scatter::packed(Packed::NonOverlapping);
     RECURSIVE_DOUBLING "recursive_doubling" { order: [Tree, Rank], needs: Needs::Packing } = reduce_scatter::packed(Packed::RecursiveDoubling);
@@ -75,12 +80,12 @@ algorithms! { reduce_scatters |cx, plan| (cx, cx.args.input, cx.args.output.all)
     PAIRWISE "pairwise" = reduce_scatter::pairwise();
 }
 
-algorithms! { scans |cx, plan| (cx, cx.args.input.all, cx.args.output.all, cx.args.collective == Collective::Scan)
+algorithms! { scans [Scan, Exscan] |cx, plan| (cx, cx.args.input.all, cx.args.output.all, cx.args.collective == Collective::Scan)
     LINEAR "linear" { order: [Rank; 2] } = scan::linear();
     RECURSIVE_DOUBLING "recursive_doubling" = scan::recursive_doubling();
 }
 
-algorithms! { bcasts |cx, plan| (cx, cx.args.output.all, cx.args.root_rank())
+algorithms! { bcasts [Bcast] |cx, plan| (cx, cx.args.output.all, cx.args.root_rank())
     LINEAR "basic_linear" = bcast::linear();
     CHAIN "chain" { fanout: Some(4), segment: SEGMENT } = bcast::tree(Shape::Chains { fanout: plan.fanout }, plan.segment);
     PIPELINE "pipeline" { segment: SEGMENT } = bcast::tree(Shape::Chains { fanout: 1 }, plan.segment);
@@ -92,7 +97,7 @@ algorithms! { bcasts |cx, plan| (cx, cx.args.output.all, cx.args.root_rank())
     SCATTER_ALLGATHER_RING "scatter_allgather_ring" = bcast::scatter_allgather(Gathering::Ring);
 }
 
-algorithms! { allgathers |cx, plan| (cx, cx.args.input.all, cx.args.output)
+algorithms! { allgathers [Allgather, Allgatherv] |cx, plan| (cx, cx.args.input.all, cx.args.output)
     LINEAR "linear" = allgather::run(Gathering::Linear);
     BRUCK "bruck" { fanout: Some(2) } = allgather::run(Gathering::Bruck { radix: plan.fanout });
     RECURSIVE_DOUBLING "recursive_doubling" { needs: Needs::PowerOfTwo(&BRUCK) } = allgather::run(Gathering::RecursiveDoubling);
@@ -103,16 +108,16 @@ algorithms! { allgathers |cx, plan| (cx, cx.args.input.all, cx.args.output)
     DIRECT "direct_messaging" = allgather::run(Gathering::Bruck { radix: ALL });
 }
 
-algorithms! { alltoalls |cx, plan| (cx, cx.args.input, cx.args.output)
-    LINEAR "linear" = alltoall::direct(ALL);
-    PAIRWISE "pairwise" = alltoall::direct(1);
+algorithms! { alltoalls [Alltoall] |cx, plan| (cx, cx.args.input, cx.args.output)
+    LINEAR "linear" { serves: ALLTOALLS } = alltoall::direct(ALL);
+    PAIRWISE "pairwise" { serves: ALLTOALLS } = alltoall::direct(1);
     BRUCK "modified_bruck" { needs: Needs::Packing, placing: [true; 2] } = alltoall::bruck();
     LINEAR_SYNC "linear_sync" { fanout: Some(4) } = alltoall::direct(plan.fanout);
     TWO_PROC "two_proc" { needs: Needs::TwoRanks } = alltoall::direct(1);
-    SWAP "swap" { placing: [true, false] } = alltoall::swap();
+    SWAP "swap" { serves: ALLTOALLS, placing: [true, false] } = alltoall::swap();
 }
 
-algorithms! { barriers |cx, plan| (cx)
+algorithms! { barriers [Barrier] |cx, plan| (cx)
     LINEAR "linear" = barrier::linear();
     DOUBLE_RING "double_ring" = barrier::double_ring();
     RECURSIVE_DOUBLING "recursive_doubling" = allreduce::recursive_doubling(cx.args.input.all, cx.args.output.all);
@@ -121,16 +126,16 @@ algorithms! { barriers |cx, plan| (cx)
     TREE "tree" = barrier::tree();
 }
 
-algorithms! { gathers |cx, plan| (cx, cx.args.input.all, cx.args.output, cx.args.root_rank())
-    LINEAR "basic_linear" = gather::gather_linear(false);
+algorithms! { gathers [Gather] |cx, plan| (cx, cx.args.input.all, cx.args.output, cx.args.root_rank())
+    LINEAR "basic_linear" { serves: &[Gather, Gatherv] } = gather::gather_linear(false);
     BINOMIAL "binomial" { needs: Needs::Packing } = gather::gather_binomial();
     LINEAR_SYNC "linear_sync" = gather::gather_linear(true);
 }
 
-algorithms! { scatters |cx, plan| (cx, cx.args.input, cx.args.output.all, cx.args.root_rank())
+algorithms! { scatters [Scatter] |cx, plan| (cx, cx.args.input, cx.args.output.all, cx.args.root_rank())
     LINEAR "basic_linear" = gather::scatter_linear(1);
     BINOMIAL "binomial" { needs: Needs::Packing } = gather::scatter_binomial();
-    LINEAR_NB "linear_nb" { fanout: Some(32) } = gather::scatter_linear(plan.fanout);
+    LINEAR_NB "linear_nb" { serves: &[Scatter, Scatterv], fanout: Some(32) } = gather::scatter_linear(plan.fanout);
 }
 
 pub(super) static ALLTOALLV_LINEAR: Algorithm =
@@ -138,7 +143,6 @@ pub(super) static ALLTOALLV_LINEAR: Algorithm =
 static ALLTOALLVS: &[&Algorithm] = &[&ALLTOALLV_LINEAR, &alltoalls::PAIRWISE, &alltoalls::SWAP];
 
 pub(super) fn all(collective: Collective) -> &'static [&'static Algorithm] {
-    use Collective::*;
     match collective {
         Allgather | Allgatherv => allgathers::LIST,
         Allreduce => allreduces::LIST,
@@ -157,7 +161,6 @@ pub(super) fn all(collective: Collective) -> &'static [&'static Algorithm] {
 
 /// One that needs nothing and follows the tree.
 pub(super) fn simplest(call: &CallFacts) -> &'static Algorithm {
-    use Collective::*;
     match call.collective {
         Allgather | Allgatherv => &allgathers::RING,
         Allreduce => &allreduces::LINEAR,

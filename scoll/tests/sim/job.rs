@@ -9,7 +9,8 @@ use scoll::kernels::builtin;
 use scoll::shared::Region;
 use scoll::tuned::{Plan, Rule, Rules};
 use scoll::{
-    Call, CollComponent, Collective, Framework, Group, Result, Running, Team, TeamSpec, Workspace,
+    BareTeam, Call, CollComponent, Collective, Framework, Group, Result, Running, Team, TeamSpec,
+    Workspace,
 };
 
 use crate::model::{Algebra, Case, Place};
@@ -48,6 +49,8 @@ pub(crate) struct Job<'a> {
     pub(crate) links: Links,
     pub(crate) scratch_bytes: usize,
     pub(crate) region: Option<&'a dyn Region>,
+    /// If set, the even ranks make a team's first call with this plan, on a [`BareTeam`].
+    pub(crate) named: Option<Plan>,
 }
 
 pub(crate) struct Report {
@@ -58,7 +61,8 @@ pub(crate) struct Report {
 
 impl<'a> Job<'a> {
     pub(crate) fn new(framework: &'a Framework, size: usize, links: Links) -> Self {
-        Self { framework, size, second_group: None, links, scratch_bytes: 4096, region: None }
+        let (second_group, region, named) = (None, None, None);
+        Self { framework, size, second_group, links, scratch_bytes: 4096, region, named }
     }
 
     fn place(&self, address: usize) -> Place {
@@ -112,13 +116,20 @@ impl<'a> Job<'a> {
         let mut checked = Vec::from_iter(
             teams.iter().zip(calls).map(|(team, call)| call.map(|call| team.check(call).unwrap())),
         );
-        let each = teams.iter().zip(&mut checked).zip(&mut memory);
+        let bare = Vec::from_iter(teams.iter().map(|team| BareTeam::new(*team.spec()).unwrap()));
+        let each = teams.iter().zip(&bare).zip(&mut checked).zip(&mut memory);
         let mut running: Vec<Option<Running<'_>>> = each
-            .map(|((team, args), (arena, scratch))| {
+            .map(|(((team, bare), args), (arena, scratch))| {
                 let (args, workspace) =
                     (args.as_mut()?, Workspace { arena: &mut **arena, scratch });
-                // SAFETY: the arguments are the team's own, and all are dropped in this function.
-                Some(unsafe { team.start(args, workspace) }.unwrap())
+                // SAFETY: both teams check alike, and all calls are dropped in this function.
+                let running = unsafe {
+                    match self.named.filter(|_| team.spec().rank % 2 == 0) {
+                        Some(plan) => bare.start(plan, args, workspace),
+                        None => team.start(args, workspace),
+                    }
+                };
+                Some(running.unwrap())
             })
             .collect();
         let mut results = vec![None; teams.len()];

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod algorithms;
+mod bare;
 mod costs;
 mod job;
 #[path = "../support/model.rs"]

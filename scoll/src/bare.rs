@@ -1,0 +1,139 @@
+//! A team without components: its ranks, the numbering of its calls, and its failure.
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
+
+use scoll_core_types::logging::ERROR;
+
+use crate::team::Channel;
+use crate::tuned::Plan;
+use crate::{Arena, Args, Call, Context, Error, Result, Running, SpanMut, TeamFacts, TeamSpec};
+use crate::{Workspace, verbose};
+
+/// A team for firmware, which links only the algorithms and kernels that it names. Each call names
+/// one of the algorithms in [`tuned`](crate::tuned), and a built-in operator as
+/// [`Direct`](crate::kernels::Direct).
+///
+/// It uses only the transport of its [`TeamSpec`]. Other ranks may have a [`Team`](crate::Team),
+/// as long as that runs the same algorithms.
+pub struct BareTeam<'t> {
+    pub(crate) spec: TeamSpec<'t>,
+    pub(crate) facts: TeamFacts,
+    channel: Channel,
+    calls: Cell<u32>,
+    trail: Cell<u64>,
+    failure: spin::Once<Error>,
+}
+
+impl<'t> BareTeam<'t> {
+    /// It does not communicate.
+    #[inline]
+    pub fn new(spec: TeamSpec<'t>) -> Result<Self> {
+        Self::on_channel(spec, Channel::Collectives)
+    }
+
+    #[inline]
+    pub(crate) fn on_channel(spec: TeamSpec<'t>, channel: Channel) -> Result<Self> {
+        let size = spec.group.size();
+        if spec.rank >= size {
+            return Err(Error::RankOutOfRange { rank: spec.rank, size });
+        }
+        let mut facts = TeamFacts::new(spec.id, size, spec.scratch_bytes);
+        facts.remote_size = spec.remote.map(|remote| remote.size());
+        let (calls, trail, failure) = (Cell::new(0), Cell::new(0), spin::Once::new());
+        Ok(Self { spec, facts, channel, calls, trail, failure })
+    }
+
+    /// Checks a call's arguments. Nothing is sent, so after an error the team is still usable.
+    #[inline(always)]
+    pub fn check<'a>(&self, call: Call<'a>) -> Result<Args<'a>> {
+        call.check(&self.facts, self.spec.rank, None)
+    }
+
+    /// Like [`Team::run`](crate::Team::run), with the algorithm that all ranks use. Floats round in
+    /// its [order](crate::tuned::Algorithm::order), and a plan that cannot do the call is refused.
+    /// The arena needs room for this algorithm alone.
+    #[inline(always)]
+    pub fn run(
+        &self,
+        plan: Plan,
+        call: Call<'_>,
+        workspace: Workspace<'_>,
+        idle: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let mut args = self.check(call)?;
+        // SAFETY: `args` is from this team's `check`, and the call is dropped in this function.
+        unsafe { self.start(plan, &mut args, workspace) }?.finish(idle)
+    }
+
+    /// Begins a call that a main loop will poll.
+    ///
+    /// # Safety
+    /// As for [`Team::start`](crate::Team::start).
+    #[inline(always)]
+    pub unsafe fn start<'a, 'b: 'a, 'w: 'a>(
+        &'a self,
+        plan: Plan,
+        args: &'a mut Args<'b>,
+        workspace: Workspace<'w>,
+    ) -> Result<Running<'a>> {
+        let plan =
+            plan.named_for(&self.facts, &Context::bare(self, args, SpanMut::EMPTY).facts())?;
+        let scratch = self.number(args, workspace.scratch)?;
+        // SAFETY: the caller drops the `Running`.
+        let arena = unsafe { Arena::new(workspace.arena) };
+        Running::new(self, None, plan.start(Context::bare(self, args, scratch), arena))
+    }
+
+    /// The error that left the team failed, if any did.
+    pub fn failure(&self) -> Option<Error> {
+        self.failure.get().copied()
+    }
+
+    /// Makes `args` the next call, and returns the scratch memory that it may use.
+    #[inline(always)]
+    pub(crate) fn number<'w>(
+        &self,
+        args: &mut Args<'_>,
+        scratch: &'w mut [u8],
+    ) -> Result<SpanMut<'w>> {
+        if let Some(error) = self.failure.get() {
+            return Err(*error);
+        }
+        let (actual, expected) = (scratch.len(), self.spec.scratch_bytes);
+        let short = Error::Length { what: "the scratch memory", actual, expected };
+        let scratch = SpanMut::new(scratch.get_mut(..expected).ok_or(short)?);
+        let sequence = self.calls.get().wrapping_add(1);
+        self.calls.set(sequence);
+        let call = args.signature.with_sequence(sequence).with_trail(self.trail.get());
+        let agreed = if self.spec.remote.is_some() { call.outline() } else { call };
+        self.trail.set(agreed.digest(self.trail.get()));
+        args.signature = call;
+        self.spec.journal.inspect(|journal| journal.record(&args.signature));
+        Ok(scratch)
+    }
+
+    pub(crate) fn trail(&self) -> (u32, u64) {
+        (self.calls.get(), self.trail.get())
+    }
+
+    #[inline]
+    pub(crate) fn collective_channel(&self) -> u64 {
+        self.spec.id << 2 | self.channel as u64
+    }
+
+    #[inline]
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.is_completed()
+    }
+
+    /// Returns the first error that failed the team. Only that one runs `close`.
+    #[cold]
+    pub(crate) fn fail(&self, error: Error, close: impl FnOnce()) -> Error {
+        *self.failure.call_once(|| {
+            verbose!(ERROR, "{error}");
+            close();
+            error
+        })
+    }
+}
