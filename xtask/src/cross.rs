@@ -6,17 +6,22 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
-const BARE_METAL: &str = "thumbv7em-none-eabihf";
+pub(crate) const CORTEX_M4F: &str = "thumbv7em-none-eabihf";
+pub(crate) const RISC_V: &str = "riscv32imac-unknown-none-elf";
+/// It has no compare-and-swap.
+const CORTEX_M0: &str = "thumbv6m-none-eabi";
 const ARM_LINUX: &str = "aarch64-unknown-linux-gnu";
 const NO_STD_CRATES: [&str; 4] = ["scoll-core-types", "scoll-op-kernels", "scoll-topo", "scoll"];
 
-/// A cargo command for `target`, which has the standard crates `library` and no others.
-fn cargo<'s>(sh: &'s Shell, action: &str, target: &str, library: &str) -> Result<Cmd<'s>> {
-    let sysroot = cmd!(sh, "rustc --print sysroot").read()?;
+/// A cargo command for `target`. Built from source, a bare-metal target has `core` alone, so any
+/// use of `alloc` fails too.
+pub(crate) fn cargo<'s>(sh: &'s Shell, action: &str, target: &str) -> Result<Cmd<'s>> {
+    let sysroot = cmd!(sh, "rustc --print sysroot").quiet().read()?;
     let rustlib = Path::new(&sysroot).join("lib/rustlib");
     let source = sh.var_os("RUST_SRC_PATH").map_or(rustlib.join("src/rust/library"), Into::into);
-    let command = cmd!(sh, "cargo {action} --locked --release --target {target}");
+    let command = cmd!(sh, "cargo {action} --target {target}");
     if source.exists() {
+        let library = if target.contains("-none") { "core" } else { "std" };
         let unstable =
             command.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
         return Ok(unstable.arg(format!("-Zbuild-std={library}")));
@@ -28,13 +33,19 @@ fn cargo<'s>(sh: &'s Shell, action: &str, target: &str, library: &str) -> Result
     Ok(command)
 }
 
-/// Built from source, `core` is all there is, so any use of `alloc` fails too.
+/// The firmware's images build the same crates for the larger CPUs.
 pub(crate) fn bare_metal(sh: &Shell) -> Result<()> {
-    for features in ["", "scoll/log", "scoll/defmt", "scoll/log,scoll/defmt"] {
-        let packages = NO_STD_CRATES.map(|name| format!("--package={name}"));
-        cargo(sh, "build", BARE_METAL, "core")?
-            .args(packages)
-            .arg(format!("--features={features}"))
+    let _quickly = sh.push_env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
+let packages = NO_STD_CRATES.map(|name| format!("--package={name}"));
+    for (action, features) in [
+        ("build", ""),
+        ("check", "scoll/log"),
+        ("check", "scoll/defmt"),
+        ("check", "scoll/log,scoll/defmt"),
+    ] {
+        cargo(sh, action, CORTEX_M0)?
+            .args(&packages)
+            .args(["--locked", "--features", features])
             .run()?;
     }
     Ok(())
@@ -48,6 +59,22 @@ pub(crate) fn test_arm(sh: &Shell) -> Result<()> {
         "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER",
         "qemu-aarch64-static -L /usr/aarch64-linux-gnu",
     );
-    let tests = ["--package=scoll-op-kernels", "--test=kernels", "--", "--skip=does_not_compile"];
-    Ok(cargo(sh, "test", ARM_LINUX, "std")?.args(tests).run()?)
+    // Only the kernels run. They vectorise from level 2, and their references are slow below 1.
+    let profile = [
+        "profile.dev.debug=false",
+        "profile.dev.debug-assertions=false",
+        "profile.dev.package.scoll-op-kernels.opt-level=2",
+        "profile.dev.package.scoll.opt-level=0",
+        "profile.dev.package.scoll-runtime.opt-level=0",
+        "profile.dev.package.scoll-cli.opt-level=0",
+        "profile.dev.package.scoll-capi.opt-level=0",
+        "profile.dev.package.scoll-xtask.opt-level=0",
+    ];
+    let options = Vec::from_iter(
+        profile.into_iter().flat_map(|setting| ["--config", setting]).chain(["--locked"]),
+    );
+    cargo(sh, "build", ARM_LINUX)?.args(&options).run()?;
+    let tests =
+        ["--package=scoll-op-kernels", "--lib", "--test=kernels", "--", "--skip=does_not_compile"];
+    Ok(cargo(sh, "test", ARM_LINUX)?.args(&options).args(tests).run()?)
 }

@@ -3,6 +3,7 @@
 mod cluster;
 mod cross;
 mod dist;
+mod firmware;
 mod header;
 
 use std::path::{Path, PathBuf};
@@ -10,6 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Parser;
 use xshell::{Shell, cmd};
+
+use crate::firmware::Firmware;
 
 /// Chores for the scoll workspace.
 #[derive(Parser)]
@@ -23,9 +26,15 @@ enum Task {
     Dist,
     /// Checks every collective on real processes against a serial reference
     TestCluster(cluster::Arguments),
-    /// Builds the no_std crates for a Cortex-M4F, with no allocator
+    /// Runs the bare-metal images and the C example under QEMU, and prints their sizes
+    Firmware,
+    /// Lints the firmware's workspace, for the host and for both boards
+    LintFirmware,
+    /// Builds the kernels and trees as a static library for C firmware, with its header
+    CLibrary(firmware::Library),
+    /// Builds the no_std crates for a Cortex-M0, with no allocator
     BareMetal,
-    /// Tests the kernels for AArch64, under qemu-aarch64-static
+    /// Builds the workspace for AArch64, and tests the kernels under qemu-aarch64-static
     TestArm,
 }
 
@@ -72,6 +81,11 @@ fn main() -> Result<()> {
         Task::Test(crates) => Ok(cmd!(sh, "cargo test --locked").args(crates.flag()).run()?),
         Task::Dist => dist::lay_out(&sh).map(|prefix| println!("{}", prefix.display())),
         Task::TestCluster(arguments) => cluster::suite(&sh, &arguments),
+        Task::Firmware => Firmware::enter(&sh).test(),
+        Task::LintFirmware => Firmware::enter(&sh).lint(),
+        Task::CLibrary(library) => {
+            Firmware::enter(&sh).c_library(&library).map(|folder| println!("{}", folder.display()))
+        }
         Task::BareMetal => cross::bare_metal(&sh),
         Task::TestArm => cross::test_arm(&sh),
     }

@@ -1,5 +1,7 @@
 //! What each operator should give, worked out on 128-bit integers and with LLVM's software floats.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use rustc_apfloat::Float;
 use rustc_apfloat::ieee::{BFloat, Double, Half, Quad, Single, X87DoubleExtended};
@@ -41,6 +43,10 @@ fn load(bytes: &[u8]) -> u128 {
 
 impl Model {
     pub(crate) fn of(element: ElementType) -> Self {
+        Self::new(element, cfg!(target_arch = "x86_64"))
+    }
+
+    pub(crate) fn new(element: ElementType, has_x87: bool) -> Self {
         use ElementType::*;
         let (signed, unsigned) =
             (Scalar::Integer { signed: true }, Scalar::Integer { signed: false });
@@ -63,7 +69,7 @@ impl Model {
             Double | FortranReal8 | DoubleComplex | LocatedDouble => {
                 (Scalar::Real(real::<self::Double>, 11), 8)
             }
-            LongDouble | LocatedLongDouble if cfg!(target_arch = "x86_64") => x87,
+            LongDouble | LocatedLongDouble if has_x87 => x87,
             LongDouble | LocatedLongDouble | FortranReal16 => quad,
             _ => unreachable!("{element} has no reference"),
         };
@@ -72,6 +78,23 @@ impl Model {
         let index_at = element.name().starts_with("located").then_some(stored.max(4));
         let size = index_at.map_or(stored * (1 + usize::from(complex)), |at| 2 * at);
         Self { scalar, width, complex, index_at, size }
+    }
+
+    /// The bytes of each part of a [`view`](Self::view).
+    #[allow(dead_code, reason = "the firmware's build script uses it")]
+    pub(crate) fn fields(&self) -> Vec<Range<usize>> {
+        let imaginary = self.complex.then_some(self.width..2 * self.width);
+        [Some(0..self.width), imaginary, self.index_at.map(|at| at..at + 4)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// Of an IEEE format. Any greater magnitude is a NaN.
+    #[allow(dead_code, reason = "the firmware's build script uses it")]
+    pub(crate) fn infinity(&self) -> u128 {
+        let Scalar::Real(_, exponent_bits) = self.scalar else { unreachable!() };
+        ((1 << exponent_bits) - 1) << (8 * self.width as u32 - 1 - exponent_bits)
     }
 
     /// Mostly values at which rounding, overflow, cancellation and ties happen.

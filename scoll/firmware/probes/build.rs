@@ -1,0 +1,5 @@
+//! Names the linker script.
+
+fn main() {
+    println!("cargo::rustc-link-arg=-Tlink.x");
+}
