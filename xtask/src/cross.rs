@@ -36,7 +36,7 @@ pub(crate) fn cargo<'s>(sh: &'s Shell, action: &str, target: &str) -> Result<Cmd
 /// The firmware's images build the same crates for the larger CPUs.
 pub(crate) fn bare_metal(sh: &Shell) -> Result<()> {
     let _quickly = sh.push_env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
-let packages = NO_STD_CRATES.map(|name| format!("--package={name}"));
+    let packages = NO_STD_CRATES.map(|name| format!("--package={name}"));
     for (action, features) in [
         ("build", ""),
         ("check", "scoll/log"),

@@ -10,15 +10,11 @@ use xshell::{Shell, cmd};
 const LIBRARY: &str = "libmpi_abi.so";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// Includes the verbs transport, which needs the RDMA headers, cmake and libclang
     #[arg(long)]
     verbs: bool,
-}
-
-pub(crate) fn lay_out(sh: &Shell) -> Result<PathBuf> {
-    run(sh, &Arguments::default())
 }
 
 /// Returns the prefix. Its archive lies beside it.

@@ -22,8 +22,8 @@ enum Task {
     Lint(Crates),
     /// Runs the tests
     Test(Crates),
-    /// Lays out the command, the C library and its header in target/dist
-    Dist,
+    /// Lays out the command, the C library, its header and wrappers in target/dist, and archives them
+    Dist(dist::Arguments),
     /// Checks every collective on real processes against a serial reference
     TestCluster(cluster::Arguments),
     /// Runs the bare-metal images and the C example under QEMU, and prints their sizes
@@ -79,7 +79,9 @@ fn main() -> Result<()> {
     match task {
         Task::Lint(crates) => lint(&sh, crates.flag()),
         Task::Test(crates) => Ok(cmd!(sh, "cargo test --locked").args(crates.flag()).run()?),
-        Task::Dist => dist::lay_out(&sh).map(|prefix| println!("{}", prefix.display())),
+        Task::Dist(arguments) => {
+            dist::run(&sh, &arguments).map(|prefix| println!("{}", prefix.display()))
+        }
         Task::TestCluster(arguments) => cluster::suite(&sh, &arguments),
         Task::Firmware => Firmware::enter(&sh).test(),
         Task::LintFirmware => Firmware::enter(&sh).lint(),
