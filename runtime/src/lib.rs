@@ -24,7 +24,7 @@ pub use scoll::kernels::{
 pub use scoll::{Call, Root};
 pub use settings::Config;
 pub use start::{MAX_RANKS, MAX_RANKS_ON_HOST};
-pub use team::{InFlight, Persistent, Received, Request, Scope, Team};
+pub use team::{InFlight, Persistent, Received, Request, Scope, Team, raw};
 
 /// Joins the job that this process was started in, and returns the team of all its ranks.
 /// With no launcher, the process is a job of one rank. Dropping the last team leaves the job.

@@ -1,7 +1,6 @@
 //! `libmpi_abi.so.1`: the MPI 5 standard ABI. It only translates; `docs/mpi.md` says what it has.
 //!
 //! A panic cannot leave an `extern "C"` function: it ends the process.
-#![expect(dead_code, reason = "requests are not there yet")]
 
 mod mpi;
 

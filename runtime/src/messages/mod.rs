@@ -135,7 +135,6 @@ impl Messages {
 }
 
 /// What MPI's point-to-point calls need beyond a [`Transport`].
-#[allow(dead_code, reason = "the send modes and probes are not public yet")]
 impl Messages {
     /// A send that finishes only once a receive has matched it.
     ///

@@ -21,8 +21,8 @@ const TOO_MANY: Error = Error::Capacity { what: "teams on one of the ranks", lim
 
 /// What a `scoll::Team` borrows.
 pub(super) struct Parts {
-    members: Vec<u32>,
-    remote: Option<Vec<u32>>,
+    pub(super) members: Vec<u32>,
+    pub(super) remote: Option<Vec<u32>>,
     seating: Option<Seating>,
     /// That of all members, or with two levels of those on this host.
     region: Option<TeamRegion>,
@@ -89,11 +89,11 @@ self_cell::self_cell! {
 /// What each rank tells the others when a team is made.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Entry {
+pub(super) struct Entry {
     color: u64,
     key: u64,
     /// Unused in the whole job. A team takes that of its rank 0.
-    id: u64,
+    pub(super) id: u64,
     lane: LaneId,
     flags: u32,
 }
@@ -102,8 +102,17 @@ const JOINS: u32 = 1;
 const HAS_LANE: u32 = 2;
 const IS_FULL: u32 = 4;
 
+pub(super) fn check_room(entries: &[Entry]) -> scoll::Result<()> {
+    if entries.iter().any(|entry| entry.flags & IS_FULL != 0) { Err(TOO_MANY) } else { Ok(()) }
+}
+
 impl Entry {
-    fn new(process: &Process, color: Option<usize>, key: usize, lease: Option<&Lease>) -> Self {
+    pub(super) fn new(
+        process: &Process,
+        color: Option<usize>,
+        key: usize,
+        lease: Option<&Lease>,
+    ) -> Self {
         let full = color.is_some() && process.live_teams.load(Relaxed) >= MAX_TEAMS;
         let flags = [(color.is_some(), JOINS), (lease.is_some(), HAS_LANE), (full, IS_FULL)];
         Self {
@@ -123,7 +132,7 @@ impl Team {
     ///
     /// # Safety
     /// All members give the same lanes, which they have leased for this team alone.
-    unsafe fn assemble(
+    pub(super) unsafe fn assemble(
         process: Arc<Process>,
         id: u64,
         (members, remote): (Vec<u32>, Option<Vec<u32>>),
@@ -167,7 +176,7 @@ impl Team {
         Ok(Self { core, memory: Default::default() })
     }
 
-    fn between(
+    pub(super) fn between(
         process: Arc<Process>,
         id: u64,
         members: Vec<u32>,
@@ -191,7 +200,7 @@ impl Team {
     }
 
     /// The entries of all ranks, or between groups of the other group's.
-    fn gather_entries(&self, own: Entry) -> Result<Vec<Entry>> {
+    pub(super) fn gather_entries(&self, own: Entry) -> Result<Vec<Entry>> {
         let mut entries = vec![Entry::zeroed(); self.remote_size().unwrap_or(self.size())];
         self.allgather_into(&[own], &mut entries)?;
         Ok(entries)
@@ -199,13 +208,13 @@ impl Team {
 
     fn check_within_group(&self) -> Result<()> {
         let between = Error::Invalid(
-            "a team between groups cannot be split: split the team that it was made from",
+            "a team between groups cannot be split into two new groups: merge it first",
         );
         self.remote_size().map_or(Ok(()), |_| Err(between.into()))
     }
 
     /// The addresses and entries of the ranks that chose `color`, in their new order.
-    fn of_color(&self, entries: &[Entry], color: usize) -> (Vec<u32>, Vec<Entry>) {
+    pub(super) fn of_color(&self, entries: &[Entry], color: usize) -> (Vec<u32>, Vec<Entry>) {
         let address = |rank| self.inner().spec().group.address(rank) as u32;
         let all = entries.iter().enumerate().map(|(rank, entry)| (address(rank), *entry));
         let mut chosen: Vec<_> = all
@@ -217,16 +226,20 @@ impl Team {
 
     /// Makes one team for each color, in which ranks keep their order. All ranks call it.
     pub fn split(&self, color: usize) -> Result<Self> {
-        Ok(self.split_by(Some(color), 0)?.expect("a rank with a color gets a team"))
+        let alone = Error::Invalid("no rank of the other group has this color: use split_by");
+        Ok(self.split_by(Some(color), 0)?.ok_or(alone)?)
     }
 
     /// Makes one team for each color, ordered by `key` and then by rank. All ranks call it, and
-    /// those with no color get no team.
+    /// those with no color get no team. Between groups the new teams are between groups too, and
+    /// a color that only one group has gets none.
     pub fn split_by(&self, color: Option<usize>, key: usize) -> Result<Option<Self>> {
-        self.check_within_group()?;
-        let process = self.process().clone();
-        let lease = color.and_then(|_| Lease::take(&process));
-        let entries = match self.gather_entries(Entry::new(&process, color, key, lease.as_ref())) {
+        if let Some(remote) = &self.parts().remote {
+            return self.split_both(remote, color, key);
+        }
+        let process = self.process();
+        let lease = color.and_then(|_| Lease::take(process));
+        let entries = match self.gather_entries(Entry::new(process, color, key, lease.as_ref())) {
             Ok(entries) => entries,
             Err(error) => {
                 // Some peer may have got through and be using the lane, so it is never lent again.
@@ -234,18 +247,25 @@ impl Team {
                 return Err(error);
             }
         };
-        let Some(color) = color else { return Ok(None) };
-        let (members, entries) = self.of_color(&entries, color);
-        if entries.iter().any(|entry| entry.flags & IS_FULL != 0) {
-            return Err(TOO_MANY.into());
-        }
+        color.map(|color| self.of_entries(&entries, color, lease)).transpose()
+    }
+
+    /// The team of one color, from the entries of all ranks. This rank's has `lease`.
+    pub(super) fn of_entries(
+        &self,
+        entries: &[Entry],
+        color: usize,
+        lease: Option<Lease>,
+    ) -> Result<Self> {
+        let (members, entries) = self.of_color(entries, color);
+        check_room(&entries)?;
         let lanes = entries
             .iter()
             .map(|entry| (entry.flags & HAS_LANE != 0).then_some(entry.lane))
             .collect();
         let lanes = lease.filter(|_| members.len() > 1).zip(Some(lanes));
         // SAFETY: each member leased its lane for this team, and all have the same entries.
-        unsafe { Self::assemble(process, entries[0].id, (members, None), lanes) }.map(Some)
+        unsafe { Self::assemble(self.process().clone(), entries[0].id, (members, None), lanes) }
     }
 
     /// Makes one team for each host, in which ranks keep their order. All ranks call it.
@@ -271,9 +291,7 @@ impl Team {
         self.check_within_group()?;
         let process = self.process().clone();
         let entries = self.gather_entries(Entry::new(&process, Some(side.into()), 0, None))?;
-        if entries.iter().any(|entry| entry.flags & IS_FULL != 0) {
-            return Err(TOO_MANY.into());
-        }
+        check_room(&entries)?;
         let [members, remote] = [side, !side].map(|side| self.of_color(&entries, side.into()).0);
         Self::between(process, entries[0].id, members, remote)
     }
@@ -290,9 +308,7 @@ impl Team {
         };
         let theirs = summary(self.gather_entries(Entry::new(process, Some(0), 0, None))?);
         let ours = summary(self.gather_entries(theirs)?);
-        if (ours.flags | theirs.flags) & IS_FULL != 0 {
-            return Err(TOO_MANY.into());
-        }
+        check_room(&[ours, theirs])?;
         Self::between(process.clone(), ours.id.min(theirs.id), members.clone(), remote.clone())
     }
 }

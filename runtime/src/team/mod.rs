@@ -1,12 +1,14 @@
 //! Teams, and the blocking collectives.
 
 mod create;
+mod derive;
 mod finalize;
 mod nonblocking;
 mod operation;
 mod persistent;
 mod placement;
 mod point_to_point;
+pub mod raw;
 
 use std::cell::RefCell;
 use std::ops::Range;

@@ -5,10 +5,10 @@ use std::cell::RefCell;
 use std::marker::PhantomData;
 
 use scoll::kernels::Pod;
-use scoll::{Call, Delivery, Span, SpanMut};
+use scoll::{Call, Span, SpanMut};
 use slab::Slab;
 
-use super::operation::Operation;
+use super::operation::{Channel, Operation};
 use super::{Received, Team};
 use crate::Result;
 
@@ -24,7 +24,7 @@ pub struct Scope<'env> {
 pub struct Request<'scope, 'env, T = ()> {
     scope: &'scope Scope<'env>,
     key: usize,
-    outcome: fn(&Team, Option<Delivery>) -> T,
+    outcome: fn(&Operation<'env>) -> T,
 }
 
 impl Team {
@@ -58,7 +58,7 @@ impl<'env> Scope<'env> {
     fn add<T>(
         &self,
         operation: Operation<'env>,
-        outcome: fn(&Team, Option<Delivery>) -> T,
+        outcome: fn(&Operation<'env>) -> T,
     ) -> Request<'_, 'env, T> {
         Request { scope: self, key: self.operations.borrow_mut().insert(operation), outcome }
     }
@@ -67,13 +67,16 @@ impl<'env> Scope<'env> {
     /// not, and may wait for them in any.
     pub fn start(&self, call: Call<'env>) -> Result<Request<'_, 'env>> {
         // SAFETY: `'env` outlives `Team::scope`, which owns the scope and drops its operations.
-        Ok(self.add(unsafe { Operation::collective(self.team, call) }?, |_, _| ()))
+        Ok(self.add(unsafe { Operation::collective(self.team, call) }?, |_| ()))
     }
 
     /// Starts a [send](Team::send).
     pub fn send<T: Pod>(&self, data: &'env [T], to: usize, tag: u32) -> Result<Request<'_, 'env>> {
         // SAFETY: as in `start`.
-        Ok(self.add(unsafe { Operation::send(self.team, Span::new(data), to, tag) }?, |_, _| ()))
+        Ok(self.add(
+            unsafe { Operation::send(self.team, Channel::Main, Span::new(data), to, tag, false) }?,
+            |_| (),
+        ))
     }
 
     /// Starts a [receive](Team::receive).
@@ -85,9 +88,15 @@ impl<'env> Scope<'env> {
     ) -> Result<Request<'_, 'env, Received>> {
         // SAFETY: as in `start`.
         let operation = unsafe {
-            Operation::receive(self.team, SpanMut::new(buffer), from.into(), tag.into())
+            Operation::receive(
+                self.team,
+                Channel::Main,
+                SpanMut::new(buffer),
+                from.into(),
+                tag.into(),
+            )
         }?;
-        Ok(self.add(operation, Team::received))
+        Ok(self.add(operation, Operation::delivered))
     }
 }
 
@@ -100,6 +109,6 @@ impl<T> Request<'_, '_, T> {
     /// Returns when this rank's part of the call is done.
     pub fn wait(self) -> Result<T> {
         let mut operation = self.scope.operations.borrow_mut().remove(self.key);
-        Ok((self.outcome)(self.scope.team, operation.wait()?))
+        operation.wait().map(|()| (self.outcome)(&operation))
     }
 }

@@ -1,30 +1,76 @@
-//! One started collective, send or receive. Dropping it early cancels it.
+//! One started collective, send or receive.
 #![allow(unsafe_code)]
 
-use std::task::{Poll, ready};
+use std::task::Poll;
 
 use scoll::{Call, Delivery, Error, Header, Pattern, Signature, Span, SpanMut, Ticket, Transport};
 
-use super::Team;
+use super::{Received, Team};
 use crate::Result;
 use crate::wait::Waiter;
 use crate::watch::Subject;
 
-enum State {
-    Collective(usize),
-    Transfer { ticket: Ticket, room: usize },
-    Finished(Result<Option<Delivery>>),
+/// A team has two channels for messages, and those on one never meet receives on the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Channel {
+    /// That of [`Team::send`].
+    Main,
+    /// For a library's own messages, which a program's wildcards must not take.
+    Aside,
 }
 
-pub(super) struct Operation<'t> {
+enum State {
+    Collective(usize),
+    /// A send has no room.
+    Transfer {
+        ticket: Ticket,
+        room: Option<usize>,
+    },
+    Finished(Result<()>),
+    Withdrawn,
+}
+
+/// A collective, send or receive in flight. Dropping it early cancels it, which for a collective
+/// fails the team.
+pub struct Operation<'t> {
     team: &'t Team,
     state: State,
+    /// What a receive has got, cut to its room.
+    delivery: Option<Delivery>,
     waiter: Waiter<'t>,
 }
 
+impl Team {
+    #[inline]
+    fn channel(&self, channel: Channel) -> u64 {
+        self.inner().message_channel() | u64::from(channel == Channel::Aside) << 63
+    }
+
+    /// What a receive accepts, and what it waits for.
+    #[inline]
+    pub(super) fn expecting(
+        &self,
+        channel: Channel,
+        from: Option<usize>,
+        tag: Option<u32>,
+    ) -> Result<(Pattern, Subject<'_>)> {
+        let from = from.map(|from| self.address(from)).transpose()?;
+        let any = Subject::ReceiveAny { senders: self.peers(), tag };
+        let subject = from.map_or(any, |from| Subject::Receive { from, tag });
+        Ok((Pattern { from, channel: self.channel(channel), tag }, subject))
+    }
+}
+
 impl<'t> Operation<'t> {
+    #[inline]
     fn new(team: &'t Team, state: State, subject: Subject<'t>) -> Self {
-        Self { team, state, waiter: Waiter::new(team.process(), team.journal(), subject) }
+        Self {
+            team,
+            state,
+            delivery: None,
+            waiter: Waiter::new(team.process(), team.journal(), subject),
+        }
     }
 
     /// # Safety
@@ -46,85 +92,138 @@ impl<'t> Operation<'t> {
 
     /// # Safety
     /// As for [`collective`](Self::collective).
-    pub(super) unsafe fn send(team: &'t Team, data: Span<'_>, to: usize, tag: u32) -> Result<Self> {
-        let header =
-            Header { channel: team.inner().message_channel(), signature: Signature::message(tag) };
+    #[inline]
+    pub(super) unsafe fn send(
+        team: &'t Team,
+        channel: Channel,
+        data: Span<'_>,
+        to: usize,
+        tag: u32,
+        is_synchronous: bool,
+    ) -> Result<Self> {
+        let header = Header { channel: team.channel(channel), signature: Signature::message(tag) };
         let (station, to) = (&team.process().station, team.address(to)?);
         station.check_casualty()?;
         // SAFETY: the caller keeps the buffer.
-        let ticket = unsafe { station.messages.post_send(to, &header, data) }?;
-        Ok(Self::new(team, State::Transfer { ticket, room: data.len() }, Subject::Send { to, tag }))
+        let ticket = unsafe {
+            match is_synchronous {
+                true => station.messages.post_synchronous_send(to, &header, data),
+                false => station.messages.post_send(to, &header, data),
+            }
+        }?;
+        Ok(Self::new(team, State::Transfer { ticket, room: None }, Subject::Send { to, tag }))
     }
 
     /// # Safety
     /// As for [`collective`](Self::collective).
+    #[inline]
     pub(super) unsafe fn receive(
         team: &'t Team,
+        channel: Channel,
         room: SpanMut<'_>,
         from: Option<usize>,
         tag: Option<u32>,
     ) -> Result<Self> {
-        let from = from.map(|from| team.address(from)).transpose()?;
-        let pattern = Pattern { from, channel: team.inner().message_channel(), tag };
-        let any = Subject::ReceiveAny { senders: team.peers(), tag };
-        let subject = from.map_or(any, |from| Subject::Receive { from, tag });
+        let (pattern, subject) = team.expecting(channel, from, tag)?;
         team.process().station.check_casualty()?;
         // SAFETY: the caller keeps the buffer.
         let ticket = unsafe { team.process().messages().post_receive(&pattern, room) }?;
-        Ok(Self::new(team, State::Transfer { ticket, room: room.len() }, subject))
+        Ok(Self::receiving(team, ticket, room.len(), subject))
     }
 
-    fn poll(&mut self) -> Poll<()> {
+    #[inline]
+    pub(super) fn receiving(
+        team: &'t Team,
+        ticket: Ticket,
+        room: usize,
+        subject: Subject<'t>,
+    ) -> Self {
+        Self::new(team, State::Transfer { ticket, room: Some(room) }, subject)
+    }
+
+    /// Does what can be done for it without waiting. Once it is ready, the buffers are free.
+    #[inline]
+    pub fn poll(&mut self) -> Poll<Result<()>> {
         let process = self.team.process();
-        let result = match self.state {
-            State::Finished(_) => return Poll::Ready(()),
-            State::Collective(key) => ready!(process.requests.poll(key)).map(|()| None),
+        match self.state {
+            State::Collective(key) => _ = process.requests.poll(key).map(|result| self.end(result)),
             State::Transfer { ticket, room } => {
-                let result = match ready!(process.messages().poll(ticket)) {
-                    Ok(Delivery { peer, len, .. }) if len > room => {
-                        Err(Error::Truncated { peer, sent: len, room })
-                    }
-                    result => result.map(Some),
-                };
-                self.waiter.rest();
-                self.state = State::Finished(result.map_err(|error| process.station.trace(error)));
-                return Poll::Ready(());
+                _ = process.messages().poll(ticket).map(|result| self.arrive(result, room))
             }
-        };
-        self.end(result);
-        Poll::Ready(())
+            State::Finished(_) | State::Withdrawn => {}
+        }
+        match &self.state {
+            State::Finished(result) => Poll::Ready(result.clone()),
+            State::Withdrawn => Poll::Ready(Ok(())),
+            _ => Poll::Pending,
+        }
+    }
+
+    #[inline]
+    fn arrive(&mut self, result: scoll::Result<Delivery>, room: Option<usize>) {
+        let result = result.and_then(|delivery @ Delivery { peer, len: sent, .. }| {
+            self.delivery = room.map(|room| Delivery { len: sent.min(room), ..delivery });
+            room.filter(|&room| sent > room)
+                .map_or(Ok(()), |room| Err(Error::Truncated { peer, sent, room }))
+        });
+        self.waiter.rest();
+        self.state =
+            State::Finished(result.map_err(|error| self.team.process().station.trace(error)));
+    }
+
+    /// One step of a wait, after a [`poll`](Self::poll) that was not ready. It advances the rank's
+    /// other work and may sleep, and ends the operation with an error if it can never finish.
+    #[inline]
+    pub fn idle(&mut self) {
+        _ = self.waiter.idle().map_err(|error| self.end(Err(error)));
     }
 
     /// Advances all of the rank's work, and says whether this has finished.
-    pub(super) fn test(&mut self) -> bool {
-        if self.poll().is_pending()
-            && let Err(error) = self.waiter.glance()
-        {
-            self.end(Err(error));
+    pub fn test(&mut self) -> bool {
+        if self.poll().is_pending() {
+            _ = self.waiter.glance().map_err(|error| self.end(Err(error)));
         }
-        matches!(self.state, State::Finished(_))
+        matches!(self.state, State::Finished(_) | State::Withdrawn)
     }
 
-    /// Returns once the buffers are free, with the delivery of a send or receive.
-    pub(super) fn wait(&mut self) -> Result<Option<Delivery>> {
+    /// Returns once the buffers are free.
+    #[inline]
+    pub fn wait(&mut self) -> Result<()> {
         loop {
-            if let State::Finished(result) = &self.state {
-                return result.clone();
-            }
-            if self.poll().is_pending()
-                && let Err(error) = self.waiter.idle()
-            {
-                self.end(Err(error));
+            match self.poll() {
+                Poll::Ready(result) => return result,
+                Poll::Pending => self.idle(),
             }
         }
+    }
+
+    /// What a receive has got, even if that was truncated.
+    #[inline]
+    pub fn received(&self) -> Option<Received> {
+        self.delivery.map(|delivery| self.team.received(delivery))
+    }
+
+    pub(super) fn delivered(&self) -> Received {
+        self.received().expect("a receive ends with a delivery")
+    }
+
+    /// Ends a receive that no message has matched, and says whether that has now happened.
+    pub fn withdraw(&mut self) -> bool {
+        if let State::Transfer { ticket, room: Some(_) } = self.state
+            && self.team.process().messages().withdraw(ticket)
+        {
+            self.waiter.rest();
+            self.state = State::Withdrawn;
+        }
+        matches!(self.state, State::Withdrawn)
     }
 
     /// Stops whatever is still running. An error fails the team if this is a collective.
-    fn end(&mut self, result: scoll::Result<Option<Delivery>>) {
+    fn end(&mut self, result: scoll::Result<()>) {
         let (team, process) = (self.team, self.team.process());
         self.waiter.rest();
         self.state = State::Finished(match self.state {
-            State::Finished(_) => return,
+            State::Finished(_) | State::Withdrawn => return,
             State::Collective(key) => {
                 let result = result.map_err(|error| team.inner().fail(error));
                 process.requests.remove(key);
@@ -139,7 +238,10 @@ impl<'t> Operation<'t> {
 }
 
 impl Drop for Operation<'_> {
+    #[inline]
     fn drop(&mut self) {
-        self.end(Err(Error::Abandoned));
+        if let State::Collective(_) | State::Transfer { .. } = self.state {
+            self.end(Err(Error::Abandoned));
+        }
     }
 }

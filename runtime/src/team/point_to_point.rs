@@ -5,7 +5,7 @@ use scoll::kernels::Pod;
 use scoll::{Delivery, Error, Group, Span, SpanMut};
 
 use super::Team;
-use super::operation::Operation;
+use super::operation::{Channel, Operation};
 use crate::Result;
 
 /// What a receive got.
@@ -37,8 +37,7 @@ impl Team {
         }
     }
 
-    pub(super) fn received(&self, delivery: Option<Delivery>) -> Received {
-        let Delivery { peer, header, len } = delivery.expect("a receive ends with a delivery");
+    pub(super) fn received(&self, Delivery { peer, header, len }: Delivery) -> Received {
         let from = self.peers().rank_of(peer).expect("only members send on a team's channel");
         Received { from, tag: header.signature.sequence(), bytes: len }
     }
@@ -47,7 +46,7 @@ impl Team {
     /// two ranks that send to each other use [`scope`](Self::scope).
     pub fn send<T: Pod>(&self, data: &[T], to: usize, tag: u32) -> Result<()> {
         // SAFETY: the operation is dropped while `data` is still borrowed.
-        unsafe { Operation::send(self, Span::new(data), to, tag) }?.wait().map(drop)
+        unsafe { Operation::send(self, Channel::Main, Span::new(data), to, tag, false) }?.wait()
     }
 
     /// Receives one message into the front of `buffer`. `None` takes any rank or any tag.
@@ -59,9 +58,9 @@ impl Team {
         tag: impl Into<Option<u32>>,
     ) -> Result<Received> {
         // SAFETY: the operation is dropped while `buffer` is still borrowed.
-        let delivery =
-            unsafe { Operation::receive(self, SpanMut::new(buffer), from.into(), tag.into()) }?
-                .wait()?;
-        Ok(self.received(delivery))
+        let mut operation = unsafe {
+            Operation::receive(self, Channel::Main, SpanMut::new(buffer), from.into(), tag.into())
+        }?;
+        operation.wait().map(|()| operation.delivered())
     }
 }

@@ -63,7 +63,7 @@ fn a_team_between_groups() {
             "scans are not defined between groups",
         );
         assert_says(between.allreduce(&mut sum, Sum), "cannot be in place");
-        assert_says(between.split(0), "cannot be split");
+        assert_says(between.split_between(low), "cannot be split");
         assert_says(world.split_between(true), "at least one rank");
         between.barrier()
     });

@@ -48,9 +48,9 @@ fn layout(address: Address, offset: isize, count: usize, datatype: &Datatype) ->
 }
 
 /// Owns what an operation borrows besides the program's buffers. It is empty for most.
-pub(super) struct Keep(Cell<Option<Box<Kept>>>);
+pub(crate) struct Keep(Cell<Option<Box<Kept>>>);
 
-pub(super) struct Kept {
+struct Kept {
     value: Box<dyn Any>,
     _earlier: Option<Box<Kept>>,
 }

@@ -56,9 +56,9 @@ pub(crate) fn finalize() -> Result {
     for handle in [COMM_SELF, COMM_WORLD] {
         handle.share()?.attributes.clear(handle)?;
     }
-    super::request::finish_all()?;
+    super::request::finalize()?;
     FINALIZED.store(true, Release);
-    comm::free_all()
+    comm::finalize()
 }
 
 pub(crate) fn abort(_comm: Handle<Comm>, code: c_int) -> Result {

@@ -17,10 +17,12 @@ mod environment;
 mod group;
 mod handle;
 mod info;
+mod message;
 mod op;
 mod pointer;
 mod request;
 mod status;
+mod topology;
 
 /// What nearly every module needs.
 mod prelude {
@@ -35,9 +37,10 @@ mod prelude {
     pub(crate) use super::group::Group;
     pub(crate) use super::handle::Handle;
     pub(crate) use super::info::Info;
+    pub(crate) use super::message::probe::Message;
     pub(crate) use super::op::Op;
     pub(crate) use super::pointer::{Address, In, Integer, Out};
-    pub(crate) use super::request::{Form, Message, Request};
+    pub(crate) use super::request::{Form, Request};
     pub(crate) use super::status::Status;
     pub(crate) use crate::lock;
 }

@@ -85,6 +85,13 @@ impl In<u8> {
 }
 
 impl<T: Copy> Out<T> {
+    pub(crate) const NULL: Self = Self(In(std::ptr::null_mut()));
+
+    /// A pointer to an array of the library's own.
+    pub(crate) fn array(values: &mut [T]) -> Self {
+        Self(In(values.as_mut_ptr()))
+    }
+
     /// A pointer to hand to a callback.
     pub(crate) fn new(place: &mut T) -> Self {
         Self(In(place))

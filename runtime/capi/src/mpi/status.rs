@@ -33,8 +33,28 @@ impl Status {
         }
     }
 
+    #[inline]
+    pub(super) fn with_error(self, error: c_int) -> Self {
+        Self { error, ..self }
+    }
+
     fn bytes(&self) -> usize {
         usize::from_ne_bytes(self.bytes)
+    }
+}
+
+impl From<scoll_runtime::Received> for Status {
+    #[inline]
+    fn from(received: scoll_runtime::Received) -> Self {
+        Self::new(received.from as c_int, received.tag as c_int, received.bytes)
+    }
+}
+
+impl Out<Status> {
+    /// Stores all but the error field, which the standard leaves alone, unless it is ignored.
+    #[inline]
+    pub(super) fn report(self, status: Status) -> Result {
+        self.optional().map_or(Ok(()), |place| place.set(status.with_error(place.get()?.error)))
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! All is inlined into each export, which keeps only what its own collective and form need.
 
+pub(crate) mod neighbor;
 mod side;
 
 use scoll_core_types::Collective::{self, *};
@@ -11,6 +12,7 @@ use scoll_runtime::{Call, Root};
 use super::buffer::Keep;
 use super::op::Reducer;
 use super::prelude::*;
+use super::request::Job;
 use side::{Equal, Shares, Side, Typed, UNUSED, Varied};
 
 type Type = Handle<Datatype>;
@@ -119,7 +121,7 @@ fn run<'k>(
         plan.finish();
         return Ok(());
     }
-    Request::collective(comm, keep, plan, form)
+    Request::submit(comm, keep, Job::Collective(plan), form)
 }
 
 #[inline(always)]

@@ -54,6 +54,19 @@ impl<N: Integer> Divided for Equal<N> {
     }
 }
 
+/// One block, which every neighbour gets.
+#[derive(Clone, Copy)]
+pub(super) struct Same<N>(pub(super) N, pub(super) Handle<Datatype>);
+
+impl<N: Integer> Divided for Same<N> {
+    fn blocks(
+        &self,
+        count: usize,
+    ) -> Result<impl Iterator<Item = Result<(isize, usize, &Datatype)>>> {
+        Ok(std::iter::repeat_n(Ok((0, self.0.count()?, self.1.get()?)), count))
+    }
+}
+
 /// The `v` forms: a count and a displacement in elements for each block.
 #[derive(Clone, Copy)]
 pub(super) struct Varied<N, D>(pub(super) In<N>, pub(super) In<D>, pub(super) Handle<Datatype>);

@@ -1,8 +1,21 @@
-//! Requests.
+//! Requests: operations that go on after the call that started them.
+#![allow(unsafe_code)]
+
+pub(crate) mod complete;
+pub(crate) mod generalized;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, ready};
+
+use scoll_runtime::raw::{Operation, SharedTeam};
 
 use super::buffer::Keep;
 use super::collective::Plan;
+use super::handle::object;
+use super::message::{Incoming, Outgoing};
 use super::prelude::*;
+use generalized::Generalized;
 
 /// When an operation runs, and where its request goes.
 #[derive(Clone, Copy)]
@@ -12,15 +25,319 @@ pub(crate) enum Form {
     Persistent(Out<Handle<Request>>),
 }
 
-pub(crate) struct Request;
-pub(crate) struct Message;
+/// What a request does when it is started.
+pub(super) enum Job<'k> {
+    Collective(Plan<'k>),
+    /// The status is that of the receive, if there is one.
+    Messages(Option<Outgoing<'k>>, Option<Incoming<'k>>),
+    Neighbors(Vec<Outgoing<'k>>, Vec<Incoming<'k>>),
+}
+
+/// A status, which a failure may have too.
+pub(super) type Outcome = (Status, Result);
+
+#[allow(clippy::large_enum_variant, reason = "a box would cost each message an allocation")]
+enum State {
+    Inactive,
+    /// The operation whose status is reported, and any others.
+    Running(Option<Operation<'static>>, Vec<Operation<'static>>),
+    Task(Box<dyn FnMut() -> Poll<Result>>),
+    Done(Outcome),
+}
+
+/// Each field may borrow from those below it, which are dropped later.
+pub(crate) struct Request {
+    state: Mutex<State>,
+    job: Option<Job<'static>>,
+    is_persistent: bool,
+    /// Outside the lock, which a thread that waits holds nearly all the time.
+    is_cancelled: AtomicBool,
+    generalized: Option<Generalized>,
+    _keep: Keep,
+    /// Persistent collectives may be started in any order, so each has a team to itself.
+    team: Option<Box<SharedTeam>>,
+    comm: Arc<Comm>,
+}
+
+// SAFETY: the state is behind its lock, the rest is not changed, and the runtime lets any thread
+// advance an operation.
+unsafe impl Send for Request {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Request {}
+
+object!(Request, "request", ERR_REQUEST, REQUEST_NULL);
+
+/// Requests that nobody will wait for, and how many there may be before they are looked at.
+static ORPHANS: Mutex<(Vec<Arc<Request>>, usize)> = Mutex::new((Vec::new(), 0));
 
 impl Request {
-    pub(super) fn collective(_: Handle<Comm>, _: &Keep, _: Plan<'_>, _: Form) -> Result {
-        Err(fail!(ERR_UNSUPPORTED_OPERATION, "scoll does not have this function"))
+    fn idle(comm: Arc<Comm>) -> Self {
+        let state = Mutex::new(State::Inactive);
+        Self {
+            state,
+            job: None,
+            is_persistent: false,
+            is_cancelled: false.into(),
+            generalized: None,
+            _keep: Keep::new(),
+            team: None,
+            comm,
+        }
+    }
+
+    /// An inactive request, which takes over what `keep` holds.
+    pub(super) fn new<'k>(comm: Arc<Comm>, keep: &'k Keep, job: Job<'k>) -> Self {
+        // SAFETY: the job borrows the program's buffers, which the standard keeps valid, and what
+        // `keep` holds, which now lasts as long as the request. Callers use neither again.
+        let (job, _keep) =
+            unsafe { (std::mem::transmute::<Job<'k>, Job<'static>>(job), keep.take()) };
+        Self { job: Some(job), _keep, ..Self::idle(comm) }
+    }
+
+    /// Does `job` as `form` says.
+    #[inline(never)]
+    pub(super) fn submit<'k>(
+        comm: Handle<Comm>,
+        keep: &'k Keep,
+        job: Job<'k>,
+        form: Form,
+    ) -> Result {
+        let mut request = Self::new(comm.share()?, keep, job);
+        match form {
+            Form::Blocking => {
+                request.start()?;
+                request.wait();
+                request.outcome().1
+            }
+            Form::Nonblocking(made) => {
+                let handle = made.required().and_then(|_| Handle::insert(request))?;
+                handle.get()?.start().inspect_err(|_| _ = handle.remove())?;
+                made.set(handle)
+            }
+            Form::Persistent(made) => {
+                if let Some(Job::Collective(plan)) = &request.job {
+                    let team = made.required().and(request.comm.team())?;
+                    team.check(plan.call)?;
+                    request.team = Some(super::comm::share(team.dup()?).into());
+                }
+                request.is_persistent = true;
+                made.create(request)
+            }
+        }
+    }
+
+    /// A request that is complete when the function that `begin` makes says so.
+    pub(super) fn task<T: FnMut() -> Poll<Result> + 'static>(
+        comm: Arc<Comm>,
+        made: Out<Handle<Self>>,
+        begin: impl FnOnce(&'static SharedTeam) -> Result<T>,
+    ) -> Result {
+        let request = Self::idle(comm);
+        *lock(&request.state) = State::Task(Box::new(begin(request.team()?)?));
+        made.create(request)
+    }
+
+    fn team(&self) -> Result<&'static SharedTeam> {
+        let team: *const SharedTeam = self.team.as_deref().map_or_else(|| self.comm.team(), Ok)?;
+        // SAFETY: it is on the heap, and only `state`, which is dropped first, keeps the reference.
+        Ok(unsafe { &*team })
+    }
+
+    pub(super) fn start(&self) -> Result {
+        let (mut state, team) = (lock(&self.state), self.team()?);
+        let Some(job) = self.job.as_ref().filter(|_| matches!(*state, State::Inactive)) else {
+            return Err(fail!(ERR_REQUEST, "the request is active: wait for it first"));
+        };
+        self.is_cancelled.store(false, Relaxed);
+        let comm = || Ok(self.comm.clone());
+        // SAFETY: `state` is dropped before what the job borrows.
+        *state = unsafe {
+            match job {
+                Job::Collective(plan) => State::Running(Some(team.start(plan.call)?), Vec::new()),
+                Job::Messages(Some(send), None) => {
+                    State::Running(send.start(comm, team)?, Vec::new())
+                }
+                Job::Messages(send, receive) => {
+                    let receive = receive.map_or(Ok(None), |receive| receive.start(team))?;
+                    let send = send.map_or(Ok(None), |send| send.start(comm, team))?;
+                    State::Running(receive, Vec::from_iter(send))
+                }
+                Job::Neighbors(sends, receives) => {
+                    let receives = receives.iter().map(|receive| receive.start(team));
+                    let sends = sends.iter().map(|send| send.start(comm, team));
+                    State::Running(
+                        None,
+                        receives
+                            .chain(sends)
+                            .filter_map(Result::transpose)
+                            .collect::<Result<_>>()?,
+                    )
+                }
+            }
+        };
+        Ok(())
+    }
+
+    /// Says whether it is pending, after giving `step` the operation that it waits for, if any.
+    fn step(&self, step: impl FnOnce(Option<&mut Operation<'static>>)) -> bool {
+        let mut state = lock(&self.state);
+        if let Poll::Ready(outcome) = self.advance(&mut state) {
+            *state = State::Done(outcome);
+        }
+        match &mut *state {
+            State::Running(main, others) => step(others.last_mut().or(main.as_mut())),
+            State::Task(_) => step(None),
+            State::Inactive | State::Done(_) => return false,
+        }
+        true
+    }
+
+    /// Whether it is active and not complete.
+    pub(super) fn is_pending(&self) -> bool {
+        self.step(|_| ())
+    }
+
+    /// The same, while all of the process's operations advance.
+    fn test(&self) -> bool {
+        let mut is_task = false;
+        let is_pending = self.step(|operation| is_task = operation.map(Operation::test).is_none());
+        if is_task && let Err(failure) = self.team().and_then(|team| Ok(team.progress()?)) {
+            self.give_up(&failure);
+        }
+        is_pending
+    }
+
+    fn wait(&self) {
+        let mut is_task = false;
+        while !is_task && self.step(|operation| is_task = operation.map(Operation::idle).is_none())
+        {
+        }
+        if is_task && let Err(failure) = wait_until(|| !self.is_pending()) {
+            self.give_up(&failure);
+        }
+    }
+
+    fn advance(&self, state: &mut State) -> Poll<Outcome> {
+        let (main, others) = match state {
+            State::Running(main, others) => (main, others),
+            State::Task(task) => return task().map(|result| (Status::EMPTY, result)),
+            State::Inactive | State::Done(_) => return Poll::Pending,
+        };
+        let is_withdrawn =
+            self.is_cancelled.load(Relaxed) && main.as_mut().is_some_and(Operation::withdraw);
+        while let Some(other) = others.last_mut() {
+            if let Err(error) = ready!(other.poll()) {
+                return Poll::Ready((Status::EMPTY, Err(error.into())));
+            }
+            others.pop();
+        }
+        let Some(main) = main else {
+            let receives = matches!(self.job, Some(Job::Messages(_, Some(_))));
+            return Poll::Ready((
+                if receives { Status::NO_PROCESS } else { Status::EMPTY },
+                Ok(()),
+            ));
+        };
+        let result = ready!(main.poll()).map_err(Failure::from);
+        if let (Some(Job::Collective(plan)), Ok(())) = (&self.job, &result) {
+            plan.finish();
+        }
+        let status = if is_withdrawn {
+            Status::CANCELLED
+        } else {
+            main.received().map_or(Status::EMPTY, Status::from)
+        };
+        Poll::Ready((status, result))
+    }
+
+    fn is_collective(&self) -> bool {
+        matches!(self.job, Some(Job::Collective(_))) && self.is_active()
+    }
+
+    fn is_active(&self) -> bool {
+        !matches!(*lock(&self.state), State::Inactive)
+    }
+
+    /// Ends it, if it is pending, because the wait for it failed.
+    fn give_up(&self, failure: &Failure) {
+        if self.is_pending() {
+            *lock(&self.state) = State::Done((Status::EMPTY, Err(failure.clone())));
+        }
+    }
+
+    fn outcome(&self) -> Outcome {
+        let (status, result) = match &*lock(&self.state) {
+            State::Done(outcome) => outcome.clone(),
+            _ => (Status::EMPTY, Ok(())),
+        };
+        let (status, result) = match &self.generalized {
+            Some(generalized) if result.is_ok() => generalized.query(),
+            _ => (status, result),
+        };
+        (status, result.map_err(|failure| failure.on(Some(&self.comm))))
+    }
+
+    /// Cancels a receive that no message has matched. All else runs to its end.
+    fn withdraw(&self) {
+        self.is_cancelled.store(true, Relaxed);
+        self.is_pending();
+    }
+
+    /// Lets it finish with nobody waiting.
+    pub(super) fn orphan(self: Arc<Self>) {
+        if self.is_pending() {
+            let (orphans, limit) = &mut *lock(&ORPHANS);
+            orphans.push(self);
+            if orphans.len() > *limit {
+                orphans.retain(|orphan| orphan.is_pending());
+                *limit = 2 * orphans.len();
+            }
+        }
     }
 }
 
-pub(super) fn finish_all() -> Result {
-    Ok(())
+/// Waits, while all of the process's operations advance.
+pub(super) fn wait_until(is_done: impl FnMut() -> bool) -> Result {
+    Ok({ COMM_SELF }.get()?.team()?.wait_until(is_done)?)
+}
+
+/// Lets freed and buffered sends finish, and cancels what the program never waited for.
+pub(super) fn finalize() -> Result {
+    let mut orphans = std::mem::take(&mut lock(&ORPHANS).0);
+    orphans.iter().for_each(|orphan| orphan.withdraw());
+    let waited = wait_until(|| {
+        while orphans.pop_if(|orphan| !orphan.is_pending()).is_some() {}
+        orphans.is_empty()
+    });
+    Handle::<Request>::live().try_for_each(|request| request.remove().map(drop))?;
+    Handle::<Message>::live().try_for_each(|message| message.remove().map(drop))?;
+    waited
+}
+
+pub(crate) fn start(request: Out<Handle<Request>>) -> Result {
+    let request = request.get()?;
+    let request = request.get()?;
+    let started = match request.is_persistent {
+        true => request.start(),
+        false => Err(fail!(ERR_REQUEST, "the request is not persistent")),
+    };
+    started.map_err(|failure| failure.on(Some(&request.comm)))
+}
+
+pub(crate) fn startall(count: c_int, requests: Out<Handle<Request>>) -> Result {
+    (0..count.count()?).try_for_each(|at| start(requests.at(at)))
+}
+
+pub(crate) fn cancel(request: Out<Handle<Request>>) -> Result {
+    let request = request.get()?.share()?;
+    request.withdraw();
+    request.generalized.as_ref().map_or(Ok(()), Generalized::cancel)
+}
+
+pub(crate) fn request_free(place: Out<Handle<Request>>) -> Result {
+    let request = place.get()?.share()?;
+    match &request.generalized {
+        Some(generalized) => generalized.release(place.get()?).and(place.set(REQUEST_NULL)),
+        None => place.free().map(Request::orphan),
+    }
 }

@@ -1,0 +1,210 @@
+//! For bindings to other languages: calls on untyped buffers, whose lifetimes the caller keeps.
+//!
+//! Rust programs use [`Team::scope`] and [`Team::persistent`], which are safe.
+#![allow(unsafe_code)]
+
+use std::hash::Hash;
+
+use scoll::{Call, Span, SpanMut};
+
+pub use super::derive::Duplication;
+pub use super::operation::{Channel, Operation};
+use super::{Received, Team};
+use crate::wait::Waiter;
+use crate::watch::Subject;
+use crate::{Result, messages};
+
+/// A team on which several threads may send, receive and probe at once.
+#[derive(Debug)]
+pub struct SharedTeam(Team);
+
+// SAFETY: only starting a collective touches what is not `Sync`, and `new` was promised that no
+// two threads do that at once.
+unsafe impl Sync for SharedTeam {}
+
+/// A message that no receive will match but [`SharedTeam::start_claimed`].
+pub struct Claimed(messages::Claimed);
+
+impl std::ops::Deref for SharedTeam {
+    type Target = Team;
+
+    #[inline(always)]
+    fn deref(&self) -> &Team {
+        &self.0
+    }
+}
+
+impl SharedTeam {
+    /// # Safety
+    /// No two threads make or start collectives on it at once. Making a team out of it is one,
+    /// except for [`join`](Self::join).
+    pub unsafe fn new(team: Team) -> Self {
+        Self(team)
+    }
+
+    /// The team again.
+    pub fn into_inner(self) -> Team {
+        self.0
+    }
+
+    /// The same on all its members, and different for every other team of the job.
+    pub fn id(&self) -> u64 {
+        self.inner().spec().id
+    }
+
+    /// The ranks that the members of the caller's group have in the whole job.
+    pub fn addresses(&self) -> &[u32] {
+        &self.parts().members
+    }
+
+    /// The same for the other group.
+    pub fn remote_addresses(&self) -> Option<&[u32]> {
+        self.parts().remote.as_deref()
+    }
+
+    /// Checks a call's arguments without making it.
+    pub fn check(&self, call: Call<'_>) -> Result<()> {
+        Ok(self.inner().check(call).map(drop)?)
+    }
+
+    /// Starts a collective.
+    ///
+    /// # Safety
+    /// What `call` borrows stays valid and untouched until the operation has finished or is
+    /// dropped; if it is leaked, for ever.
+    pub unsafe fn start(&self, call: Call<'_>) -> Result<Operation<'_>> {
+        // SAFETY: the caller's promise.
+        unsafe { Operation::collective(self, call) }
+    }
+
+    /// Starts a send.
+    ///
+    /// # Safety
+    /// As for [`start`](Self::start).
+    #[inline]
+    pub unsafe fn start_send(
+        &self,
+        channel: Channel,
+        data: Span<'_>,
+        to: usize,
+        tag: u32,
+    ) -> Result<Operation<'_>> {
+        // SAFETY: the caller's promise.
+        unsafe { Operation::send(self, channel, data, to, tag, false) }
+    }
+
+    /// Starts a send that finishes only once a receive has matched it.
+    ///
+    /// # Safety
+    /// As for [`start`](Self::start).
+    pub unsafe fn start_synchronous_send(
+        &self,
+        data: Span<'_>,
+        to: usize,
+        tag: u32,
+    ) -> Result<Operation<'_>> {
+        // SAFETY: the caller's promise.
+        unsafe { Operation::send(self, Channel::Main, data, to, tag, true) }
+    }
+
+    /// Starts a receive. `None` takes any rank or any tag.
+    ///
+    /// # Safety
+    /// As for [`start`](Self::start).
+    #[inline]
+    pub unsafe fn start_receive(
+        &self,
+        channel: Channel,
+        room: SpanMut<'_>,
+        from: Option<usize>,
+        tag: Option<u32>,
+    ) -> Result<Operation<'_>> {
+        // SAFETY: the caller's promise.
+        unsafe { Operation::receive(self, channel, room, from, tag) }
+    }
+
+    /// Starts to receive a message that was [claimed](Self::claim).
+    ///
+    /// # Safety
+    /// As for [`start`](Self::start). It was claimed on this team.
+    pub unsafe fn start_claimed(
+        &self,
+        message: Claimed,
+        room: SpanMut<'_>,
+    ) -> Result<Operation<'_>> {
+        // SAFETY: the caller's promise.
+        let ticket = unsafe { self.process().messages().receive_claimed(message.0, room) }?;
+        Ok(Operation::receiving(self, ticket, room.len(), self.anything()))
+    }
+
+    /// The message that a receive would get now, or if the call `waits`, next.
+    pub fn probe(
+        &self,
+        from: Option<usize>,
+        tag: Option<u32>,
+        waits: bool,
+    ) -> Result<Option<Received>> {
+        let (pattern, subject) = self.expecting(Channel::Main, from, tag)?;
+        let found = self.search(subject, waits, || self.process().messages().probe(&pattern))?;
+        Ok(found.map(|delivery| self.received(delivery)))
+    }
+
+    /// The same, kept from every other receive.
+    pub fn claim(
+        &self,
+        from: Option<usize>,
+        tag: Option<u32>,
+        waits: bool,
+    ) -> Result<Option<(Claimed, Received)>> {
+        let (pattern, subject) = self.expecting(Channel::Main, from, tag)?;
+        let found = self.search(subject, waits, || self.process().messages().claim(&pattern))?;
+        Ok(found.map(|(message, delivery)| (Claimed(message), self.received(delivery))))
+    }
+
+    /// Advances all of the rank's operations until `is_done`. Where one operation has to finish,
+    /// its own [`wait`](Operation::wait) is better at saying why it does not.
+    pub fn wait_until(&self, mut is_done: impl FnMut() -> bool) -> Result<()> {
+        self.search(self.anything(), true, || Ok(is_done().then_some(()))).map(drop)
+    }
+
+    /// Advances all of the rank's operations, without waiting.
+    pub fn progress(&self) -> Result<()> {
+        self.search(self.anything(), false, || Ok(None::<()>)).map(drop)
+    }
+
+    fn anything(&self) -> Subject<'_> {
+        Subject::ReceiveAny { senders: self.peers(), tag: None }
+    }
+
+    fn search<T>(
+        &self,
+        subject: Subject<'_>,
+        waits: bool,
+        mut find: impl FnMut() -> scoll::Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let (station, mut waiter) =
+            (&self.process().station, Waiter::new(self.process(), self.journal(), subject));
+        let mut search = || loop {
+            match find()? {
+                None if waits => waiter.idle()?,
+                None => return waiter.glance().and(station.fates.check()).map(|()| None),
+                found => return Ok(found),
+            }
+        };
+        let found = search();
+        waiter.rest();
+        found.map_err(|error| station.trace(error))
+    }
+
+    /// Makes a team of the ranks at these [addresses](Self::addresses), or between two groups.
+    /// Only they call it, each on any of its teams, with the same groups and `key`. Calls that
+    /// may overlap in time need different keys.
+    pub fn join(&self, members: &[u32], remote: Option<&[u32]>, key: impl Hash) -> Result<Team> {
+        self.scaffold(members, remote, key)?.dup()
+    }
+
+    /// Starts a [`dup`](Team::dup).
+    pub fn start_dup(&self) -> Result<Duplication<'_>> {
+        Duplication::start(self)
+    }
+}
