@@ -53,7 +53,7 @@ impl Firmware {
 
     pub(crate) fn lint(&self) -> Result<()> {
         let deny = ["--", "-D", "warnings"];
-        cmd!(self.sh, "cargo fmt --all --check").run()?;
+
         cmd!(self.sh, "cargo clippy --quiet --locked {HOST_CRATES...} --all-targets {deny...}")
             .run()?;
         for target in [CORTEX_M4F, RISC_V] {

@@ -1,5 +1,6 @@
 //! The workspace's chores: `cargo xtask --help`.
 
+mod alone;
 mod cluster;
 mod cross;
 mod dist;
@@ -26,9 +27,11 @@ enum Task {
     Dist(dist::Arguments),
     /// Checks every collective on real processes against a serial reference
     TestCluster(cluster::Arguments),
+    /// Checks each published crate: its features, its package, and its use from outside the checkout
+    Alone(alone::Arguments),
     /// Runs the bare-metal images and the C example under QEMU, and prints their sizes
     Firmware,
-    /// Lints the firmware's workspace, for the host and for both boards
+    /// Runs clippy on the firmware's workspace, for the host and for both boards
     LintFirmware,
     /// Builds the kernels and trees as a static library for C firmware, with its header
     CLibrary(firmware::Library),
@@ -62,7 +65,9 @@ fn target_dir(sh: &Shell) -> PathBuf {
 }
 
 fn lint(sh: &Shell, crates: Option<&str>) -> Result<()> {
-    cmd!(sh, "cargo fmt --all --check").run()?;
+    for workspace in ["Cargo.toml", "scoll/firmware/Cargo.toml"] {
+        cmd!(sh, "cargo fmt --all --check --manifest-path {workspace}").run()?;
+    }
     cmd!(sh, "cargo clippy --locked {crates...} --all-targets --all-features -- -D warnings")
         .run()?;
     // In the workspace the runtime turns on features that firmware leaves off.
@@ -83,6 +88,7 @@ fn main() -> Result<()> {
             dist::run(&sh, &arguments).map(|prefix| println!("{}", prefix.display()))
         }
         Task::TestCluster(arguments) => cluster::suite(&sh, &arguments),
+        Task::Alone(arguments) => alone::check(&sh, &arguments),
         Task::Firmware => Firmware::enter(&sh).test(),
         Task::LintFirmware => Firmware::enter(&sh).lint(),
         Task::CLibrary(library) => {
