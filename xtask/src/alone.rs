@@ -12,6 +12,14 @@ use crate::cross::{self, CORTEX_M4F};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const OLDEST_RUST: &str = env!("CARGO_PKG_RUST_VERSION");
 
+/// That of `scoll/firmware`, so that its build of `core` serves here too.
+const FIRMWARE_PROFILE: [(&str, &str); 4] = [
+    ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "s"),
+    ("CARGO_PROFILE_RELEASE_LTO", "fat"),
+    ("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1"),
+    ("CARGO_PROFILE_RELEASE_PANIC", "abort"),
+];
+
 const KERNELS_USER: &str = "#![no_std]
 pub fn add(input: &[f32], total: &mut [f32]) -> bool {
     scoll_op_kernels::reduce(input, total, scoll_op_kernels::Sum).is_ok()
@@ -86,6 +94,15 @@ fn check_oldest(sh: &Shell, rustc: &Path, crates: &[&Crate]) -> Result<()> {
         .run()?)
 }
 
+/// A shell whose builds share their dependencies, and the folder that they go to.
+fn as_user(root: &Shell) -> (Shell, PathBuf) {
+    let (sh, built) = (root.clone(), crate::target_dir(root).join("alone"));
+    sh.set_var("CARGO_TARGET_DIR", &built);
+    sh.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
+    sh.set_var("CARGO_INCREMENTAL", "0");
+    (sh, built)
+}
+
 /// Where a user gets the crates.
 struct Source {
     /// What follows `name =` in a manifest.
@@ -113,14 +130,18 @@ fn repository(sh: &Shell) -> Result<Source> {
 }
 
 /// The packages, unpacked in `folder`, where they stand in for the registry's.
-fn packages(sh: &Shell, crates: &[Crate], verify: bool, folder: &Path) -> Result<Source> {
-    let names = crates.iter().map(|one| format!("--package={}", one.name));
+/// Cargo builds either all of them or none, as `verify` says.
+fn packages(root: &Shell, crates: &[Crate], verify: bool, folder: &Path) -> Result<Source> {
+    let (sh, built) = &as_user(root);
+    let names = &Vec::from_iter(crates.iter().map(|one| format!("--package={}", one.name)));
+    // Cargo takes a package that it has built once to be unchanged.
+    cmd!(sh, "cargo clean --quiet {names...}").run()?;
     let skip = (!verify).then_some("--no-verify");
     cmd!(sh, "cargo package --quiet --locked --allow-dirty {skip...} {names...}").run()?;
     let unpacked = |name: &str| folder.join(format!("{name}-{VERSION}"));
     let mut config = String::from("[patch.crates-io]\n");
     for Crate { name, .. } in crates {
-        let archive = crate::target_dir(sh).join(format!("package/{name}-{VERSION}.crate"));
+        let archive = built.join(format!("package/{name}-{VERSION}.crate"));
         cmd!(sh, "tar -xzmf {archive} -C {folder}").quiet().run()?;
         for licence in ["LICENSE-MIT", "LICENSE-APACHE"] {
             let same = sh.read_file(unpacked(name).join(licence))? == sh.read_file(licence)?;
@@ -134,9 +155,7 @@ fn packages(sh: &Shell, crates: &[Crate], verify: bool, folder: &Path) -> Result
 
 /// Builds a `no_std` library, a program and the command in the empty `folder`, and runs a job.
 fn use_from(root: &Shell, source: &Source, folder: &Path) -> Result<()> {
-    let (sh, built) = (&root.clone(), crate::target_dir(root).join("alone"));
-    sh.set_var("CARGO_TARGET_DIR", &built);
-    sh.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
+    let (sh, built) = &as_user(root);
     sh.change_dir(folder);
     sh.write_file(".cargo/config.toml", &source.config)?;
     let project = |name: &str, dependency: &str, file: &str, code: &str| {
@@ -149,7 +168,8 @@ fn use_from(root: &Shell, source: &Source, folder: &Path) -> Result<()> {
         anyhow::Ok(format!("--manifest-path={name}/Cargo.toml"))
     };
     let board = project("board", "scoll-op-kernels", "lib.rs", KERNELS_USER)?;
-    cross::cargo(sh, "build", CORTEX_M4F)?.args(["--quiet", &board]).run()?;
+    let build = cross::cargo(sh, &cross::target_dir(root), "build", CORTEX_M4F)?;
+    build.args(["--quiet", &board]).envs(FIRMWARE_PROFILE).run()?;
     let program = project("program", "scoll-runtime", "main.rs", RUNTIME_USER)?;
     cmd!(sh, "cargo build --quiet {program}").run()?;
     cmd!(sh, "cargo install --quiet --debug --root .").args(&source.command).run()?;

@@ -1,7 +1,7 @@
 //! Builds and tests for other CPUs. Where the compiler's library has its source, that is built for
 //! the target, so rustup need not be able to add one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use xshell::{Cmd, Shell, cmd};
@@ -13,13 +13,24 @@ const CORTEX_M0: &str = "thumbv6m-none-eabi";
 const ARM_LINUX: &str = "aarch64-unknown-linux-gnu";
 const NO_STD_CRATES: [&str; 4] = ["scoll-core-types", "scoll-op-kernels", "scoll-topo", "scoll"];
 
-/// A cargo command for `target`. Built from source, a bare-metal target has `core` alone, so any
+/// Where all builds for other CPUs go. Among the host's, they would make cargo rebuild every macro
+/// crate, since those watch `RUSTC_BOOTSTRAP`.
+pub(crate) fn target_dir(root: &Shell) -> PathBuf {
+    crate::target_dir(root).join("firmware")
+}
+
+/// A cargo command for `target`, which builds in `folder`. Built from source, a bare-metal target has `core` alone, so any
 /// use of `alloc` fails too.
-pub(crate) fn cargo<'s>(sh: &'s Shell, action: &str, target: &str) -> Result<Cmd<'s>> {
+pub(crate) fn cargo<'s>(
+    sh: &'s Shell,
+    folder: &Path,
+    action: &str,
+    target: &str,
+) -> Result<Cmd<'s>> {
     let sysroot = cmd!(sh, "rustc --print sysroot").quiet().read()?;
     let rustlib = Path::new(&sysroot).join("lib/rustlib");
     let source = sh.var_os("RUST_SRC_PATH").map_or(rustlib.join("src/rust/library"), Into::into);
-    let command = cmd!(sh, "cargo {action} --target {target}");
+    let command = cmd!(sh, "cargo {action} --release --target {target} --target-dir {folder}");
     if source.exists() {
         let library = if target.contains("-none") { "core" } else { "std" };
         let unstable =
@@ -35,7 +46,7 @@ pub(crate) fn cargo<'s>(sh: &'s Shell, action: &str, target: &str) -> Result<Cmd
 
 /// The firmware's images build the same crates for the larger CPUs.
 pub(crate) fn bare_metal(sh: &Shell) -> Result<()> {
-    let _quickly = sh.push_env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
+    let _quickly = sh.push_env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
     let packages = NO_STD_CRATES.map(|name| format!("--package={name}"));
     for (action, features) in [
         ("build", ""),
@@ -43,7 +54,7 @@ pub(crate) fn bare_metal(sh: &Shell) -> Result<()> {
         ("check", "scoll/defmt"),
         ("check", "scoll/log,scoll/defmt"),
     ] {
-        cargo(sh, action, CORTEX_M0)?
+        cargo(sh, &target_dir(sh), action, CORTEX_M0)?
             .args(&packages)
             .args(["--locked", "--features", features])
             .run()?;
@@ -60,21 +71,20 @@ pub(crate) fn test_arm(sh: &Shell) -> Result<()> {
         "qemu-aarch64-static -L /usr/aarch64-linux-gnu",
     );
     // Only the kernels run. They vectorise from level 2, and their references are slow below 1.
-    let profile = [
-        "profile.dev.debug=false",
-        "profile.dev.debug-assertions=false",
-        "profile.dev.package.scoll-op-kernels.opt-level=2",
-        "profile.dev.package.scoll.opt-level=0",
-        "profile.dev.package.scoll-runtime.opt-level=0",
-        "profile.dev.package.scoll-cli.opt-level=0",
-        "profile.dev.package.scoll-capi.opt-level=0",
-        "profile.dev.package.scoll-xtask.opt-level=0",
+    let _level = sh.push_env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1");
+    let levels = [
+        ("scoll-op-kernels", 2),
+        ("scoll", 0),
+        ("scoll-runtime", 0),
+        ("scoll-cli", 0),
+        ("scoll-capi", 0),
+        ("scoll-xtask", 0),
     ];
-    let options = Vec::from_iter(
-        profile.into_iter().flat_map(|setting| ["--config", setting]).chain(["--locked"]),
-    );
-    cargo(sh, "build", ARM_LINUX)?.args(&options).run()?;
+    let level =
+        |(name, level)| format!("--config=profile.release.package.{name}.opt-level={level}");
+    let options = Vec::from_iter(levels.map(level).into_iter().chain(["--locked".into()]));
+    cargo(sh, &target_dir(sh), "build", ARM_LINUX)?.args(&options).run()?;
     let tests =
         ["--package=scoll-op-kernels", "--lib", "--test=kernels", "--", "--skip=does_not_compile"];
-    Ok(cargo(sh, "test", ARM_LINUX)?.args(&options).args(tests).run()?)
+    Ok(cargo(sh, &target_dir(sh), "test", ARM_LINUX)?.args(&options).args(tests).run()?)
 }

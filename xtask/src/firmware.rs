@@ -29,15 +29,15 @@ pub(crate) struct Firmware {
 
 impl Firmware {
     pub(crate) fn enter(root: &Shell) -> Self {
-        let (sh, built) = (root.clone(), crate::target_dir(root).join("firmware"));
+        let (sh, built) = (root.clone(), cross::target_dir(root));
         sh.change_dir("scoll/firmware");
         sh.set_var("CARGO_TARGET_DIR", &built);
         Self { sh, built }
     }
 
     fn release(&self, action: &str, target: &str) -> Result<Cmd<'_>> {
-        Ok(cross::cargo(&self.sh, action, target)?
-            .args(["--quiet", "--locked", "--release"])
+        Ok(cross::cargo(&self.sh, &self.built, action, target)?
+            .args(["--quiet", "--locked"])
             .quiet())
     }
 
