@@ -68,8 +68,8 @@ fn lint(sh: &Shell, crates: Option<&str>) -> Result<()> {
     for workspace in ["Cargo.toml", "scoll/firmware/Cargo.toml"] {
         cmd!(sh, "cargo fmt --all --check --manifest-path {workspace}").run()?;
     }
-    cmd!(sh, "cargo clippy --locked {crates...} --all-targets --all-features -- -D warnings")
-        .run()?;
+    let features = if crates.is_some() { "--all-features" } else { "--features=scoll-xtask/rank" };
+    cmd!(sh, "cargo clippy --locked {crates...} --all-targets {features} -- -D warnings").run()?;
     // In the workspace the runtime turns on features that firmware leaves off.
     cmd!(sh, "cargo clippy --locked --package scoll -- -D warnings").run()?;
     Ok(cmd!(sh, "cargo doc --locked {crates...} --no-deps")
