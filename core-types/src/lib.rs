@@ -15,6 +15,8 @@ mod named;
 mod op;
 mod signature;
 mod span;
+#[doc(hidden)]
+pub mod sync;
 mod transport;
 
 pub use element::{Class, ElementType};

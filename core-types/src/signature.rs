@@ -61,6 +61,8 @@ const OP: u32 = 40;
 const ELEMENT: u32 = 48;
 const IN_PLACE: u64 = 1 << 56;
 const TRAIL: u64 = !0 << 57;
+/// In the place of a length that only pairs of ranks know.
+const BY_PAIR: u64 = u64::MAX;
 const FINALIZE: u8 = 0xff;
 const USER_OP: u8 = 0xfe;
 const COMMUTATIVE_USER_OP: u8 = 0xff;
@@ -71,7 +73,14 @@ impl Signature {
     #[inline]
     pub const fn new(collective: Collective, sequence: u32, bytes: usize) -> Self {
         let call = sequence as u64 | (collective as u64 + 1) << COLLECTIVE;
-        Self { call, shape: 0, bytes: bytes as u64 }
+        let is_by_pair = matches!(
+            collective,
+            Collective::Alltoallv
+                | Collective::Alltoallw
+                | Collective::Gatherv
+                | Collective::Scatterv
+        );
+        Self { call, shape: 0, bytes: if is_by_pair { BY_PAIR } else { bytes as u64 } }
     }
 
     /// A point-to-point message, whose tag stands in the place of the sequence number.
@@ -173,7 +182,7 @@ impl Signature {
     /// The length of one block.
     #[inline]
     pub const fn bytes(&self) -> u64 {
-        self.bytes
+        if self.bytes == BY_PAIR { 0 } else { self.bytes }
     }
 
     fn field(&self, shift: u32) -> u8 {
@@ -192,6 +201,7 @@ impl fmt::Display for Signature {
         };
         match ElementType::from_number(self.field(ELEMENT).wrapping_sub(1)) {
             Some(ty) => write!(f, "{collective}({} x {ty}", self.bytes / ty.size() as u64)?,
+            None if self.bytes == BY_PAIR => write!(f, "{collective}(blocks of any length")?,
             None => write!(f, "{collective}({} bytes", self.bytes)?,
         }
         match (self.field(OP), Op::from_number(self.field(OP).wrapping_sub(1))) {
@@ -227,6 +237,9 @@ mod tests {
         assert_eq!(user.to_string(), "reduce(32 bytes, non-commutative user op, root 3)");
         let alltoall = Signature::new(Collective::Alltoall, 0, 4).with_in_place();
         assert_eq!(alltoall.to_string(), "alltoall(4 bytes, in place)");
+        let gatherv = Signature::new(Collective::Gatherv, 0, 0).with_root(1);
+        assert_eq!(gatherv.to_string(), "gatherv(blocks of any length, root 1)");
+        assert_eq!(gatherv.with_bytes(0).to_string(), "gatherv(0 bytes, root 1)");
         assert_eq!(Signature::message(7).to_string(), "send(tag 7)");
     }
 

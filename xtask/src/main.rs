@@ -4,6 +4,7 @@ mod alone;
 mod cluster;
 mod cross;
 mod dist;
+mod evidence;
 mod firmware;
 mod header;
 
@@ -25,10 +26,12 @@ enum Task {
     Test(Crates),
     /// Lays out the command, the C library, its header and wrappers in target/dist, and archives them
     Dist(dist::Arguments),
-    /// Checks every collective on real processes against a serial reference
+    /// Runs jobs of real processes: on each transport, across hosts, under launchers and with faults
     TestCluster(cluster::Arguments),
     /// Checks each published crate: its features, its package, and its use from outside the checkout
     Alone(alone::Arguments),
+    #[command(flatten)]
+    Evidence(evidence::Task),
     /// Runs the bare-metal images and the C example under QEMU, and prints their sizes
     Firmware,
     /// Runs clippy on the firmware's workspace, for the host and for both boards
@@ -89,6 +92,7 @@ fn main() -> Result<()> {
         }
         Task::TestCluster(arguments) => cluster::suite(&sh, &arguments),
         Task::Alone(arguments) => alone::check(&sh, &arguments),
+        Task::Evidence(task) => evidence::run(&sh, &task),
         Task::Firmware => Firmware::enter(&sh).test(),
         Task::LintFirmware => Firmware::enter(&sh).lint(),
         Task::CLibrary(library) => {

@@ -41,6 +41,7 @@ pub(super) struct Engine {
     listed: Vec<usize>,
     /// The peers that have had a connection.
     connected: Vec<usize>,
+    is_leaving: bool,
     pub(super) traffic: Traffic,
     node: Arc<Node>,
     network: Option<Arc<Network>>,
@@ -56,13 +57,14 @@ impl Engine {
         network: Option<Arc<Network>>,
         fates: Arc<Fates>,
     ) -> Self {
-        let (peers, (listed, connected, traffic)) =
+        let (peers, (listed, connected, is_leaving, traffic)) =
             ((0..size).map(|_| None).collect(), Default::default());
         Self {
             transfers: Transfers::new(),
             peers,
             listed,
             connected,
+            is_leaving,
             traffic,
             node,
             network,
@@ -241,6 +243,7 @@ impl Engine {
     }
 
     pub(super) fn say_goodbye(&mut self) {
+        self.is_leaving = true;
         for address in self.connected.clone() {
             self.list(address).0.account.later.push_back(Later::Frame(GOODBYE, 0, Box::default()));
         }
@@ -400,11 +403,18 @@ impl Engine {
         broken.into_iter().for_each(|broken| self.close(address, broken));
     }
 
-    fn close(&mut self, address: usize, broken: Broken) {
+    fn close(&mut self, address: usize, mut broken: Broken) {
+        let is_leaving = self.is_leaving;
         let (peer, transfers) = self.list(address);
+        // No goodbye is due from a peer that has had this rank's, or that left in mid-greeting.
+        let is_doubtful = broken.departure == Departure::Died && (is_leaving || !peer.has_spoken);
+        broken.departure = if is_doubtful { Departure::Left } else { broken.departure };
         peer.close(transfers, broken.departure);
         // A rank that gave up because another died has said so, and must not be blamed instead.
         self.transfers.notes.retain(|note| !self.fates.take_note(note));
+        if is_doubtful {
+            self.fates.doubt(address);
+        }
         self.fates.record(address, broken);
         self.node.bell.wake(self.node.index);
     }

@@ -21,7 +21,7 @@ pub(super) enum Link {
     /// With the peer's index in the shared memory.
     Pipe(Writer, Reader, usize),
     Socket(Socket),
-    Verbs(verbs::Link),
+    Verbs(Box<verbs::Link>),
     Closed(Departure),
 }
 
@@ -38,7 +38,7 @@ impl Link {
         };
         let link = verbs::Link::new(device, socket)?;
         link.descriptors().into_iter().try_for_each(watch)?;
-        Ok(Self::Verbs(link))
+        Ok(Self::Verbs(Box::new(link)))
     }
 
     /// The longest message that is sent at once, and the longest part of a longer one, if the link

@@ -4,6 +4,8 @@
 
 mod engine;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod link;
 mod matching;
 mod peer;

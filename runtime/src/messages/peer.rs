@@ -39,6 +39,8 @@ pub(super) struct Peer {
     outgoing: Option<Outgoing>,
     inflow: Option<Inflow>,
     pub(super) is_listed: bool,
+    /// Whether it is known to have had the link.
+    pub(super) has_spoken: bool,
     /// Whether the kernel has reported something that has not all been read.
     pub(super) is_stirred: bool,
 }
@@ -51,8 +53,17 @@ impl Moved {
 
 impl Peer {
     pub(super) fn new(peer: usize, link: Link) -> Self {
-        let account = Account { peer, ..Account::default() };
-        Self { link, account, outgoing: None, inflow: None, is_listed: false, is_stirred: false }
+        let (account, has_spoken) =
+            (Account { peer, ..Account::default() }, matches!(link, Link::Pipe(..)));
+        Self {
+            link,
+            account,
+            outgoing: None,
+            inflow: None,
+            is_listed: false,
+            has_spoken,
+            is_stirred: false,
+        }
     }
 
     #[inline]
@@ -223,9 +234,10 @@ impl Peer {
         transfers: &mut Transfers,
         moved: &mut Moved,
     ) -> Result<bool, Broken> {
-        let Self { link, account, inflow, .. } = self;
+        let Self { link, account, inflow, has_spoken, .. } = self;
         let expects_long = account.long > 0;
         let mut take = |frame: Frame, payload: Span<'_>| {
+            *has_spoken = true;
             moved.add(frame.kind);
             transfers.take(account, frame, payload)
         };

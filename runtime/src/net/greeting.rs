@@ -179,3 +179,28 @@ mod tests {
         assert!(later.receive(first, 4).is_some() && later.receive(third, 4).is_none());
     }
 }
+
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz {
+    use super::*;
+
+    /// The bytes are greetings to a rank that listens. Those with an odd first byte of their code
+    /// are given the right one, and no other may get an answer.
+    pub fn handshake(bytes: &[u8]) {
+        let mut listener = Handshake::new(&Key::derive(b"key", b""), 1, [7; 16]);
+        for greeting in bytes.chunks_exact(size_of::<Greeting>()) {
+            let Greeting { mut fields, mut code } = bytemuck::pod_read_unaligned(greeting);
+            let has_key = code[0] % 2 == 1;
+            if has_key {
+                fields.magic = MAGIC;
+                let challenge = if listener.steps == 0 { Nonce::default() } else { listener.nonce };
+                code = listener.code(&fields, challenge).finalize().into_bytes().into();
+            }
+            let Some(next) = listener.receive(Greeting { fields, code }, 4) else { return };
+            assert!(has_key && listener.other().is_some_and(|(peer, _)| peer < 4 && peer != 1));
+            if !matches!(next, Next::Answer(_)) {
+                return assert_eq!(fields.step, 3);
+            }
+        }
+    }
+}

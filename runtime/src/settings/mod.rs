@@ -1,6 +1,8 @@
 //! The `SCOLL_*` settings and tuning files. This is the only place that reads them.
 
 mod cluster;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod parse;
 pub mod tuning;
 

@@ -60,7 +60,11 @@ pub(super) fn load(path: &str, rules: &mut Rules) -> Result<(), String> {
     {
         return Err("a tuning file is at most 1 MiB, so this is something else".into());
     }
-    read_rules(&text, rules).map_err(|(offset, cause)| {
+    self::read(&text, rules)
+}
+
+pub(super) fn read(text: &str, rules: &mut Rules) -> Result<(), String> {
+    read_rules(text, rules).map_err(|(offset, cause)| {
         let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         format!("line {line}: {cause}")
     })

@@ -3,6 +3,8 @@
 mod bell;
 mod copy;
 mod lanes;
+#[cfg(all(test, loom))]
+mod models;
 mod node;
 mod pipe;
 mod segment;

@@ -8,10 +8,11 @@
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytemuck::{Pod, Zeroable};
+use scoll::sync::{self, AtomicU32};
 use scoll::{Header, Span, SpanMut};
 
 use super::Segment;
@@ -21,8 +22,8 @@ const LINE: usize = 64;
 const INLINE: usize = 16;
 /// The reader's counters have a pair of lines to themselves.
 const COUNTERS_BYTES: usize = 2 * LINE;
-const MOST_FRAMES: usize = 64;
-const MOST_DATA: usize = 256 << 10;
+const MOST_FRAMES: usize = if cfg!(loom) { 8 } else { 64 };
+const MOST_DATA: usize = if cfg!(loom) { 256 } else { 256 << 10 };
 const MOST_PAYLOAD: usize = 16 << 10;
 pub(super) const LEAST_BYTES: usize = 2048;
 
@@ -148,6 +149,8 @@ impl Writer {
             }
         }
         let line = end.line();
+        sync::writes(line, LINE);
+        sync::writes(start, payload.len());
         // SAFETY: the reader has finished with this line and these bytes, and waits for the flag.
         unsafe {
             self.copier.stage(SpanMut::from_raw(start, payload.len()), payload);
@@ -179,9 +182,11 @@ impl Reader {
         if line.flag.load(Acquire) != frames {
             return None;
         }
+        sync::reads(line, LINE);
         // SAFETY: the flag shows that they are written, and they stay until the counters move.
         let (frame, len) = unsafe { (line.frame.get().read(), line.len.get().read() as usize) };
         let (start, bytes) = end.payload(len);
+        sync::reads(start, len);
         // SAFETY: the same holds for the payload, which `payload` keeps within the pipe.
         let taken = take(frame, unsafe { Span::from_raw(start, len) });
         (end.frames, end.bytes) = (frames, bytes);

@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
-use scoll::Departure;
 use scoll::shared::{Board, Lane};
+use scoll::{Departure, sync};
 
 use super::pipe;
 use crate::error::{Error, Result, While};
@@ -59,7 +59,7 @@ pub(crate) struct HostHeader {
 
 #[repr(C)]
 pub(crate) struct RankHeader {
-    departure: AtomicU32,
+    departure: sync::AtomicU32,
 
     /// A bit for each rank that has ever written to this one. Looking into any other's pipe would
     /// only fill pages with zeros.

@@ -2,6 +2,8 @@
 //! exchange that the program brings.
 
 mod exchange;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod handoff;
 mod join;
 mod launcher;

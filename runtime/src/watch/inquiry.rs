@@ -122,7 +122,9 @@ impl<'s> Inquiry<'s> {
                 return Ok(());
             }
             station.judge(journal, peer, &answer.page, sequence)?;
+            // A program that only tests may yet cancel.
             if answer.page.state == LEFT
+                && is_blocked
                 && matches!(subject, Subject::Send { .. } | Subject::Receive { .. })
             {
                 return Err(Error::PeerLost { peer, departure: Departure::Left });

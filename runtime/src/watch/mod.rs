@@ -15,6 +15,8 @@ use std::cell::Cell;
 pub(crate) use fates::{Fates, WILL_WORDS};
 pub(crate) use inquiry::{Inquiry, Subject};
 pub(crate) use journal::{Journal, Member};
+#[cfg(any(test, fuzzing))]
+pub(crate) use notes::describe;
 pub(crate) use station::Station;
 pub(crate) use watcher::Watcher;
 

@@ -81,3 +81,15 @@ pub(super) struct Waiting {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Casualty(pub(super) u32);
+
+/// Reads a note of any kind, and puts into words what would be shown of it.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn describe(note: &Note) {
+    let page = Answer::from_note(note).map(|answer| answer.page).or(Page::from_note(note));
+    page.iter().flat_map(Page::calls).for_each(|call| _ = call.to_string());
+    Probe::from_note(note)
+        .iter()
+        .flat_map(|probe| probe.first_hops)
+        .for_each(|hop| _ = hop.to_string());
+    _ = Casualty::from_note(note).and_then(Casualty::error).map(|error| error.to_string());
+}

@@ -241,7 +241,12 @@ impl Station {
         }
         self.serve();
         self.messages.hang_up();
-        if self.fates.check().is_ok() {
+        // Finalizing has compared the journals already.
+        let is_finalize =
+            |call: &Signature| !call.with_sequence(0).differs_from(&Signature::FINALIZE);
+        let has_finalized =
+            will.first().is_some_and(|world| world.calls().any(|call| is_finalize(&call)));
+        if self.fates.check().is_ok() && !has_finalized {
             self.read_wills(&will);
         }
     }

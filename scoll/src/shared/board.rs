@@ -5,12 +5,12 @@ use core::cell::UnsafeCell;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 
-use crate::{Signature, Span, SpanMut};
+use crate::{Signature, Span, SpanMut, sync};
 
 pub(super) const LINE: usize = 64;
 /// A post uses the slot and the chunk whose numbers are its step's, modulo these.
-pub(super) const SLOTS: usize = 32;
-pub(super) const CHUNKS: usize = 16;
+pub(super) const SLOTS: usize = if cfg!(loom) { 4 } else { 32 };
+pub(super) const CHUNKS: usize = if cfg!(loom) { 4 } else { 16 };
 /// Data up to this length lies in the slot.
 pub(super) const INLINE: usize = 480;
 
@@ -18,18 +18,23 @@ pub(super) const INLINE: usize = 480;
 #[repr(C, align(128))]
 pub(super) struct Slot {
     /// The step's low bits, stored last.
-    pub(super) flag: AtomicU32,
+    pub(super) flag: sync::AtomicU32,
     pub(super) len: UnsafeCell<u32>,
     pub(super) signature: UnsafeCell<Signature>,
     pub(super) data: UnsafeCell<[u8; INLINE]>,
 }
 
 impl Slot {
+    /// The cache line of the flag, the length and the signature.
+    #[inline(always)]
+    pub(super) fn first_line(&self) -> *const u8 {
+        core::ptr::from_ref(self).cast()
+    }
+
     /// The cache lines after the flag's own that `len` bytes of short data lie in.
     #[inline(always)]
     pub(super) fn later_lines(&self, len: usize) -> impl Iterator<Item = *const u8> {
-        let (start, end) =
-            (core::ptr::from_ref(self).cast::<u8>(), core::mem::offset_of!(Slot, data) + len);
+        let (start, end) = (self.first_line(), core::mem::offset_of!(Slot, data) + len);
         let lines = if len <= INLINE { end.div_ceil(LINE) } else { 0 };
         (1..lines).map(move |line| start.wrapping_add(line * LINE))
     }
@@ -37,7 +42,7 @@ impl Slot {
 
 /// CPUs fetch cache lines in pairs, so a word that is to be alone takes two.
 #[repr(C, align(128))]
-pub(super) struct Alone(pub(super) AtomicU32);
+pub(super) struct Alone(pub(super) sync::AtomicU32);
 
 /// The front of a lane: its flags and short posts. A new one is all zero bytes.
 #[repr(C)]

@@ -13,7 +13,7 @@ use super::board::{CHUNKS, LINE};
 use super::lanes::{RETIRE_EVERY, Stall, Turn};
 use crate::{Arena, Result, Span, SpanMut, Task};
 
-pub(super) const MAX_HOPS: usize = 3;
+pub(super) const MAX_HOPS: usize = if cfg!(loom) { 1 } else { 3 };
 
 /// The most steps between a rank's oldest unfinished one and its newest post. Any more, and all
 /// ranks could be waiting for room.

@@ -67,6 +67,11 @@ algebra! {
 }
 
 algebra! {
+    /// The same type under another operator.
+    Maxima: u16, |noise| noise as u16, |a, b| a.max(b), Reduction::Builtin(Op::Max, ElementType::Uint16)
+}
+
+algebra! {
     /// Of such different sizes that each bracketing rounds differently.
     Floats: f32, |noise| (noise as i32) as f32 / (1u32 << ((noise >> 32) % 12)) as f32, |a, b| a + b,
     Reduction::Builtin(Op::Sum, ElementType::Float)
@@ -96,6 +101,17 @@ pub(crate) fn tree<A: Algebra>(
     }
     let middle = ranks.start + ranks.len().next_power_of_two() / 2;
     A::combine(tree::<A>(ranks.start..middle, value), tree::<A>(middle..ranks.end, value))
+}
+
+/// The tree within each host, and then over the hosts in the order of their lowest ranks.
+fn two_level_tree<A: Algebra>(hosts: &[usize], value: &impl Fn(usize) -> A::Element) -> A::Element {
+    let firsts = (0..hosts.len()).filter(|&rank| !hosts[..rank].contains(&hosts[rank]));
+    let sums = Vec::from_iter(firsts.map(|first| {
+        let ranks =
+            Vec::from_iter((first..hosts.len()).filter(|&rank| hosts[rank] == hosts[first]));
+        tree::<A>(0..ranks.len(), &|at| value(ranks[at]))
+    }));
+    tree::<A>(0..sums.len(), &|at| sums[at])
 }
 
 type Key = (&'static str, [usize; 4]);
@@ -202,6 +218,11 @@ impl Case {
     }
 
     pub(crate) fn buffers<A: Algebra>(self, place: Place) -> Buffers<A> {
+        self.buffers_on(place, &[])
+    }
+
+    /// The same on a team whose ranks have these `hosts`, if it is given.
+    pub(crate) fn buffers_on<A: Algebra>(self, place: Place, hosts: &[usize]) -> Buffers<A> {
         let Self { collective, root, in_place, seed, .. } = self;
         let (group, peers) = place.between.unwrap_or((0, place.size));
         let other = place.between.map_or(0, |_| 1 - group);
@@ -258,7 +279,13 @@ impl Case {
             Exscan => place.rank,
             _ => peers,
         };
+        // The user's operators here do not commute.
+        let follows_hosts = hosts.iter().any(|&host| host != hosts[0])
+            && matches!(A::lowered(), Reduction::Builtin(..));
         let result = |block: usize, at: usize| match collective {
+            Allreduce | Reduce | ReduceScatter | ReduceScatterBlock if follows_hosts => {
+                two_level_tree::<A>(hosts, &|rank| value(peer(rank), 0, own_start + at))
+            }
             _ if collective.is_reduction() => {
                 let reduce =
                     || tree::<A>(0..operands, &|rank| value(peer(rank), 0, own_start + at));

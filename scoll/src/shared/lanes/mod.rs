@@ -103,7 +103,7 @@ impl<'t> Lanes<'t> {
     #[inline(always)]
     fn claim_lines(&self, step: u64) {
         let slot = self.slot(self.own, step);
-        prefetch::to_write(slot.flag.as_ptr().cast());
+        prefetch::to_write(slot.first_line());
         slot.later_lines(self.last_len.get()).for_each(prefetch::to_write);
     }
 

@@ -9,11 +9,11 @@ use super::{LEFT, Lanes, SCRUB_EVERY, flag};
 use crate::fold::fold;
 use crate::shared::board::{CHUNKS, INLINE, SLOTS};
 use crate::shared::prefetch;
-use crate::{Args, Departure, Error, Result, Signature, Span, SpanMut};
+use crate::{Args, Departure, Error, Result, Signature, Span, SpanMut, sync};
 
 /// A rank says how far it has read only at multiples of this many steps, since each time costs
 /// it a cache miss if a writer is watching.
-pub(crate) const RETIRE_EVERY: u64 = 4;
+pub(crate) const RETIRE_EVERY: u64 = if cfg!(loom) { 2 } else { 4 };
 
 /// How many steps ahead lines are fetched.
 const PREFETCH_STEPS: u64 = 2;
@@ -141,6 +141,7 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub(crate) fn room(&self, step: usize, len: usize) -> SpanMut<'a> {
         let (start, len) = self.lanes.data(self.lanes.own, self.first + step as u64, len);
+        sync::writes(start, len);
         // SAFETY: it is within the own lane; `claim` saw its last readers retire, and the next
         // ones wait for `publish`.
         unsafe { SpanMut::from_raw(start, len) }
@@ -151,6 +152,7 @@ impl<'a> Turn<'a> {
     pub(crate) fn publish(&self, step: usize, len: usize) {
         let (lanes, step) = (self.lanes, self.first + step as u64);
         let slot = lanes.slot(lanes.own, step);
+        sync::writes(slot.first_line(), 1);
         // SAFETY: as in `room`.
         unsafe {
             slot.len.get().write(len as u32);
@@ -185,11 +187,12 @@ impl<'a> Turn<'a> {
             if slot.flag.load(Acquire) == flag(step) {
                 // The writer may be running ahead.
                 prefetch::to_read(
-                    lanes.slot(lanes.lanes[rank], step + PREFETCH_STEPS).flag.as_ptr().cast(),
+                    lanes.slot(lanes.lanes[rank], step + PREFETCH_STEPS).first_line(),
                 );
             } else if !lanes.linger(slot, flag(step), len) {
                 return Some(stall);
             }
+            sync::reads(slot.first_line(), 1);
             // SAFETY: the flag shows that it is written, and it stays until this rank retires it.
             if unsafe { *slot.signature.get() } != self.args.signature {
                 return Some(stall);
@@ -212,6 +215,7 @@ impl<'a> Turn<'a> {
             Stall::Post { step, .. }
                 if self.lanes.slot(lane, step).flag.load(Acquire) == flag(step) =>
             {
+                sync::reads(self.lanes.slot(lane, step).first_line(), 1);
                 // SAFETY: as in `arrivals`.
                 match unsafe { *self.lanes.slot(lane, step).signature.get() } {
                     same if same == self.args.signature => Poll::Pending,
@@ -240,6 +244,7 @@ impl<'a> Turn<'a> {
         unsafe {
             let (start, len) =
                 self.lanes.data(lane, step, self.lanes.slot(lane, step).len.get().read() as usize);
+            sync::reads(start, len);
             Span::from_raw(start, len)
         }
     }

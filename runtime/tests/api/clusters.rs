@@ -1,0 +1,102 @@
+//! Jobs over TCP and across hosts, all on loopback.
+
+use scoll_runtime::scoll::Collective::{Allreduce, Gather};
+use scoll_runtime::*;
+
+use crate::model::{Algebra, Brackets, Case, Floats, Place};
+use crate::{assert_says, on_hosts};
+
+fn check<A: Algebra>(team: &Team, hosts: &[usize], cases: &[Case]) -> Result<()> {
+    cases.iter().try_for_each(|case| {
+        let mut buffers = case.buffers_on::<A>(Place::within(team.rank(), team.size()), hosts);
+        team.run(buffers.call()).map(|()| buffers.check("across hosts"))
+    })
+}
+
+fn all_succeed(config: &Config, hosts: &[usize], rank: impl Fn(Team) -> Result<()> + Sync) {
+    assert_eq!(on_hosts(config, hosts, rank), vec![Some(Ok(())); hosts.len()], "{hosts:?}");
+}
+
+#[test]
+fn reductions_follow_the_tree_within_hosts_and_then_across() {
+    // The longest goes through this much scratch memory in many pieces.
+    let config = Config::new().set("SCOLL_SCRATCH", "8k");
+    for (transport, hosts) in
+        [("auto", &[7, 3, 7, 5, 3, 7, 7, 7][..]), ("auto", &[0, 1, 1]), ("tcp", &[0, 1, 1, 0, 0])]
+    {
+        all_succeed(&config.clone().set("SCOLL_TRANSPORT", transport), hosts, |world| {
+            check::<Floats>(&world, hosts, &Case::all(hosts.len(), &[0, 1, 30, 2500]))?;
+            check::<Brackets>(&world, hosts, &Case::all(hosts.len(), &[5]))
+        });
+    }
+}
+
+#[test]
+fn in_place_calls_on_two_hosts_keep_the_roots_block() {
+    let hosts = [0, 0, 1, 1];
+    all_succeed(&Config::new(), &hosts, |world| {
+        let each = |collective| {
+            (0..4).map(move |root| Case { root, in_place: true, ..Case::new(collective, 100) })
+        };
+        check::<Floats>(&world, &hosts, &Vec::from_iter(each(Gather).chain(each(Allreduce))))
+    });
+}
+
+#[test]
+fn only_leaders_use_the_network_and_each_byte_crosses_once() {
+    all_succeed(&Config::new(), &[0, 1, 0, 1], |world| {
+        world.allreduce(&mut vec![1u8; 3 << 20], Sum)?;
+        let traffic = world.traffic();
+        assert_eq!(
+            (traffic.tcp_bytes, traffic.shm_bytes),
+            (if world.rank() < 2 { 3 << 20 } else { 0 }, 0)
+        );
+        assert_eq!((world.host_of(2), world.host_of(3), world.split_shared()?.size()), (0, 1, 2));
+        Ok(())
+    });
+}
+
+#[test]
+fn connections_open_on_first_use_even_if_both_ends_dial() {
+    let connections = Config::new().set("SCOLL_TRANSPORT", "tcp").threads(6, |world| {
+        let (partner, mut word) = (world.rank() ^ 1, [0]);
+        world.send(&[world.rank()], partner, 0)?;
+        world.receive(&mut word, partner, 0)?;
+        assert_eq!(word, [partner]);
+        Ok(world.traffic().connections)
+    });
+    assert_eq!(connections.unwrap(), [1; 6]);
+}
+
+#[test]
+fn the_last_message_of_a_rank_that_leaves_arrives_whole() {
+    let message = Vec::from_iter((0..100_000u32).map(|at| at as u8));
+    let job = Config::new().set("SCOLL_TRANSPORT", "tcp").threads(2, |world| {
+        if world.rank() == 0 {
+            return (0..40).try_for_each(|_| world.send(&message, 1, 0));
+        }
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        (0..40).try_for_each(|_| {
+            let mut buffer = vec![0u8; message.len()];
+            world.receive(&mut buffer, 0, 0).map(|_| assert!(buffer == message))
+        })
+    });
+    job.unwrap();
+}
+
+#[test]
+fn what_cannot_work_is_the_error_of_every_rank() {
+    for (name, value, text) in [
+        ("SCOLL_TRANSPORT", "shm", "ranks 0 and 1 are on different hosts"),
+        ("SCOLL_VERBS_DEVICE", "none", if cfg!(feature = "verbs") { "RDMA" } else { "no verbs" }),
+    ] {
+        for result in on_hosts(&Config::new().set(name, value), &[0, 1, 0], |_| Ok(())) {
+            assert_says(result.unwrap(), text);
+        }
+    }
+    assert_says(
+        Config::new().init_with(1, 2, |own| Ok(vec![own.to_vec()])),
+        "must give the bytes of all 2 ranks",
+    );
+    assert_says(Config::new().init_with(2, 2, |_| unreachable!()), "the rank is 2");
+}

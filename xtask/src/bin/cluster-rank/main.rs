@@ -1,0 +1,50 @@
+//! One rank of the jobs that `cargo xtask test-cluster` starts. It panics at a wrong result.
+
+#[path = "../../../../scoll/tests/support/model.rs"]
+mod model;
+#[path = "../../../../runtime/tests/support/programs.rs"]
+#[allow(dead_code, reason = "the launcher checks the errors")]
+mod programs;
+mod roles;
+mod suite;
+
+use clap::Parser;
+use scoll_runtime::Result;
+
+#[derive(Parser)]
+enum Role {
+    /// Checks every collective, and prints the calls, the hosts and the bytes sent each way
+    Suite {
+        /// The most elements of a call on one rank
+        #[arg(default_value_t = 300_001)]
+        longest: usize,
+    },
+    /// Runs one random program with one random fault
+    Fault { seed: u64 },
+    /// Runs random programs for this long, and checks that memory and files stay flat
+    Soak { seconds: u64 },
+    /// Makes collective calls, while the last rank does something else
+    Mishap { mishap: roles::Mishap },
+    /// Prints the median seconds of several long allreduces
+    Bandwidth { bytes: usize },
+    /// Talks to its two neighbours, and prints the most memory and files that any rank has
+    Census,
+}
+
+fn main() -> Result<()> {
+    let (role, world) = (Role::parse(), scoll_runtime::init()?);
+    match role {
+        Role::Suite { longest } => suite::run(&world, longest)?,
+        Role::Fault { seed } => {
+            let fault = programs::Fault::new(seed, world.size());
+            if !programs::run(&world, seed, Some(fault), roles::kill_self)? {
+                return Ok(());
+            }
+        }
+        Role::Soak { seconds } => roles::soak(&world, seconds)?,
+        Role::Mishap { mishap } => return roles::mishap(world, mishap),
+        Role::Bandwidth { bytes } => roles::bandwidth(&world, bytes)?,
+        Role::Census => roles::census(&world)?,
+    }
+    world.finalize()
+}
