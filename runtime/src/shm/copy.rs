@@ -14,6 +14,7 @@ use scoll::{Span, SpanMut};
 /// Shorter data is not worth a trip through memory, however far away its reader is.
 const STREAM_FROM: usize = 2 << 10;
 /// The most of a later copy whose lines are asked for early. A longer one has time to ask itself.
+#[cfg(target_arch = "x86_64")]
 const CLAIMED_AHEAD: usize = 4 << 10;
 /// An output this long would not stay in the caches anyway.
 pub(crate) const UNCACHEABLE: usize = 8 << 20;

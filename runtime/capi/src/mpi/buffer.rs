@@ -75,6 +75,18 @@ impl Keep {
         Self(Cell::new(self.0.take()))
     }
 
+    /// `len` bytes of the library's own.
+    pub(super) fn room(&self, len: usize) -> Result<SpanMut<'_>> {
+        let mut memory = Vec::<u8>::new();
+        memory
+            .try_reserve_exact(len)
+            .map_err(|_| fail!(ERR_NO_MEM, "{len} bytes cannot be allocated"))?;
+        let start = memory.as_mut_ptr();
+        self.hold(memory);
+        // SAFETY: they are held, and callers write them before they read them.
+        Ok(unsafe { SpanMut::from_raw(start, len) })
+    }
+
     /// The packed form of `count` elements.
     #[inline(always)]
     pub(super) fn span(

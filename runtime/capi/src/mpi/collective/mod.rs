@@ -21,7 +21,7 @@ type Type = Handle<Datatype>;
 #[derive(Clone, Copy)]
 pub(super) struct Plan<'k> {
     pub(super) call: Call<'k>,
-    /// A reduce-scatter in place leaves the result in the rank's own block, and MPI wants it first.
+    /// MPI wants the result of a reduce-scatter in place at the front, which is input until the end.
     to_front: Option<(SpanMut<'k>, Span<'k>)>,
 }
 
@@ -91,8 +91,15 @@ fn run<'k>(
             let own = blocks
                 .get(rank)
                 .map_or(rank * len..(rank + 1) * len, |own| own.start * unit..own.end * unit);
-            to_front = Some((buffer, *buffer.clip(own)));
-            Call::untyped(collective, unit, buffer).with_input_blocks(blocks)
+            let call = match own.start {
+                0 => Call::untyped(collective, unit, buffer),
+                _ => {
+                    let result = keep.room(own.len())?;
+                    to_front = Some((buffer, *result));
+                    Call::untyped(collective, unit, result).with_input(*buffer)
+                }
+            };
+            call.with_input_blocks(blocks)
         }
         (Some(_), Some(received)) if from.is(IN_PLACE) && !scatters => {
             let (buffer, blocks) = receive.describe(keep, to, received)?;

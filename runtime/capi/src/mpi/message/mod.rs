@@ -84,17 +84,9 @@ impl<'k> Outgoing<'k> {
 
     /// The same message from a copy of its data, which frees the program's buffer at once.
     fn copied<'c>(self, keep: &'c Keep) -> Result<Outgoing<'c>> {
-        let (mut copy, len) = (Vec::<u8>::new(), self.data.len());
-        copy.try_reserve_exact(len)
-            .map_err(|_| fail!(ERR_NO_MEM, "{len} bytes cannot be copied"))?;
-        copy.resize(len, 0);
-        SpanMut::new(&mut copy).copy_from(self.data);
-        Ok(Outgoing {
-            data: Span::new(keep.hold(copy)),
-            to: self.to,
-            tag: self.tag,
-            mode: Mode::Standard,
-        })
+        let copy = keep.room(self.data.len())?;
+        copy.copy_from(self.data);
+        Ok(Outgoing { data: *copy, to: self.to, tag: self.tag, mode: Mode::Standard })
     }
 
     /// Gives no operation if there is nothing to wait for. Only a buffered send asks for `comm`.

@@ -1,18 +1,10 @@
-/* Uses every function of the C library and checks the results. With an argument, it makes that
+/* The blocking collectives and the operators on predefined types. With an argument, it makes that
  * mistake instead. */
 #include <complex.h>
-#include <mpi.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
-#define WORLD MPI_COMM_WORLD
-#define EXPECT(holds) \
-    if (!(holds)) fprintf(stderr, "rank %d, line %d: %s\n", rank, __LINE__, #holds), exit(99)
+#include "check.h"
 
 enum { MOST = 8, N = 3 };
-static int rank, size;
 static int in[MOST * N], out[MOST * N];
 
 static void fill(void) {
@@ -86,12 +78,17 @@ static void kernels(void) {
     LOCAL(long double, MPI_LONG_DOUBLE, MPI_PROD, 1e4000L, 1e-3001L, 1e4000L * 1e-3001L)
     LOCAL(float complex, MPI_C_FLOAT_COMPLEX, MPI_PROD, 1 + 2 * I, 3 - I, 5 + 5 * I)
     LOCAL(double complex, MPI_C_DOUBLE_COMPLEX, MPI_SUM, 1 + 2 * I, 3 - I, 4 + I)
+    LOCAL(long double complex, MPI_C_LONG_DOUBLE_COMPLEX, MPI_PROD, 1 + 2 * I, 3 - I, 5 + 5 * I)
+    LOCAL(__int128, MPI_INTEGER16, MPI_SUM, (__int128)1 << 100, -1, ((__int128)1 << 100) - 1)
     LOCAL(unsigned char, MPI_BYTE, MPI_BXOR, 12, 10, 6)
     LOCAL(int, MPI_INT, MPI_BAND, 12, 10, 8)
     LOCAL(int, MPI_INT, MPI_BOR, 12, 10, 14)
     LOCAL(int, MPI_INT, MPI_LAND, 12, 3, 1)
     LOCAL(int, MPI_INT, MPI_LXOR, 12, 3, 0)
     LOCAL(_Bool, MPI_C_BOOL, MPI_LOR, 1, 0, 1)
+    double pairs[2][4] = {{1, 5, -2, 6}, {1, 4, 3, 8}};
+    MPI_Reduce_local(pairs[0], pairs[1], 2, MPI_2DOUBLE_PRECISION, MPI_MINLOC);
+    EXPECT(pairs[1][1] == 4 && pairs[1][2] == -2 && pairs[1][3] == 6);
     LOCATED(short, MPI_SHORT_INT) LOCATED(int, MPI_2INT) LOCATED(long, MPI_LONG_INT)
     LOCATED(float, MPI_FLOAT_INT) LOCATED(double, MPI_DOUBLE_INT) LOCATED(long double, MPI_LONG_DOUBLE_INT)
 }
@@ -123,6 +120,5 @@ int main(int argc, char **argv) {
     MPI_Allreduce(NULL, NULL, 0, MPI_INT, MPI_SUM, WORLD);
     MPI_Allreduce(&rank, out, 1, MPI_INT, MPI_SUM, MPI_COMM_SELF);
     EXPECT(out[0] == rank);
-    printf("%d of %d\n", rank, size);
-    return MPI_Finalize();
+    return end();
 }
