@@ -114,7 +114,7 @@ fn a_mistake_ends_the_job_with_its_name() -> Result<()> {
         ("differ", 40, "rank 1 called allreduce(1 x i32, max)"),
         ("abort", 7, "MPI_Abort with code 7"),
         ("exit", 58, "rank 1 died"),
-        ("finalize", 58, "rank 1 finalized"),
+        ("finalize", 40, "rank 1 called finalize()"),
     ];
     for (mistake, status, message) in mistakes {
         let output =

@@ -17,9 +17,9 @@ fn mpich() -> Option<String> {
 const DESCRIBE: &str = r#"#include <cstddef>
 #include <cstdio>
 #include <typeinfo>
-#define VALUE(name) std::printf("%s %s %ld\n", #name, typeid(+name).name(), (long)name);
-#define TYPE(name) std::printf("%s %s %zu\n", #name, typeid(name *).name(), sizeof(name *));
-#define FUNCTION(name) std::printf("%s %s\n", #name, typeid(name).name());
+#define VALUE(it) std::printf("%s %s %ld\n", #it, typeid(+it).name(), (long)it);
+#define TYPE(it) std::printf("%s %s\n", #it, typeid(it *).name());
+#define FUNCTION(it) std::printf("%s %s\n", #it, typeid(it).name());
 int main() {
 VALUE(sizeof(MPI_Status)) VALUE(offsetof(MPI_Status, MPI_SOURCE))
 VALUE(offsetof(MPI_Status, MPI_TAG)) VALUE(offsetof(MPI_Status, MPI_ERROR))
@@ -74,7 +74,7 @@ fn programs_that_were_built_for_mpich_run_on_both() -> Result<()> {
     let build = |name: &str, tags: &str| {
         cmd!(
             sh,
-            "{mpich}/bin/mpicc_abi -pthread {SOURCES}/{name}.c -o {name} -Wl,--{tags}-new-dtags"
+            "{mpich}/bin/mpicc_abi -pthread {SOURCES}/{name}.c -o {name} -Wl,-rpath,{mpich}/lib,--{tags}-new-dtags"
         )
         .run()
     };

@@ -73,8 +73,7 @@ static void persistence_and_cancelling(void) {
     MPI_Allreduce_init(&rank, sums, 1, MPI_INT, MPI_MAX, WORLD, MPI_INFO_NULL, requests);
     MPI_Allreduce_init(&size, sums + 1, 1, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, requests + 1);
     MPI_Start(requests + rank % 2), MPI_Start(requests + 1 - rank % 2);
-    do MPI_Testall(2, requests, &flag, MPI_STATUSES_IGNORE);
-    while (!flag);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
     EXPECT(sums[0] == size - 1 && sums[1] == size * size);
     MPI_Request_free(requests), MPI_Request_free(requests + 1);
 }
