@@ -179,6 +179,11 @@ impl Signature {
         self.call as u32
     }
 
+    /// Whether it is that of a point-to-point [`message`](Self::message).
+    pub const fn is_message(&self) -> bool {
+        (self.call >> COLLECTIVE) as u8 == 0
+    }
+
     /// The length of one block.
     #[inline]
     pub const fn bytes(&self) -> u64 {

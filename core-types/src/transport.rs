@@ -17,6 +17,11 @@ pub struct Header {
     pub signature: Signature,
 }
 
+impl Header {
+    /// The low bits of a channel tell a team's channels apart, and the others are the team's id.
+    pub const CHANNEL_BITS: u32 = 2;
+}
+
 static_assertions::assert_eq_size!(Header, [u8; 32]);
 
 /// The messages that a receive accepts.

@@ -166,6 +166,10 @@ impl Engine {
         self.transfers.claim(pattern)
     }
 
+    pub(super) fn unclaimed(&self) -> Vec<(usize, Header)> {
+        self.transfers.matcher.waiting().collect()
+    }
+
     /// How a peer left, once all that it sent has been read.
     pub(super) fn departure(&self, address: usize) -> Option<Departure> {
         if let Link::Closed(departure) = self.peers[address].as_ref()?.link {
@@ -367,7 +371,7 @@ impl Engine {
             for _ in 0..BURST {
                 let is_wanted = peer.account.open > 0
                     || appetite == Appetite::All
-                    || appetite == Appetite::Unexpected && transfers.has_room_for_early();
+                    || appetite == Appetite::Unexpected && transfers.has_room_for_early(address);
                 match is_wanted.then(|| peer.read(transfers, &mut moved)) {
                     Some(Ok(true)) => continue,
                     Some(Ok(false)) => peer.is_stirred = false,

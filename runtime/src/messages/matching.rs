@@ -54,6 +54,17 @@ impl<M> Matcher<M> {
         Some((from, header, message))
     }
 
+    pub(super) fn has_messages_from(&self, from: usize) -> bool {
+        self.messages.get(&from).is_some_and(|queue| !queue.is_empty())
+    }
+
+    /// The sender and the header of every message that waits.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (usize, Header)> {
+        self.messages
+            .iter()
+            .flat_map(|(&from, queue)| queue.iter().map(move |message| (from, message.1)))
+    }
+
     /// Lets the receive `ticket`, for which there is no message, wait for one.
     pub(super) fn post(&mut self, pattern: Pattern, ticket: usize) {
         self.wildcards += usize::from(pattern.from.is_none());

@@ -114,6 +114,11 @@ impl Messages {
         lock(&self.0).departure(address)
     }
 
+    /// The sender and the header of each message that no receive has taken.
+    pub(crate) fn unclaimed(&self) -> Vec<(usize, Header)> {
+        lock(&self.0).unclaimed()
+    }
+
     pub(crate) fn traffic(&self) -> Traffic {
         lock(&self.0).traffic
     }

@@ -131,8 +131,9 @@ impl Transfers {
         Self { all: Slab::new(), matcher: Matcher::new(), early_bytes: 0, notes: VecDeque::new() }
     }
 
-    pub(super) fn has_room_for_early(&self) -> bool {
-        self.early_bytes < MAX_EARLY_BYTES
+    /// One peer's flood does not keep another from being heard.
+    pub(super) fn has_room_for_early(&self, from: usize) -> bool {
+        self.early_bytes < MAX_EARLY_BYTES || !self.matcher.has_messages_from(from)
     }
 
     pub(super) fn add(

@@ -29,7 +29,9 @@ impl Team {
         let world = self.journal().all();
         self.run(Call::finalize(&mut balance))?;
         if balance == [0] {
-            return Ok(());
+            // Between groups the digests leave out the roots.
+            self.process().station.serve();
+            return Ok(self.process().station.check_strays()?);
         }
 
         own.resize(TEAMS_COMPARED, own[0]);

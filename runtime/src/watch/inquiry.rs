@@ -133,6 +133,9 @@ impl<'s> Inquiry<'s> {
         }
         self.take_returned_probe(waited)?;
         if waited >= self.due && !peers.is_empty() {
+            if self.due.is_zero() {
+                station.check_strays()?;
+            }
             self.due = waited + INTERVAL.min(waited);
             for &peer in &peers {
                 if self.asked.iter().all(|asked| asked.0 != peer) {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use scoll::{Departure, Error as CallError, Signature};
+use scoll::{Departure, Error as CallError, Header, Signature};
 
 use super::answers::Desk;
 use super::fates::WILL_PAGES;
@@ -143,11 +143,49 @@ impl Station {
         }
     }
 
+    /// An error if a message that nobody has taken is from another call than this rank made under
+    /// its number. Its sender may have gone on so far that its journal no longer tells.
+    pub(crate) fn check_strays(&self) -> scoll::Result<()> {
+        let mut strays = self
+            .messages
+            .unclaimed()
+            .into_iter()
+            .filter(|(_, header)| !header.signature.is_message());
+        strays.try_for_each(|(peer, Header { channel, signature: theirs })| {
+            let team = channel >> Header::CHANNEL_BITS;
+            let ours =
+                lock(&self.journals).find(team).and_then(|journal| journal.call(theirs.sequence()));
+            // A message may state its own length where the call states none.
+            let differs = |ours: &Signature| match ours.bytes() {
+                0 => ours.with_bytes(0).differs_from(&theirs.with_bytes(0)),
+                _ => ours.differs_from(&theirs),
+            };
+            ours.filter(differs).map_or(Ok(()), |ours| {
+                Err(CallError::Mismatch { team, rank: self.address, ours, peer, theirs })
+            })
+        })
+    }
+
     /// The first cause of what has failed a team.
     #[cold]
     pub(crate) fn trace_failure(&self, journal: &Journal, error: CallError) -> Error {
         journal.note_failure();
-        journal.verdict.get_or_init(|| self.trace(error)).clone()
+        let trace = || {
+            // A peer that has gone may have left the reason in its will.
+            let is_its = |(from, page): &(usize, Page)| {
+                page.team == journal.member.team
+                    && matches!(error, CallError::PeerLost { peer, .. } if peer == *from)
+            };
+            let will =
+                self.fates.wills().into_iter().find(is_its).filter(|_| self.fates.check().is_ok());
+            self.trace(
+                will.and_then(|(peer, page)| {
+                    self.judge(journal, peer, &page, Some(page.latest)).err()
+                })
+                .unwrap_or(error),
+            )
+        };
+        journal.verdict.get_or_init(trace).clone()
     }
 
     /// Names the rank that died, rather than one that gave up because of it, and the first calls

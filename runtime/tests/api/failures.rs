@@ -241,3 +241,30 @@ fn a_program_that_only_tests_is_told_too() {
         assert_has(&errors, &["mismatched calls"]);
     }
 }
+
+#[test]
+fn two_roots_between_groups_are_found_out() {
+    let job = Config::new().threads(3, |world| {
+        let between = world.split_between(world.rank() == 2)?;
+        between.bcast(&mut [0u8], if world.rank() == 2 { Root::Rank(0) } else { Root::Here })?;
+        world.finalize()
+    });
+    assert_says(job, "root 0) as call 1 on team 10000, but rank 1 called bcast(1 bytes, root 1)");
+}
+
+#[test]
+fn a_rank_that_has_run_far_ahead_is_known_by_its_messages() {
+    let errors =
+        errors(&Config::new().set("SCOLL_TRANSPORT", "tcp"), 2, |world| match world.rank() {
+            0 => {
+                (0..300).try_for_each(|_| world.bcast(&mut [0u8], 0)).and_then(|()| world.barrier())
+            }
+            _ => world
+                .gather_into(&[0u8], &mut [0; 2], 0)
+                .and_then(|()| world.receive(&mut [0u8], 0, 0).map(drop)),
+        });
+    assert_has(
+        &errors,
+        &["rank 1 called gather(1 bytes, root 0)", "rank 0 called bcast(1 bytes, root 0)"],
+    );
+}

@@ -81,7 +81,7 @@ fn random_faults(launch: &Launch<'_>, title: &str, tally: &mut Tally) {
             let silent =
                 job.0.iter().filter(|process| !process.stderr().contains("Error: ")).count();
             ensure!(
-                silent == usize::from(seed >= 5) && !said.contains("panicked"),
+                silent == usize::from(seed >= 5) && !said.contains("panicked at"),
                 "seed {seed}:\n{said}"
             );
         }

@@ -58,7 +58,8 @@ pub(crate) fn mishap(world: Team, mishap: Mishap) -> Result<()> {
     }
     for _ in 0..if mishap == Mishap::None { 600 } else { 1 } {
         // Short messages are sent at once, so these fill the connection to a rank that has stopped.
-        (0..200).try_for_each(|_| world.bcast(&mut buffer[..25_000], 0))?;
+        (0..if mishap == Mishap::None { 1 } else { 500 })
+            .try_for_each(|_| world.bcast(&mut buffer[..25_000], 0))?;
         world.allreduce(&mut buffer, Sum)?;
         std::thread::sleep(Duration::from_millis(100));
     }
