@@ -1,6 +1,8 @@
 //! Decides which peers to visit, opens their links on first use, and closes them.
 #![allow(unsafe_code)]
 
+mod direct;
+
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::task::Poll;

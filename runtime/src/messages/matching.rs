@@ -21,6 +21,12 @@ impl<M> Matcher<M> {
         Self { receives, messages, arrivals: 0, waiting: 0, wildcards: 0 }
     }
 
+    /// Whether no receive and no message is waiting.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.waiting == 0 && self.receives.is_empty()
+    }
+
     /// Whether some receive would take a message from any sender.
     pub(super) fn has_wildcard(&self) -> bool {
         self.wildcards > 0

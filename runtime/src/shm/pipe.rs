@@ -134,6 +134,7 @@ impl Writer {
     }
 
     /// Appends a frame, if there is room.
+    #[inline(always)]
     pub(crate) fn write(&mut self, frame: Frame, payload: Span<'_>) -> bool {
         let end = &mut self.end;
         let (start, bytes) = end.payload(payload.len());
@@ -175,16 +176,23 @@ impl Reader {
         Self(End::new(segment, from, to))
     }
 
-    /// Passes the next frame to `take`, if there is one.
-    pub(crate) fn read<R>(&mut self, take: impl FnOnce(Frame, Span<'_>) -> R) -> Option<R> {
-        let end = &mut self.0;
-        let (line, frames) = (end.line(), end.frames.wrapping_add(1));
-        if line.flag.load(Acquire) != frames {
+    /// The next frame and the length of its payload, if there is one.
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> Option<(Frame, usize)> {
+        let line = self.0.line();
+        if line.flag.load(Acquire) != self.0.frames.wrapping_add(1) {
             return None;
         }
         sync::reads(line, LINE);
         // SAFETY: the flag shows that they are written, and they stay until the counters move.
-        let (frame, len) = unsafe { (line.frame.get().read(), line.len.get().read() as usize) };
+        Some(unsafe { (line.frame.get().read(), line.len.get().read() as usize) })
+    }
+
+    /// Passes the next frame to `take`, if there is one.
+    #[inline(always)]
+    pub(crate) fn read<R>(&mut self, take: impl FnOnce(Frame, Span<'_>) -> R) -> Option<R> {
+        let (frame, len) = self.peek()?;
+        let (frames, end) = (self.0.frames.wrapping_add(1), &mut self.0);
         let (start, bytes) = end.payload(len);
         sync::reads(start, len);
         // SAFETY: the same holds for the payload, which `payload` keeps within the pipe.

@@ -31,6 +31,12 @@ impl Team {
     ) -> Result<Self> {
         let mut groups = [Some(members), remote];
         groups.sort_unstable();
+        let size = self.process().hosts.len();
+        if let Some(&rank) =
+            groups.into_iter().flatten().flatten().find(|&&rank| rank as usize >= size)
+        {
+            return Err(Error::RankOutOfRange { rank: rank as usize, size }.into());
+        }
         let (id, groups) = (hashed_id((groups, key)), (members.into(), remote.map(Vec::from)));
         // SAFETY: it has no lanes.
         unsafe { Self::assemble(self.process().clone(), id, groups, None) }

@@ -27,7 +27,8 @@ enum State {
         ticket: Ticket,
         room: Option<usize>,
     },
-    Finished(Result<()>),
+    /// Boxed, since operations are moved about.
+    Finished(Result<(), Box<crate::Error>>),
     Withdrawn,
 }
 
@@ -37,13 +38,13 @@ pub struct Operation<'t> {
     team: &'t Team,
     state: State,
     /// What a receive has got, cut to its room.
-    delivery: Option<Delivery>,
+    received: Option<Received>,
     waiter: Waiter<'t>,
 }
 
 impl Team {
     #[inline]
-    fn channel(&self, channel: Channel) -> u64 {
+    pub(super) fn channel(&self, channel: Channel) -> u64 {
         self.inner().message_channel() | u64::from(channel == Channel::Aside) << 63
     }
 
@@ -68,7 +69,7 @@ impl<'t> Operation<'t> {
         Self {
             team,
             state,
-            delivery: None,
+            received: None,
             waiter: Waiter::new(team.process(), team.journal(), subject),
         }
     }
@@ -153,7 +154,7 @@ impl<'t> Operation<'t> {
             State::Finished(_) | State::Withdrawn => {}
         }
         match &self.state {
-            State::Finished(result) => Poll::Ready(result.clone()),
+            State::Finished(result) => Poll::Ready(result.clone().map_err(|error| *error)),
             State::Withdrawn => Poll::Ready(Ok(())),
             _ => Poll::Pending,
         }
@@ -162,13 +163,15 @@ impl<'t> Operation<'t> {
     #[inline]
     fn arrive(&mut self, result: scoll::Result<Delivery>, room: Option<usize>) {
         let result = result.and_then(|delivery @ Delivery { peer, len: sent, .. }| {
-            self.delivery = room.map(|room| Delivery { len: sent.min(room), ..delivery });
+            self.received =
+                room.map(|room| self.team.received(Delivery { len: sent.min(room), ..delivery }));
             room.filter(|&room| sent > room)
                 .map_or(Ok(()), |room| Err(Error::Truncated { peer, sent, room }))
         });
         self.waiter.rest();
-        self.state =
-            State::Finished(result.map_err(|error| self.team.process().station.trace(error)));
+        self.state = State::Finished(
+            result.map_err(|error| self.team.process().station.trace(error).into()),
+        );
     }
 
     /// One step of a wait, after a [`poll`](Self::poll) that was not ready. It advances the rank's
@@ -200,7 +203,7 @@ impl<'t> Operation<'t> {
     /// What a receive has got, even if that was truncated.
     #[inline]
     pub fn received(&self) -> Option<Received> {
-        self.delivery.map(|delivery| self.team.received(delivery))
+        self.received
     }
 
     pub(super) fn delivered(&self) -> Received {
@@ -227,11 +230,11 @@ impl<'t> Operation<'t> {
             State::Collective(key) => {
                 let result = result.map_err(|error| team.inner().fail(error));
                 process.requests.remove(key);
-                result.map_err(|error| team.trace(error))
+                result.map_err(|error| team.trace(error).into())
             }
             State::Transfer { ticket, .. } => {
                 process.messages().cancel(ticket);
-                result.map_err(|error| process.station.trace(error))
+                result.map_err(|error| process.station.trace(error).into())
             }
         });
     }

@@ -77,6 +77,24 @@ impl SharedTeam {
         unsafe { Operation::collective(self, call) }
     }
 
+    /// Sends a short message if that can be done at once, and says whether it did. That is much
+    /// cheaper than an operation.
+    #[inline(always)]
+    pub fn try_send(&self, channel: Channel, data: Span<'_>, to: usize, tag: u32) -> bool {
+        self.send_now(channel, data, to, tag)
+    }
+
+    /// The same for a receive on the main channel. It may spin for a few microseconds.
+    #[inline(always)]
+    pub fn try_receive(
+        &self,
+        room: SpanMut<'_>,
+        from: Option<usize>,
+        tag: Option<u32>,
+    ) -> Option<Received> {
+        self.receive_now(room, from, tag)
+    }
+
     /// Starts a send.
     ///
     /// # Safety

@@ -252,9 +252,14 @@ impl<'a> Call<'a> {
             _ if input_side == Side::Unused => output.longest(),
             _ => input.longest(),
         };
-        let signature = Signature::new(collective, 0, bytes);
-        let signature = root_rank.map_or(signature, |root| signature.with_root(root));
-        let signature = kernel.map_or(signature, |kernel| kernel.sign(signature));
+        // Closures would not always be inlined here.
+        let mut signature = Signature::new(collective, 0, bytes);
+        if let Some(root) = root_rank {
+            signature = signature.with_root(root);
+        }
+        if let Some(kernel) = kernel {
+            signature = kernel.sign(signature);
+        }
         let signature = match collective {
             Allreduce if self.finalizes => Signature::FINALIZE,
             Allgatherv if !between => signature.with_counts(output.lengths()),

@@ -15,14 +15,16 @@ fn build(sh: &Shell, name: &str) -> Result<()> {
     .run()?)
 }
 
-/// Runs a program with each number of ranks, and then without shared collectives and over TCP.
+/// Runs a program with each number of ranks, then over TCP, and then as if on two hosts.
 fn check(name: &str, sizes: &[usize]) -> Result<()> {
     let (prefix, (sh, _folder)) = (prefix(), workshop()?);
     build(&sh, name)?;
     let job =
         |ranks: usize| cmd!(sh, "{prefix}/bin/mpiexec -np").arg(ranks.to_string()).arg("./program");
     sizes.iter().try_for_each(|&ranks| assert_passes(job(ranks), ranks))?;
-    assert_passes(job(3).env("SCOLL_TRANSPORT", "tcp"), 3)
+    assert_passes(job(3).env("SCOLL_TRANSPORT", "tcp"), 3)?;
+    let on_two_hosts = "SCOLL_HOST=$((SCOLL_RANK % 2)) exec ./program";
+    assert_passes(cmd!(sh, "{prefix}/bin/mpiexec -n 4 sh -c {on_two_hosts}"), 4)
 }
 
 #[test]
@@ -73,6 +75,9 @@ fn the_archive_builds_programs_wherever_it_is_unpacked() -> Result<()> {
     cmd!(sh, "{moved}/bin/mpicc basics.o -o wrapped").run()?;
     check("./wrapped")?;
     assert_passes(cmd!(sh, "./wrapped"), 1)?;
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../runtime/capi/examples/sum.c");
+    cmd!(sh, "{moved}/bin/mpicc {example} -o sum").run()?;
+    assert_eq!(cmd!(sh, "{moved}/bin/mpiexec -n 4 ./sum").read()?, "6");
     if has("c++") {
         cmd!(sh, "{moved}/bin/mpicxx -Wall -Werror {SOURCES}/profiled.cpp -o profiled").run()?;
         check("./profiled")?;

@@ -48,12 +48,10 @@ fn layout(address: Address, offset: isize, count: usize, datatype: &Datatype) ->
 }
 
 /// Owns what an operation borrows besides the program's buffers. It is empty for most.
-pub(crate) struct Keep(Cell<Option<Box<Kept>>>);
+#[allow(clippy::box_collection, reason = "every call makes one, so it is one word")]
+pub(crate) struct Keep(Cell<Option<Box<Vec<Kept>>>>);
 
-struct Kept {
-    value: Box<dyn Any>,
-    _earlier: Option<Box<Kept>>,
-}
+type Kept = Box<dyn Any>;
 
 impl Keep {
     #[inline(always)]
@@ -62,8 +60,9 @@ impl Keep {
     }
 
     pub(super) fn hold<T: 'static>(&self, value: T) -> &T {
-        let kept = Box::new(Kept { value: Box::new(value), _earlier: self.0.take() });
-        let held: *const dyn Any = &*kept.value;
+        let mut kept = self.0.take().unwrap_or_default();
+        kept.push(Box::new(value));
+        let held: *const dyn Any = &*kept[kept.len() - 1];
         self.0.set(Some(kept));
         // SAFETY: it is a `T` on the heap, which stays until this is dropped or `take` is called.
         unsafe { &*held.cast() }

@@ -47,7 +47,7 @@ macro_rules! object {
 pub(crate) use object;
 
 struct Slot<T> {
-    /// With all bits flipped, so that the 0 of an empty slot matches no handle.
+    /// Both are 0 in an empty slot.
     handle: AtomicUsize,
     object: AtomicPtr<T>,
 }
@@ -88,7 +88,7 @@ impl<T: Object> Handle<T> {
     /// Makes this handle name `object`.
     pub(crate) fn define(self, object: impl Into<Arc<T>>) {
         self.slot().object.store(Arc::into_raw(object.into()).cast_mut(), Relaxed);
-        self.slot().handle.store(!self.0, Release);
+        self.slot().handle.store(self.0, Release);
     }
 
     pub(crate) fn insert(object: impl Into<Arc<T>>) -> Result<Self> {
@@ -111,10 +111,8 @@ impl<T: Object> Handle<T> {
     /// Valid until the handle is freed, which the standard forbids while a call is using it.
     #[inline(always)]
     fn pointer(self) -> Result<*const T> {
-        if self.slot().handle.load(Acquire) != !self.0 || self.0 == usize::MAX {
-            return Err(self.refusal());
-        }
-        Ok(self.slot().object.load(Relaxed))
+        let (handle, object) = (self.slot().handle.load(Acquire), self.slot().object.load(Relaxed));
+        if handle == self.0 && !object.is_null() { Ok(object) } else { Err(self.refusal()) }
     }
 
     #[cold]
@@ -151,6 +149,7 @@ impl<T: Object> Handle<T> {
         // Another thread may have been freeing it too.
         self.pointer()?;
         self.slot().handle.store(0, Relaxed);
+        self.slot().object.store(ptr::null_mut(), Relaxed);
         if !self.is_predefined() {
             free.1.get_or_insert_default().push_back(self.0);
         }
@@ -161,11 +160,7 @@ impl<T: Object> Handle<T> {
     /// All that the program has made and not freed.
     pub(crate) fn live() -> impl Iterator<Item = Self> {
         let slots = &T::table().slots[PREDEFINED..][..lock(&T::table().free).0];
-        slots
-            .iter()
-            .map(|slot| slot.handle.load(Acquire))
-            .filter(|&it| it != 0)
-            .map(|it| Self::new(!it))
+        slots.iter().map(|slot| slot.handle.load(Acquire)).filter(|&it| it != 0).map(Self::new)
     }
 }
 

@@ -51,6 +51,11 @@ impl From<scoll_runtime::Received> for Status {
 }
 
 impl Out<Status> {
+    /// What a null or inactive request gives.
+    pub(super) fn report_empty(self) -> Result {
+        self.optional().map_or(Ok(()), |place| place.set(Status::EMPTY))
+    }
+
     /// Stores all but the error field, which the standard leaves alone, unless it is ignored.
     #[inline]
     pub(super) fn report(self, status: Status) -> Result {

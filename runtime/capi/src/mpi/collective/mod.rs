@@ -1,6 +1,7 @@
 //! The collectives, in all their forms.
 //!
-//! All is inlined into each export, which keeps only what its own collective and form need.
+//! The common calls have all of this and of the runtime inlined into their exports, which keep only
+//! what their own collective needs. The rest share one copy.
 
 pub(crate) mod neighbor;
 mod side;
@@ -27,6 +28,13 @@ pub(super) struct Plan<'k> {
 
 impl Plan<'_> {
     #[inline(always)]
+    fn run(self, comm: &Comm) -> Result {
+        comm.team()?.run(self.call)?;
+        self.finish();
+        Ok(())
+    }
+
+    #[inline(always)]
     pub(super) fn finish(&self) {
         if let Some((front, block)) = self.to_front {
             front.copy_from(block);
@@ -45,22 +53,20 @@ fn checked_root(root: c_int, is_between: bool) -> Result<Root> {
 }
 
 #[inline(always)]
-fn run<'k>(
+fn plan<'k>(
     collective: Collective,
     keep: &'k Keep,
     (from, send): (Address, impl Side<'k>),
     (to, receive): (Address, impl Side<'k>),
     reducer: Option<Reducer<'k>>,
     root: c_int,
-    comm: Handle<Comm>,
-    form: Form,
-) -> Result {
-    let team = comm.get()?.team()?;
-    let remote = team.remote_size();
+    comm: &Comm,
+) -> Result<Plan<'k>> {
+    let (rank, size, remote) = (comm.rank(), comm.size(), comm.remote_size());
     let root = checked_root(root, remote.is_some())?;
-    let is_root = root == if remote.is_some() { Root::Here } else { Root::Rank(team.rank()) };
+    let is_root = root == if remote.is_some() { Root::Here } else { Root::Rank(rank) };
     // The blocks in each buffer, if it is used.
-    let (one, all) = (Some(1), Some(remote.unwrap_or(team.size())));
+    let (one, all) = (Some(1), Some(remote.unwrap_or(size)));
     let member = one.filter(|_| matches!(root, Root::Rank(_)));
     let (sent, received) = match collective {
         Barrier => (None, None),
@@ -70,14 +76,14 @@ fn run<'k>(
         Scatter | Scatterv => (all.filter(|_| is_root), member),
         Allgather | Allgatherv => (one, all),
         Alltoall | Alltoallv | Alltoallw => (all, all),
-        ReduceScatter | ReduceScatterBlock => (Some(team.size()), one),
+        ReduceScatter | ReduceScatterBlock => (Some(size), one),
         _ => (one, one),
     };
     let unit = reducer.map_or(1, |reducer| reducer.unit);
     let (scatters, mut to_front) = (matches!(collective, Scatter | Scatterv), None);
     // Rank 0 of an exclusive scan need not have an output. Neither call in place writes it.
     let has_no_output =
-        scatters && to.is(IN_PLACE) || collective == Exscan && to.is(0) && team.rank() == 0;
+        scatters && to.is(IN_PLACE) || collective == Exscan && to.is(0) && rank == 0;
     let call = match (sent, received) {
         (Some(sent), _) if has_no_output && remote.is_none() => {
             let (buffer, blocks) = send.describe(keep, from, sent)?;
@@ -87,14 +93,14 @@ fn run<'k>(
             if from.is(IN_PLACE) && matches!(collective, ReduceScatter | ReduceScatterBlock) =>
         {
             let (buffer, blocks) = send.describe(keep, to, sent)?;
-            let (rank, len) = (team.rank(), buffer.len() / sent);
-            let own = blocks
+            let len = buffer.len() / sent;
+            let block = blocks
                 .get(rank)
                 .map_or(rank * len..(rank + 1) * len, |own| own.start * unit..own.end * unit);
-            let call = match own.start {
+            let call = match block.start {
                 0 => Call::untyped(collective, unit, buffer),
                 _ => {
-                    let result = keep.room(own.len())?;
+                    let result = keep.room(block.len())?;
                     to_front = Some((buffer, *result));
                     Call::untyped(collective, unit, result).with_input(*buffer)
                 }
@@ -122,42 +128,87 @@ fn run<'k>(
         Some(reducer) => call.with_reduction(reducer.reduction),
         None => call,
     };
-    let plan = Plan { call: call.with_root(root), to_front };
-    if let Form::Blocking = form {
-        team.run(plan.call)?;
-        plan.finish();
-        return Ok(());
+    Ok(Plan { call: call.with_root(root), to_front })
+}
+
+#[inline(never)]
+fn submit<'k>(comm: Handle<Comm>, keep: &'k Keep, plan: Plan<'k>, form: Form) -> Result {
+    match form {
+        Form::Blocking => plan.run(comm.get()?),
+        _ => Request::submit(comm, keep, Job::Collective(plan.into()), form),
     }
-    Request::submit(comm, keep, Job::Collective(plan), form)
 }
 
 #[inline(always)]
-fn movement<S: for<'k> Side<'k>, R: for<'k> Side<'k>>(
+fn is_common<N: Integer>(form: Form) -> bool {
+    matches!(form, Form::Blocking) && N::KIND == c_int::KIND
+}
+
+#[inline(never)]
+fn movement(
     collective: Collective,
-    send: (Address, S),
-    receive: (Address, R),
+    send: (Address, impl for<'k> Side<'k>),
+    receive: (Address, impl for<'k> Side<'k>),
     root: c_int,
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    run(collective, &Keep::new(), send, receive, None, root, comm, form)
+    let keep = Keep::new();
+    submit(comm, &keep, plan(collective, &keep, send, receive, None, root, comm.get()?)?, form)
+}
+
+#[inline(always)]
+fn equal_movement<N: Integer>(
+    collective: Collective,
+    send: (Address, Equal<i64>),
+    receive: (Address, Equal<i64>),
+    root: c_int,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    if !is_common::<N>(form) {
+        return movement(collective, send, receive, root, comm, form);
+    }
+    let (keep, comm) = (Keep::new(), comm.get()?);
+    plan(collective, &keep, send, receive, None, root, comm)?.run(comm)
+}
+
+#[inline(never)]
+fn reduction(
+    collective: Collective,
+    [from, to]: [Address; 2],
+    count: i64,
+    datatype: Type,
+    op: Handle<Op>,
+    root: c_int,
+    comm: Handle<Comm>,
+    form: Form,
+) -> Result {
+    let keep = Keep::new();
+    let side = (count, Reducer::new(&keep, op, datatype)?);
+    submit(
+        comm,
+        &keep,
+        plan(collective, &keep, (from, side), (to, side), Some(side.1), root, comm.get()?)?,
+        form,
+    )
 }
 
 #[inline(always)]
 pub(crate) fn barrier(comm: Handle<Comm>, form: Form) -> Result {
-    movement(Barrier, UNUSED, UNUSED, 0, comm, form)
+    equal_movement::<c_int>(Barrier, UNUSED, UNUSED, 0, comm, form)
 }
 
 #[inline(always)]
-pub(crate) fn bcast(
+pub(crate) fn bcast<N: Integer>(
     buffer: Address,
-    count: impl Integer,
+    count: N,
     datatype: Type,
     root: c_int,
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    movement(Bcast, UNUSED, (buffer, Equal(count, datatype)), root, comm, form)
+    equal_movement::<N>(Bcast, UNUSED, (buffer, Equal(count.wide(), datatype)), root, comm, form)
 }
 
 macro_rules! equal_movements {
@@ -167,8 +218,9 @@ macro_rules! equal_movements {
             from: Address, sent: N, send_type: Type, to: Address, received: N, receive_type: Type,
             $($root: c_int,)? comm: Handle<Comm>, form: Form,
         ) -> Result {
-            let (send, receive) = (Equal(sent, send_type), Equal(received, receive_type));
-            movement($collective, (from, send), (to, receive), 0 $(+ $root)?, comm, form)
+            let send = (from, Equal(sent.wide(), send_type));
+            let receive = (to, Equal(received.wide(), receive_type));
+            equal_movement::<N>($collective, send, receive, 0 $(+ $root)?, comm, form)
         }
     )*};
 }
@@ -183,14 +235,17 @@ equal_movements! {
 macro_rules! reductions {
     ($($name:ident $collective:ident $($root:ident)?;)*) => {$(
         #[inline(always)]
-        pub(crate) fn $name(
-            from: Address, to: Address, count: impl Integer, datatype: Type, op: Handle<Op>,
+        pub(crate) fn $name<N: Integer>(
+            from: Address, to: Address, count: N, datatype: Type, op: Handle<Op>,
             $($root: c_int,)? comm: Handle<Comm>, form: Form,
         ) -> Result {
-            let keep = Keep::new();
-            let reducer = Reducer::new(&keep, op, datatype)?;
-            let side = (count, reducer);
-            run($collective, &keep, (from, side), (to, side), Some(reducer), 0 $(+ $root)?, comm, form)
+            let (count, root) = (count.wide(), 0 $(+ $root)?);
+            let Some(reducer) = Reducer::common(op, datatype)?.filter(|_| is_common::<N>(form))
+            else {
+                return reduction($collective, [from, to], count, datatype, op, root, comm, form);
+            };
+            let (keep, side, comm) = (Keep::new(), (count, reducer), comm.get()?);
+            plan($collective, &keep, (from, side), (to, side), Some(reducer), root, comm)?.run(comm)
         }
     )*};
 }
@@ -215,7 +270,12 @@ pub(crate) fn reduce_scatter(
     let (keep, rank) = (Keep::new(), comm.get()?.rank());
     let (reducer, own) = (Reducer::new(&keep, op, datatype)?, counts.slice(rank + 1)?[rank]);
     let (send, receive) = ((from, Shares(counts, reducer)), (to, (own, reducer)));
-    run(ReduceScatter, &keep, send, receive, Some(reducer), 0, comm, form)
+    submit(
+        comm,
+        &keep,
+        plan(ReduceScatter, &keep, send, receive, Some(reducer), 0, comm.get()?)?,
+        form,
+    )
 }
 
 pub(crate) fn gatherv<N: Integer>(

@@ -34,7 +34,7 @@ fn total(count: impl Integer, blocks: usize) -> Result<usize> {
 #[derive(Clone, Copy)]
 pub(super) struct Equal<N>(pub(super) N, pub(super) Handle<Datatype>);
 
-pub(super) const UNUSED: (Address, Equal<c_int>) = (Address::NULL, Equal(0, DATATYPE_NULL));
+pub(super) const UNUSED: (Address, Equal<i64>) = (Address::NULL, Equal(0, DATATYPE_NULL));
 
 impl<'k, N: Integer> Side<'k> for Equal<N> {
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 pub(crate) mod create;
 
+use std::num::NonZeroUsize;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 
@@ -18,6 +19,8 @@ pub(crate) struct Comm {
     /// It is missing only until `MPI_Comm_idup` completes.
     team: OnceLock<SharedTeam>,
     rank: usize,
+    size: usize,
+    remote_size: Option<NonZeroUsize>,
     pub(super) group: Arc<Group>,
     pub(super) remote: Option<Arc<Group>>,
     pub(super) topology: Option<Arc<Topology>>,
@@ -44,6 +47,8 @@ impl Comm {
         Self {
             team: OnceLock::new(),
             rank: team.rank(),
+            size: team.size(),
+            remote_size: team.remote_size().and_then(NonZeroUsize::new),
             group: Group(team.addresses().into()).into(),
             remote: team.remote_addresses().map(|remote| Group(remote.into()).into()),
             topology: None,
@@ -107,13 +112,18 @@ impl Comm {
 
     #[inline]
     pub(super) fn size(&self) -> usize {
-        self.group.0.len()
+        self.size
+    }
+
+    #[inline]
+    pub(super) fn remote_size(&self) -> Option<usize> {
+        self.remote_size.map(NonZeroUsize::get)
     }
 
     /// A rank that a message can go to or come from.
     #[inline]
     pub(super) fn peer(&self, rank: c_int) -> Result<usize> {
-        let size = self.remote.as_ref().unwrap_or(&self.group).0.len();
+        let size = self.remote_size().unwrap_or(self.size);
         ensure!(
             (rank as usize) < size,
             ERR_RANK,

@@ -89,6 +89,17 @@ impl<'k> Outgoing<'k> {
         Ok(Outgoing { data: *copy, to: self.to, tag: self.tag, mode: Mode::Standard })
     }
 
+    /// Says whether that was all that there is to do.
+    #[inline(always)]
+    pub(super) fn try_now(self, team: &SharedTeam) -> bool {
+        match (self.to, self.mode) {
+            (None, _) => true,
+            (Some(to), Mode::Standard) => team.try_send(Channel::Main, self.data, to, self.tag),
+            (Some(to), Mode::Aside) => team.try_send(Channel::Aside, self.data, to, self.tag),
+            _ => false,
+        }
+    }
+
     /// Gives no operation if there is nothing to wait for. Only a buffered send asks for `comm`.
     ///
     /// # Safety
@@ -157,6 +168,29 @@ fn transfer(
     status: Out<Status>,
 ) -> Result {
     let team = comm.team()?;
+    match (send, receive) {
+        (Some(send), _) if !send.try_now(team) => {
+            transfer_slowly(comm, Some(send), receive, status)
+        }
+        (_, None) => Ok(()),
+        (_, Some(Incoming { room, source: Source::Matching(_, from, tag) })) => {
+            match team.try_receive(room, from, tag) {
+                Some(received) => status.report(received.into()),
+                None => transfer_slowly(comm, None, receive, status),
+            }
+        }
+        _ => transfer_slowly(comm, None, receive, status),
+    }
+}
+
+#[inline(never)]
+fn transfer_slowly(
+    comm: &Comm,
+    send: Option<Outgoing<'_>>,
+    receive: Option<Incoming<'_>>,
+    status: Out<Status>,
+) -> Result {
+    let team = comm.team()?;
     // SAFETY: both are dropped in this function.
     let (receiving, sending) = unsafe {
         (
@@ -167,11 +201,7 @@ fn transfer(
     sending.map_or(Ok(()), |mut sending| sending.wait())?;
     let Some(mut receiving) = receiving else { return status.report(Status::NO_PROCESS) };
     let result = receiving.wait();
-    if !status.is(0)
-        && let Some(received) = receiving.received()
-    {
-        status.report(received.into())?;
-    }
+    receiving.received().map_or(Ok(()), |received| status.report(received.into()))?;
     Ok(result?)
 }
 

@@ -67,22 +67,27 @@ pub(super) struct Reducer<'k> {
 }
 
 impl<'k> Reducer<'k> {
+    /// A predefined operator on a type of the operator table, which is what most calls have.
     #[inline(always)]
-    pub(super) fn new(keep: &'k Keep, op: Handle<Op>, datatype: Handle<Datatype>) -> Result<Self> {
-        match (datatype.get()?.operand, op.get()?) {
-            (Some(Operand::Table(element)), &Op::Builtin(op)) => Ok(Self {
-                reduction: Reduction::Builtin(op, element),
-                unit: element.size(),
-                packed: None,
-            }),
-            (_, op) => Self::other(keep, *op, datatype),
-        }
+    pub(super) fn common(op: Handle<Op>, datatype: Handle<Datatype>) -> Result<Option<Self>> {
+        let (Some(Operand::Table(element)), &Op::Builtin(op)) =
+            (datatype.get()?.operand, op.get()?)
+        else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            reduction: Reduction::Builtin(op, element),
+            unit: element.size(),
+            packed: None,
+        }))
     }
 
-    #[inline(never)]
-    fn other(keep: &'k Keep, op: Op, handle: Handle<Datatype>) -> Result<Self> {
+    pub(super) fn new(keep: &'k Keep, op: Handle<Op>, handle: Handle<Datatype>) -> Result<Self> {
+        if let Some(common) = Self::common(op, handle)? {
+            return Ok(common);
+        }
         let datatype = handle.share()?;
-        match op {
+        match *op.get()? {
             Op::User { function, commutes } => {
                 let applied = keep.hold(Applied::new(function, commutes, handle, datatype)?);
                 let (unit, packed) = (applied.datatype.map.size().max(1), Some(&*applied.datatype));
@@ -119,6 +124,13 @@ impl<'k> Reducer<'k> {
         }
     }
 
+    #[inline(always)]
+    fn apply(self, keep: &'k Keep, input: Address, inout: Address, count: usize) -> Result {
+        let (input, inout) = (self.span(keep, input, count)?, self.span(keep, inout, count)?);
+        COMM_SELF.get()?.team()?.kernels().kernel(self.reduction)?.apply(*input, *inout, inout);
+        Ok(())
+    }
+
     /// Whether its elements have no bytes.
     pub(super) fn is_empty(&self) -> bool {
         self.packed.is_some_and(|datatype| datatype.map.size() == 0)
@@ -153,9 +165,21 @@ pub(crate) fn reduce_local(
     datatype: Handle<Datatype>,
     op: Handle<Op>,
 ) -> Result {
-    let (keep, own, count) = (Keep::new(), COMM_SELF, count.count()?);
-    let reducer = Reducer::new(&keep, op, datatype)?;
-    let (input, inout) = (reducer.span(&keep, input, count)?, reducer.span(&keep, inout, count)?);
-    own.get()?.team()?.kernels().kernel(reducer.reduction)?.apply(*input, *inout, inout);
-    Ok(())
+    let count = count.count()?;
+    match Reducer::common(op, datatype)? {
+        Some(reducer) => reducer.apply(&Keep::new(), input, inout, count),
+        None => reduce_any(input, inout, count, datatype, op),
+    }
+}
+
+#[inline(never)]
+fn reduce_any(
+    input: Address,
+    inout: Address,
+    count: usize,
+    datatype: Handle<Datatype>,
+    op: Handle<Op>,
+) -> Result {
+    let keep = Keep::new();
+    Reducer::new(&keep, op, datatype)?.apply(&keep, input, inout, count)
 }

@@ -94,7 +94,7 @@ impl Requests {
         flag.flag(is_done).and(index.put_or_undefined(found))?;
         match found {
             Some(at) => self.collect(at).and_then(|(got, result)| status.report(got).and(result)),
-            None if is_done => status.optional().map_or(Ok(()), |status| status.set(Status::EMPTY)),
+            None if is_done => status.report_empty(),
             None => Ok(()),
         }
     }
@@ -149,6 +149,9 @@ fn peek(
 
 pub(crate) fn wait(request: Place, status: Out<Status>) -> Result {
     let one = Requests::new(request, 1, Way::Wait)?;
+    if one.with(0, |request| !request.is_persistent || request.is_active()) != Some(true) {
+        return status.report_empty();
+    }
     one.with(0, Request::wait);
     one.collect(0).and_then(|(got, result)| status.report(got).and(result))
 }

@@ -27,7 +27,7 @@ pub(crate) enum Form {
 
 /// What a request does when it is started.
 pub(super) enum Job<'k> {
-    Collective(Plan<'k>),
+    Collective(Box<Plan<'k>>),
     /// The status is that of the receive, if there is one.
     Messages(Option<Outgoing<'k>>, Option<Incoming<'k>>),
     Neighbors(Vec<Outgoing<'k>>, Vec<Incoming<'k>>),
@@ -36,7 +36,6 @@ pub(super) enum Job<'k> {
 /// A status, which a failure may have too.
 pub(super) type Outcome = (Status, Result);
 
-#[allow(clippy::large_enum_variant, reason = "a box would cost each message an allocation")]
 enum State {
     Inactive,
     /// The operation whose status is reported, and any others.
@@ -154,6 +153,9 @@ impl Request {
         *state = unsafe {
             match job {
                 Job::Collective(plan) => State::Running(Some(team.start(plan.call)?), Vec::new()),
+                Job::Messages(Some(send), None) if send.try_now(team) => {
+                    State::Done((Status::EMPTY, Ok(())))
+                }
                 Job::Messages(Some(send), None) => {
                     State::Running(send.start(comm, team)?, Vec::new())
                 }
@@ -164,7 +166,10 @@ impl Request {
                 }
                 Job::Neighbors(sends, receives) => {
                     let receives = receives.iter().map(|receive| receive.start(team));
-                    let sends = sends.iter().map(|send| send.start(comm, team));
+                    let sends = sends
+                        .iter()
+                        .filter(|send| !send.try_now(team))
+                        .map(|send| send.start(comm, team));
                     State::Running(
                         None,
                         receives
