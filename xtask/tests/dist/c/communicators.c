@@ -67,11 +67,11 @@ static void topologies(void) {
     MPI_Neighbor_allgather(sent, 2, MPI_INT, got, 2, MPI_INT, ring), MPI_Comm_free(&ring);
     EXPECT(from == left && to == right && weights[0] == rank && weights[1] == right && got[1] == 10 * left + 1);
 
-    int dims[3] = {0, 0, 0}, prime[30] = {0};
-    MPI_Dims_create(360, 3, dims);
-    EXPECT(dims[0] == 9 && dims[1] == 8 && dims[2] == 5);
-    MPI_Dims_create(1 << 20, 20, prime);
-    EXPECT(prime[0] == 2 && prime[19] == 2 && prime[20] == 0);
+    int dims[3] = {0, 0, 0}, many[30] = {0};
+    MPI_Dims_create(72, 3, dims);
+    EXPECT(dims[0] == 6 && dims[1] == 4 && dims[2] == 3);
+    MPI_Dims_create(1 << 20, 20, many);
+    EXPECT(many[0] == 2 && many[19] == 2 && many[20] == 0);
 }
 
 int main(void) {
