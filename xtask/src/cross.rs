@@ -70,19 +70,15 @@ pub(crate) fn test_arm(sh: &Shell) -> Result<()> {
         "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER",
         "qemu-aarch64-static -L /usr/aarch64-linux-gnu",
     );
-    // Only the kernels run. They vectorise from level 2, and their references are slow below 1.
-    let _level = sh.push_env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "1");
-    let levels = [
-        ("scoll-op-kernels", 2),
-        ("scoll", 0),
-        ("scoll-runtime", 0),
-        ("scoll-cli", 0),
-        ("scoll-capi", 0),
-        ("scoll-xtask", 0),
-    ];
-    let level =
-        |(name, level)| format!("--config=profile.release.package.{name}.opt-level={level}");
-    let options = Vec::from_iter(levels.map(level).into_iter().chain(["--locked".into()]));
+    // Only the kernels' tests run, so only what they use is worth optimising. Cargo warns that it
+    // does not know the standard crates, unless it is quiet.
+    let _level = sh.push_env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0");
+    let optimise =
+        |name, level| format!("--config=profile.release.package.{name}.opt-level={level}");
+    let support =
+        ["core", "alloc", "std", "compiler_builtins", "fastrand", "num-bigint", "rustc_apfloat"];
+    let mut options = Vec::from(support.map(|name| optimise(name, 1)));
+    options.extend([optimise("scoll-op-kernels", 2), "--quiet".into(), "--locked".into()]);
     cargo(sh, &target_dir(sh), "build", ARM_LINUX)?.args(&options).run()?;
     let tests =
         ["--package=scoll-op-kernels", "--lib", "--test=kernels", "--", "--skip=does_not_compile"];

@@ -16,6 +16,7 @@ fn each_component(check: impl Fn(&str, &Kernels)) {
         if kernels.provider(Op::Sum, ElementType::Float, Form::TwoBuffer) == Some(name) {
             check(name, &kernels);
         } else {
+            assert!(!(cfg!(target_arch = "aarch64") && name == "neon"), "AArch64 always has NEON");
             // Straight to stderr, which the test harness does not hide.
             _ = writeln!(std::io::stderr(), "skipped: this CPU cannot run the {name} kernels");
         }
