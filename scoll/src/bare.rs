@@ -8,7 +8,7 @@ use scoll_core_types::logging::ERROR;
 use crate::team::Channel;
 use crate::tuned::Plan;
 use crate::{Arena, Args, Call, Context, Error, Result, Running, SpanMut, TeamFacts, TeamSpec};
-use crate::{Workspace, verbose};
+use crate::{Header, Workspace, verbose};
 
 /// A team for firmware, which links only the algorithms and kernels that it names. Each call names
 /// one of the algorithms in [`tuned`](crate::tuned), and a built-in operator as
@@ -119,7 +119,7 @@ impl<'t> BareTeam<'t> {
 
     #[inline]
     pub(crate) fn collective_channel(&self) -> u64 {
-        self.spec.id << 2 | self.channel as u64
+        self.spec.id << Header::CHANNEL_BITS | self.channel as u64
     }
 
     #[inline]

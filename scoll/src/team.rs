@@ -7,7 +7,7 @@ use crate::hier::Hosts;
 use crate::shared::{Lanes, Region};
 use crate::tuned::TeamRules;
 use crate::{Arena, Args, Call, Context, Departure, Error, Framework, Group, Result, Slots};
-use crate::{BareTeam, Running, Signature, Transport};
+use crate::{BareTeam, Header, Running, Signature, Transport};
 
 /// What a [`Team`] or a [`BareTeam`] is made from. All members give the same groups, id and scratch size.
 #[derive(Clone, Copy)]
@@ -128,7 +128,7 @@ impl<'t> Team<'t> {
     /// The transport's channel for this team's point-to-point messages.
     #[inline]
     pub fn message_channel(&self) -> u64 {
-        self.spec().id << 2 | Channel::Messages as u64
+        self.spec().id << Header::CHANNEL_BITS | Channel::Messages as u64
     }
 
     /// The number of calls that have been started, and their [digest](Signature::digest).
