@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
 
+pub mod active;
 mod algorithms;
 mod arena;
 mod bare;
