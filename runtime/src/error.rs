@@ -20,6 +20,8 @@ pub enum Error {
     Network(String),
     /// Ranks wait for each other in a circle, which the text describes.
     Deadlock(String),
+    /// A call on the symmetric heap or on an active set was refused, or its PEs disagreed.
+    Symmetric(String),
 }
 
 impl From<scoll::Error> for Error {
@@ -32,9 +34,10 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Call(error) => error.fmt(f),
-            Self::Setting(message) | Self::Network(message) | Self::Deadlock(message) => {
-                f.write_str(message)
-            }
+            Self::Setting(message)
+            | Self::Network(message)
+            | Self::Deadlock(message)
+            | Self::Symmetric(message) => f.write_str(message),
             Self::Start(message) => write!(f, "cannot start: {message}"),
         }
     }

@@ -11,6 +11,7 @@ mod requests;
 pub mod settings;
 mod shm;
 mod start;
+pub mod symmetric;
 mod team;
 mod wait;
 mod watch;

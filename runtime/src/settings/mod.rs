@@ -4,6 +4,7 @@ mod cluster;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod parse;
+mod symmetric;
 pub mod tuning;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub(crate) use cluster::{Cluster, Transport, Verbs};
 pub use parse::{bytes as parse_bytes, collective as parse_collective};
+use scoll::active::SetComponent;
 use scoll::component::{Available, Component, Filter, SettingKind, Threading, same_name};
 use scoll::kernels::{OpComponent, builtin};
 use scoll::tuned::Rules;
@@ -38,6 +40,7 @@ pub struct Config {
     values: BTreeMap<String, String>,
     collectives: Vec<&'static dyn CollComponent>,
     operators: Vec<&'static dyn OpComponent>,
+    sets: Vec<&'static dyn SetComponent>,
     threading: Option<Threading>,
 }
 
@@ -58,6 +61,7 @@ pub struct Settings {
     framework: Framework,
     scratch_bytes: usize,
     pub(crate) cluster: Cluster,
+    pub(crate) symmetric: symmetric::Symmetric,
     /// After how long a wait is reported, if ever.
     pub(crate) warn_after: Option<Duration>,
     pub(crate) is_single_threaded: bool,
@@ -83,7 +87,8 @@ impl Config {
     /// The defaults and the built-in components, whatever the environment says.
     pub fn new() -> Self {
         let (collectives, operators) = (scoll::COMPONENTS.into(), builtin::COMPONENTS.into());
-        Self { values: BTreeMap::new(), collectives, operators, threading: None }
+        let sets = scoll::active::COMPONENTS.into();
+        Self { values: BTreeMap::new(), collectives, operators, sets, threading: None }
     }
 
     /// The same with the `SCOLL_*` variables of the environment.
@@ -110,6 +115,12 @@ impl Config {
     /// Adds an operator component.
     pub fn op_component(mut self, component: &'static dyn OpComponent) -> Self {
         self.operators.push(component);
+        self
+    }
+
+    /// Adds a component for the collectives of active sets.
+    pub fn set_component(mut self, component: &'static dyn SetComponent) -> Self {
+        self.sets.push(component);
         self
     }
 
@@ -151,6 +162,7 @@ impl Config {
         let collectives = reader.components("SCOLL_COLL", help, &self.collectives, threading)?;
         let help = "the operator components to use, as in scalar or ^avx512";
         let operators = reader.components("SCOLL_OP", help, &self.operators, threading)?;
+        let symmetric = symmetric::Symmetric::read(&mut reader, &self.sets, threading)?;
 
         if !rules.as_slice().is_empty() && !has_component(collectives.components(), "tuned") {
             let message = "SCOLL_ALGO and SCOLL_TUNING name algorithms of the tuned component, which SCOLL_COLL leaves out";
@@ -164,6 +176,7 @@ impl Config {
             framework: Framework::new(collectives, operators, rules)?,
             scratch_bytes,
             cluster,
+            symmetric,
             warn_after: Some(warn_after).filter(|time| !time.is_zero()),
             is_single_threaded: self.threading.is_some_and(|threading| !threading.multiple),
             listed: reader.listed,

@@ -32,7 +32,11 @@ pub fn collective(text: &str) -> Result<Collective> {
         .ok_or_else(|| unknown("collective", text, Collective::ALL.iter().map(|one| one.name())))
 }
 
-fn unknown<'a>(what: &str, text: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub(super) fn unknown<'a>(
+    what: &str,
+    text: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> String {
     format!("{:?} is not a known {what}: use {}", text.trim(), Vec::from_iter(known).join(", "))
 }
 

@@ -19,7 +19,7 @@ use crate::error::{Error, Result, While};
 /// All ranks have just passed a fence, so this is ample.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub(super) fn listen(job: &str) -> Result<UnixListener> {
+pub(crate) fn listen(job: &str) -> Result<UnixListener> {
     let listener =
         SocketAddr::from_abstract_name(job).and_then(|address| UnixListener::bind_addr(&address));
     let listener = listener.during("opening a socket")?;
@@ -32,7 +32,7 @@ fn is_same_user(stream: &UnixStream) -> bool {
 }
 
 /// Hands `memory` to `count` ranks. Anyone else who connects is dropped.
-pub(super) fn serve(
+pub(crate) fn serve(
     listener: &UnixListener,
     secret: &str,
     memory: &OwnedFd,
@@ -70,7 +70,7 @@ fn hand(mut stream: UnixStream, secret: &str, memory: &OwnedFd) -> std::io::Resu
     Ok(())
 }
 
-pub(super) fn fetch(job: &str, secret: &str) -> Result<OwnedFd> {
+pub(crate) fn fetch(job: &str, secret: &str) -> Result<OwnedFd> {
     let stream =
         SocketAddr::from_abstract_name(job).and_then(|address| UnixStream::connect_addr(&address));
     let mut stream =

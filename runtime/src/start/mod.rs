@@ -4,7 +4,7 @@
 mod exchange;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-mod handoff;
+pub(crate) mod handoff;
 mod join;
 mod launcher;
 mod pmi;

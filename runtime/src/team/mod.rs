@@ -72,7 +72,7 @@ impl Team {
     }
 
     #[inline(always)]
-    fn process(&self) -> &Arc<Process> {
+    pub(crate) fn process(&self) -> &Arc<Process> {
         &self.parts().process
     }
 
@@ -82,7 +82,7 @@ impl Team {
     }
 
     #[inline(always)]
-    fn journal(&self) -> &Journal {
+    pub(crate) fn journal(&self) -> &Journal {
         &self.parts().journal
     }
 

@@ -18,7 +18,7 @@ pub(crate) use journal::{Journal, Member};
 #[cfg(any(test, fuzzing))]
 pub(crate) use notes::describe;
 pub(crate) use station::Station;
-pub(crate) use watcher::Watcher;
+pub(crate) use watcher::{Watcher, with_signals_blocked};
 
 /// The peers that this thread's polls have found themselves waiting for.
 #[derive(Clone, Copy, Default)]

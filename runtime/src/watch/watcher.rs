@@ -89,7 +89,7 @@ fn tie_lifelines(
 
 /// Runs `spawn` so that the thread that it starts gets none of the program's signals.
 #[allow(unsafe_code)]
-fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
     // SAFETY: any bytes are a valid set, and the calls change only this thread's mask.
     unsafe {
         let (mut all, mut before) = std::mem::zeroed();

@@ -91,6 +91,11 @@ pub(super) fn check(
                 run(&launch.clone().set("SCOLL_COLL", components), across, longest)
             });
         }
+        tally.check(&format!("{title}: symmetric heap"), || {
+            let way = launch.start(&format!("symmetric {longest}"))?.succeed_within(PATIENCE)?;
+            ensure!(launch.placement.len() == 1 || way == name(across), "it took the way {way}");
+            Ok(format!("by {way}"))
+        });
         tally.check(&format!("{title}: conjugate gradient"), || {
             launch
                 .start_program("examples/conjugate_gradient", "")?

@@ -7,6 +7,8 @@ mod model;
 mod programs;
 mod roles;
 mod suite;
+#[path = "../../../../runtime/tests/symmetric/scenarios.rs"]
+mod symmetric;
 
 use clap::Parser;
 use scoll_runtime::Result;
@@ -29,6 +31,8 @@ enum Role {
     Bandwidth { bytes: usize },
     /// Talks to its two neighbours, and prints the most memory and files that any rank has
     Census,
+    /// Checks the symmetric heap and active sets, and prints the way to the last rank
+    Symmetric { longest: usize },
 }
 
 fn main() -> Result<()> {
@@ -44,6 +48,12 @@ fn main() -> Result<()> {
         Role::Soak { seconds } => roles::soak(&world, seconds)?,
         Role::Mishap { mishap } => return roles::mishap(world, mishap),
         Role::Bandwidth { bytes } => roles::bandwidth(&world, bytes)?,
+        Role::Symmetric { longest } => {
+            let way = symmetric::run(&world, longest)?;
+            if world.rank() == 0 {
+                println!("{way}");
+            }
+        }
         Role::Census => roles::census(&world)?,
     }
     world.finalize()

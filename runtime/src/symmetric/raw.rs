@@ -1,0 +1,406 @@
+//! The symmetric heap without types, for the C library. It is no stable interface.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+use scoll::SpanMut;
+use scoll::active::{
+    ActiveSet, Atomic, Buffer, OneSided, SetCall, SetError, SetFacts, SyncArray, Table, Word,
+    board_bytes,
+};
+use scoll::kernels::{ElementType, Kernel, Op, Reduction};
+
+use super::allocator::Allocator;
+use super::helper::Helper;
+use super::mapping::{self, TEAM_BYTES, TEAMS};
+pub use super::memory::Memory;
+use super::statics::Image;
+use crate::process::lock;
+use crate::{Error, Result, Team};
+
+/// Reductions go through this much private memory.
+const SCRATCH_BYTES: usize = 256 << 10;
+/// How late a PE may see that it is to exit.
+const EXIT_TICK: Duration = Duration::from_millis(50);
+
+thread_local!(static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]));
+
+/// A bit for each team's place in the library's memory.
+type Places = [u64; TEAMS / 64];
+
+/// An active set with a sync array of its own, so that calls may follow each other at once.
+pub struct SetTeam {
+    /// Its set and modules.
+    pub table: Table,
+    /// Differs from that of every other team of this PE, and is below [`Space::TEAMS`].
+    pub place: usize,
+}
+
+/// Symmetric memory with its allocator and its sets.
+pub struct Space {
+    exit_watch: Option<Helper>,
+    /// The operations on it.
+    pub memory: Memory,
+    /// The team of all PEs.
+    pub world: SetTeam,
+    /// The team of the PEs that share memory with this one if they are evenly spaced, and else of
+    /// this PE alone.
+    pub node: SetTeam,
+    image: Image,
+    allocator: Mutex<Allocator>,
+    /// Tables are never removed, so they can be lent out, and the last one used remembered.
+    sets: Mutex<HashMap<ActiveSet, std::sync::Arc<Table>>>,
+    last_set: AtomicPtr<Table>,
+    free_places: Mutex<Places>,
+    failure: OnceLock<Error>,
+}
+
+/// `place` is that of a team, or `None` for a plain active set.
+fn select(memory: &Memory, set: ActiveSet, place: Option<usize>) -> Result<Table> {
+    let (process, mut facts) = (&memory.process, SetFacts::new(set));
+    let settings = &process.settings().symmetric;
+    let board = if memory.is_threaded { place } else { Some(0) };
+    let board = board.map(|board| {
+        memory.mapping.layout.boards + board * board_bytes(process.station.node.members.len())
+    });
+    facts.board = board.filter(|_| set.members().all(|pe| memory.mapped(pe).is_some()));
+    facts.is_on_one_host = set.members().all(|pe| process.hosts[pe] == process.hosts[memory.pe()]);
+    facts.forced = settings.forced;
+    Ok(Table::select(&settings.components, facts, memory.pe())?)
+}
+
+impl From<SetError> for Error {
+    fn from(error: SetError) -> Self {
+        match error {
+            SetError::Call(error) => error.into(),
+            _ => Self::Symmetric(error.to_string()),
+        }
+    }
+}
+
+impl Space {
+    /// The most teams of a PE.
+    pub const TEAMS: usize = TEAMS;
+
+    /// A heap of `bytes` on each PE, for one thread at a time.
+    pub fn new(world: &Team, bytes: usize) -> Result<Self> {
+        // SAFETY: the image is empty.
+        unsafe { Self::open(world, bytes, Image::default(), false) }
+    }
+
+    /// The same with the program's variables. If it `is_threaded`, threads may share it, though it
+    /// is not `Sync`. `exit` is called, on another thread, when some PE calls [`exit_all`](Self::exit_all).
+    ///
+    /// # Safety
+    /// It is called once in a process, while no other thread writes the program's variables.
+    pub unsafe fn for_program(
+        world: &Team,
+        bytes: usize,
+        is_threaded: bool,
+        exit: fn(i32) -> !,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let mut space = unsafe { Self::open(world, bytes, Image::of_program(), is_threaded) }?;
+        let (mapping, place, process) =
+            (space.memory.mapping.clone(), space.memory.place, space.memory.process.clone());
+        let watch = Helper::start("scoll exit", &space.memory.process.station, move |stop| {
+            while !stop.is_due() {
+                if let Ok(word @ 1..) =
+                    mapping.atomic(place, Word::Narrow(mapping.layout.exit), Atomic::Fetch)
+                {
+                    // The launcher is told, or it would take a status of 0 for a failure.
+                    lock(&process.presence)
+                        .iter_mut()
+                        .for_each(|presence| presence.launcher = None);
+                    exit(word as u8 as i32);
+                }
+                let mut watched = [PollFd::new(&stop.descriptor, PollFlags::IN)];
+                _ = rustix::event::poll(&mut watched, EXIT_TICK.try_into().ok().as_ref());
+            }
+        });
+        space.exit_watch = Some(watch?);
+        Ok(space)
+    }
+
+    /// # Safety
+    /// Unless `image` is empty, as for [`for_program`](Self::for_program).
+    unsafe fn open(world: &Team, bytes: usize, image: Image, is_threaded: bool) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let memory = unsafe { super::open::open(world, bytes, &image, is_threaded) }?;
+        let (pes, members) = (memory.pes(), &memory.process.station.node.members);
+        let stride = members.get(1).map_or(1, |second| second - members[0]);
+        let node = match members.windows(2).all(|pair| pair[1] - pair[0] == stride) {
+            true => ActiveSet::strided(
+                members[0] as isize,
+                stride as isize,
+                members.len() as isize,
+                pes,
+            ),
+            false => ActiveSet::strided(memory.pe() as isize, 1, 1, pes),
+        };
+        let team =
+            |set, place| select(&memory, set, Some(place)).map(|table| SetTeam { table, place });
+        let mut free_places = [u64::MAX; _];
+        free_places[0] <<= 2;
+        Ok(Self {
+            exit_watch: None,
+            world: team(ActiveSet::strided(0, 1, pes as isize, pes)?, 0)?,
+            node: team(node?, 1)?,
+            image,
+            allocator: Mutex::new(Allocator::new(memory.mapping.layout.heap_end)),
+            sets: Mutex::default(),
+            last_set: AtomicPtr::default(),
+            free_places: Mutex::new(free_places),
+            failure: OnceLock::new(),
+            memory,
+        })
+    }
+
+    /// Makes every PE exit with `status`, this one last. It returns only if that fails.
+    pub fn exit_all(&self, status: i32) {
+        let (word, order) = (
+            Word::Narrow(self.memory.mapping.layout.exit),
+            Atomic::CompareSwap(0, 0x100 | status as u8 as u64),
+        );
+        for pe in (0..self.memory.pes()).filter(|&pe| pe != self.memory.pe()) {
+            // One that cannot be told has gone already.
+            _ = self.memory.atomic(pe, word, order);
+        }
+        // A launcher may kill the rest at the first exit, before they have flushed their output.
+        std::thread::sleep(2 * EXIT_TICK);
+        _ = self.memory.atomic(self.memory.pe(), word, order);
+        self.await_exit();
+    }
+
+    /// Gives an order to exit the time to come, since it would explain why peers are gone.
+    pub fn await_exit(&self) {
+        std::thread::sleep(6 * EXIT_TICK);
+    }
+
+    /// The first cause of a failed operation.
+    #[cold]
+    pub fn trace(&self, error: scoll::Error) -> Error {
+        self.memory.process.station.trace(error)
+    }
+
+    /// The caller's own bytes of a buffer.
+    #[inline]
+    pub fn local(&self, buffer: Buffer) -> SpanMut<'_> {
+        self.memory.mapping.region(self.memory.place).clip(buffer.at..buffer.at + buffer.len)
+    }
+
+    /// The symmetric bytes from an address of the caller's on, to the end of the heap or of the
+    /// program's variables.
+    #[inline]
+    pub fn find(&self, address: usize) -> Option<Buffer> {
+        let layout = &self.memory.mapping.layout;
+        let at = address.wrapping_sub(self.local(Buffer::default()).as_ptr().addr());
+        if at < layout.heap_end {
+            return Some(Buffer { at, len: layout.heap_end - at });
+        }
+        self.image
+            .find(address)
+            .map(|found| Buffer { at: layout.statics + found.start, len: found.len() })
+    }
+
+    /// The kernel of a reduction.
+    #[inline]
+    pub fn kernel<'a>(&'a self, reduction: Reduction<'a>) -> scoll::Result<Kernel<'a>> {
+        self.memory.process.settings().framework().kernels().kernel(reduction)
+    }
+
+    /// The table of an active set, which is selected on first use.
+    #[inline]
+    pub fn table(&self, set: ActiveSet) -> Result<&Table> {
+        // SAFETY: it is null, or a table in `sets`, which stays there for as long as `self` lives.
+        match unsafe { self.last_set.load(Acquire).as_ref() } {
+            Some(table) if table.set() == set => Ok(table),
+            _ => self.look_up(set),
+        }
+    }
+
+    fn look_up(&self, set: ActiveSet) -> Result<&Table> {
+        let mut sets = lock(&self.sets);
+        let table = match sets.entry(set) {
+            std::collections::hash_map::Entry::Occupied(entry) => entry.into_mut(),
+            entry => entry.or_insert(select(&self.memory, set, None)?.into()),
+        };
+        let table = std::sync::Arc::as_ptr(table);
+        self.last_set.store(table.cast_mut(), Release);
+        // SAFETY: as in `table`.
+        Ok(unsafe { &*table })
+    }
+
+    /// The sync array of a team.
+    #[inline]
+    pub fn sync_of(&self, team: &SetTeam) -> SyncArray {
+        SyncArray::Own(self.memory.mapping.layout.teams + team.place * TEAM_BYTES)
+    }
+
+    /// Makes a collective call. After one that has failed part-way, all fail.
+    #[inline]
+    pub fn run(&self, table: &Table, call: &SetCall<'_>, sync: SyncArray) -> Result<usize> {
+        if let Some(failure) = self.failure.get() {
+            return Err(failure.clone());
+        }
+        let run = |scratch| {
+            self.memory.process.station.fates.check()?;
+            table.run(&self.memory, call, sync, scratch)
+        };
+        let nested = scoll::Error::Invalid("an operator cannot make a reduction itself");
+        match call {
+            SetCall::Reduce { .. } => SCRATCH.with(|scratch| {
+                let scratch = &mut scratch.try_borrow_mut().map_err(|_| nested)?;
+                // SAFETY: the borrow is held until the call has returned.
+                run(unsafe { SpanMut::from_raw(scratch.as_mut_ptr(), scratch.len()) })
+            }),
+            _ => run(SpanMut::EMPTY),
+        }
+        .map_err(|error| self.fail(error))
+    }
+
+    #[cold]
+    fn fail(&self, error: SetError) -> Error {
+        use scoll::Error::{Deadlock, PeerLost};
+        match error {
+            SetError::Call(error @ (PeerLost { .. } | Deadlock { .. })) => {
+                self.failure.get_or_init(|| self.trace(error)).clone()
+            }
+            SetError::Mismatch { .. } => self.failure.get_or_init(|| error.into()).clone(),
+            _ => error.into(),
+        }
+    }
+
+    /// Makes a collective call on a team.
+    #[inline]
+    pub fn run_on(&self, team: &SetTeam, call: &SetCall<'_>) -> Result<usize> {
+        self.run(&team.table, call, self.sync_of(team))
+    }
+
+    /// The AND of all members' words.
+    fn agree(&self, team: &SetTeam, words: Places) -> Result<Places> {
+        let (at, len) =
+            (self.memory.mapping.layout.teams + team.place * TEAM_BYTES + 64, size_of::<Places>());
+        let (source, target) = (Buffer { at, len }, Buffer { at: at + len, len });
+        self.local(source).write(0, words);
+        let kernel = self.kernel(Reduction::Builtin(Op::And, ElementType::Uint64))?;
+        self.run_on(team, &SetCall::Reduce { target, source, kernel })?;
+        Ok(self.local(target).read(0))
+    }
+
+    /// A barrier of all PEs, and an error on all unless they have the same `arguments`.
+    fn meet(&self, arguments: [usize; 2]) -> Result<()> {
+        self.memory.quiet().map_err(|error| self.trace(error))?;
+        let [first, second] = arguments.map(|argument| argument as u64);
+        let own = [first, !first, second, !second];
+        match self.agree(&self.world, own)? {
+            [a, not_a, b, not_b] if (a, b) == (!not_a, !not_b) => Ok(()),
+            _ => Err(Error::Symmetric("the PEs differ in the size, alignment or address that they give to the symmetric heap: all must make the same calls in the same order".into())),
+        }
+    }
+
+    fn exhausted(&self, len: usize) -> Error {
+        let (bytes, free) =
+            (self.memory.mapping.layout.heap_end, lock(&self.allocator).longest_gap());
+        Error::Symmetric(format!(
+            "the symmetric heap is exhausted: {len} bytes are wanted, but the longest free run of its {bytes} is {free}"
+        ))
+    }
+
+    /// Allocates on all PEs, and returns the offset once all have. The inner error is a refusal,
+    /// which all get. `prepare` is given the block, and the part of it that may not be zeros.
+    pub fn allocate(
+        &self,
+        len: usize,
+        alignment: usize,
+        prepare: impl FnOnce(SpanMut<'_>, usize),
+    ) -> Result<Result<usize>> {
+        let most = self.memory.mapping.layout.alignment;
+        let block = if alignment.is_power_of_two() && alignment <= most {
+            let untouched = lock(&self.allocator).untouched;
+            let at = lock(&self.allocator).allocate(len, alignment);
+            at.inspect(|&at| prepare(self.local(Buffer { at, len }), untouched.saturating_sub(at)))
+                .ok_or_else(|| self.exhausted(len))
+        } else {
+            Err(Error::Symmetric(format!(
+                "an alignment of {alignment} is no power of two up to {most}"
+            )))
+        };
+        self.meet([len, alignment])
+            .inspect_err(|_| _ = block.as_ref().map(|&at| lock(&self.allocator).free(at)))?;
+        Ok(block)
+    }
+
+    /// [`allocate`](Self::allocate), filled with zeros.
+    pub fn allocate_zeroed(&self, len: usize, alignment: usize) -> Result<Result<usize>> {
+        self.allocate(len, alignment, |block, used| mapping::clear(block.clip(0..used)))
+    }
+
+    fn len_of(&self, at: usize) -> Result<usize> {
+        let unknown = scoll::Error::Invalid(
+            "the address is not that of a block of the symmetric heap, or the block has been freed",
+        );
+        Ok(lock(&self.allocator).len_of(at).ok_or(unknown)?)
+    }
+
+    /// Frees a block once all PEs have called it.
+    pub fn free(&self, at: usize) -> Result<()> {
+        self.len_of(at)?;
+        self.meet([at, 0]).map(|()| _ = lock(&self.allocator).free(at))
+    }
+
+    /// Changes the length of a block on all PEs, and returns its new offset.
+    pub fn resize(&self, at: usize, len: usize) -> Result<Result<usize>> {
+        let old = self.local(Buffer { at, len: self.len_of(at)? });
+        self.meet([at, len])?;
+        let moved = lock(&self.allocator).resize(at, len);
+        moved.inspect(|&at| self.local(Buffer { at, len }).copy_from(*old));
+        self.run_on(&self.world, &SetCall::Sync)?;
+        Ok(moved.ok_or_else(|| self.exhausted(len)))
+    }
+
+    /// Makes disjoint teams. All members of `parent` call it, each with the set of its new team,
+    /// if it is to be in one. The inner error says that there are too many teams.
+    pub fn split(
+        &self,
+        parent: &SetTeam,
+        set: Option<ActiveSet>,
+    ) -> Result<Result<Option<SetTeam>>> {
+        let set = set.filter(|set| set.index_of(self.memory.pe()).is_some());
+        for attempt in 1.. {
+            let own = set.map_or([u64::MAX; _], |_| *lock(&self.free_places));
+            let free = self.agree(parent, own)?;
+            // Threads that split other teams may be after the same place, so each looks elsewhere.
+            let mut places = (0..TEAMS).map(|step| (step + attempt * parent.place) % TEAMS);
+            let Some(place) = places.find(|place| free[place / 64] >> (place % 64) & 1 == 1) else {
+                break;
+            };
+            let is_claimed = set.is_some() && self.mark(place, false);
+            if self.agree(parent, [u64::from(is_claimed || set.is_none()); _])?[0] == 1 {
+                let table = set.map(|set| select(&self.memory, set, Some(place))).transpose()?;
+                return Ok(Ok(table.map(|table| SetTeam { table, place })));
+            }
+            if is_claimed {
+                self.mark(place, true);
+            }
+        }
+        Ok(Err(scoll::Error::Capacity { what: "teams on one PE", limit: TEAMS }.into()))
+    }
+
+    /// Says whether the place was free before.
+    fn mark(&self, place: usize, is_free: bool) -> bool {
+        let (word, bit) = (&mut lock(&self.free_places)[place / 64], 1 << (place % 64));
+        std::mem::replace(word, if is_free { *word | bit } else { *word & !bit }) & bit != 0
+    }
+
+    /// Frees a team's place, with no communication.
+    pub fn destroy(&self, team: SetTeam) {
+        self.mark(team.place, true);
+    }
+}

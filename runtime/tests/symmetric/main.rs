@@ -1,0 +1,83 @@
+//! The symmetric heap and active sets, on threads.
+
+mod mistakes;
+mod scenarios;
+mod selection;
+
+use scoll_runtime::scoll::active::{Algorithm, Slot};
+use scoll_runtime::symmetric::Heap;
+use scoll_runtime::{Config, Result};
+
+const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
+
+fn over(transport: &str) -> Config {
+    Config::new().set("SCOLL_TRANSPORT", transport)
+}
+
+#[test]
+fn all_of_it_works_in_shared_memory_and_over_tcp() -> Result<()> {
+    for (transport, size) in [("shm", 1), ("shm", 2), ("shm", 7), ("tcp", 2), ("tcp", 5)] {
+        let ways = over(transport).threads(size, |world| scenarios::run(&world, 70_001))?;
+        assert_eq!(ways[0], transport);
+    }
+    Ok(())
+}
+
+#[test]
+fn every_named_algorithm_gives_the_right_result() -> Result<()> {
+    for id in 0..Algorithm::all(Slot::Barrier).len() {
+        let pick = |slot| Algorithm::all(slot)[id % Algorithm::all(slot).len()];
+        let forced =
+            Slot::ALL.map(|slot| format!("{}:{}", slot.name(), pick(slot).name())).join(",");
+        let keeps_order =
+            matches!(pick(Slot::Reduce), Algorithm::CentralCounter | Algorithm::Tournament);
+        for (transport, size) in [("shm", 7), ("shm", 8), ("tcp", 3)] {
+            over(transport).set("SCOLL_SHMEM_ALGO", &forced).threads(size, |world| {
+                let heap = Heap::new(&world, 32 << 20)?;
+                assert_eq!(Slot::ALL.map(|slot| heap.all().provider(slot)), [Some("basic"); 5]);
+                // The longest takes two pieces of scratch memory.
+                scenarios::sets(&heap, &[1, 0, if size == 3 { 33_000 } else { 100 }], keeps_order)?;
+                heap.finalize()
+            })?;
+        }
+    }
+    Ok(())
+}
+
+/// A root that runs ahead must neither overwrite its notes nor mix up two calls.
+#[test]
+fn calls_in_a_row_with_two_sync_arrays_do_not_mix() -> Result<()> {
+    for (components, turns) in [("", 70_000), ("basic", 500)] {
+        Config::new().set("SCOLL_SHMEM_COLL", components).threads(3, |world| {
+            let heap = Heap::new(&world, 1 << 20)?;
+            let (sync, values) =
+                ([heap.alloc_sync()?, heap.alloc_sync()?], heap.alloc::<u32>(turns)?);
+            for turn in 0..turns {
+                let (root, place) = (turn / 50 % 3, values.slice(turn..=turn)?);
+                if heap.pe() == root {
+                    place.put(root, 0, &[turn as u32])?;
+                }
+                heap.set(0, 0, 3, &sync[turn % 2])?.broadcast(&place, &place, root)?;
+                assert_eq!(place.to_vec(), [turn as u32]);
+            }
+            heap.finalize()
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn freed_memory_comes_back_as_zeros() -> Result<()> {
+    let job = Config::new().threads(2, |world| {
+        let heap = Heap::new(&world, 4096)?;
+        for _ in 0..2 {
+            let all = heap.alloc::<u8>(4096)?;
+            assert_eq!(all.to_vec(), [0; 4096]);
+            heap.barrier_all()?;
+            all.put(1 - heap.pe(), 0, &[7; 4096])?;
+            all.free()?;
+        }
+        heap.finalize()
+    });
+    job.map(drop)
+}
