@@ -1,6 +1,8 @@
 //! Writes the MPI constants and exported functions from the tables in `abi/`, and names the shared
 //! object as programs built for the standard ABI expect.
 
+#[path = "abi/shmem.rs"]
+mod shmem;
 #[path = "abi/tables.rs"]
 mod tables;
 
@@ -108,5 +110,6 @@ fn main() -> std::io::Result<()> {
     }
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
     std::fs::write(out.join("constants.rs"), constants())?;
+    std::fs::write(out.join("shmem.rs"), shmem::exports())?;
     std::fs::write(out.join("exports.rs"), exports)
 }

@@ -10,7 +10,7 @@ use xshell::{Shell, cmd};
 const LIBRARY: &str = "libmpi_abi.so";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub(crate) struct Arguments {
     /// Includes the verbs transport, which needs the RDMA headers, cmake and libclang
     #[arg(long)]
@@ -37,13 +37,23 @@ pub(crate) fn run(sh: &Shell, arguments: &Arguments) -> Result<PathBuf> {
     for (link, to) in [("mpicxx", "mpicc"), ("mpic++", "mpicc"), ("mpirun", "mpiexec")] {
         symlink(to, bin.join(link))?;
     }
+    for (link, to) in
+        [("oshcc", "mpicc"), ("oshcxx", "mpicc"), ("oshc++", "mpicc"), ("oshrun", "mpiexec")]
+    {
+        symlink(to, bin.join(link))?;
+    }
     sh.copy_file(built.join(LIBRARY), lib.join(format!("{LIBRARY}.1")))?;
-    symlink(format!("{LIBRARY}.1"), lib.join(LIBRARY))?;
+    for link in [LIBRARY, "libshmem.so"] {
+        symlink(format!("{LIBRARY}.1"), lib.join(link))?;
+    }
     sh.write_file(lib.join("pkgconfig/scoll.pc"), pkg_config())?;
-    for name in ["mpi", "mpi-c", "mpi-cxx"] {
+    for name in ["mpi", "mpi-c", "mpi-cxx", "shmem"] {
         symlink("scoll.pc", lib.join(format!("pkgconfig/{name}.pc")))?;
     }
     sh.write_file(prefix.join("include/mpi.h"), crate::header::generate())?;
+    for (name, text) in crate::shmem_header::generate() {
+        sh.write_file(prefix.join("include").join(name), text)?;
+    }
     let documents = sh.create_dir(prefix.join("share/doc/scoll"))?;
     for document in ["README.md", "LICENSE-APACHE", "LICENSE-MIT"] {
         sh.copy_file(document, &documents)?;

@@ -7,6 +7,8 @@ mod dist;
 mod evidence;
 mod firmware;
 mod header;
+mod shmem_bench;
+mod shmem_header;
 
 use std::path::{Path, PathBuf};
 
@@ -42,6 +44,8 @@ enum Task {
     BareMetal,
     /// Builds the workspace for AArch64, and tests the kernels under qemu-aarch64-static
     TestArm,
+    /// Compares the speed of OpenSHMEM's collectives with that of another library
+    BenchShmem(shmem_bench::Arguments),
 }
 
 #[derive(clap::Args)]
@@ -99,6 +103,7 @@ fn main() -> Result<()> {
             Firmware::enter(&sh).c_library(&library).map(|folder| println!("{}", folder.display()))
         }
         Task::BareMetal => cross::bare_metal(&sh),
+        Task::BenchShmem(arguments) => shmem_bench::run(&sh, &arguments),
         Task::TestArm => cross::test_arm(&sh),
     }
 }

@@ -1,8 +1,10 @@
-//! `libmpi_abi.so.1`: the MPI 5 standard ABI. It only translates; `docs/mpi.md` says what it has.
+//! The MPI 5 standard ABI and OpenSHMEM 1.5, installed as `libmpi_abi.so.1` and `libshmem.so`. It
+//! only translates; `docs/mpi.md` and `docs/openshmem.md` say what it has.
 //!
 //! A panic cannot leave an `extern "C"` function: it ends the process.
 
 mod mpi;
+mod shmem;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

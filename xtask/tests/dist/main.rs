@@ -2,6 +2,7 @@
 
 mod mpi;
 mod peer;
+mod shmem;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

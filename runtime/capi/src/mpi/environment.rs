@@ -22,6 +22,16 @@ pub(super) fn check_running() -> Result<&'static (ThreadId, c_int)> {
     STARTED.get().ok_or_else(|| fail!(ERR_OTHER, "it was called before MPI_Init"))
 }
 
+/// Lends OpenSHMEM the team of all ranks, if MPI is running.
+pub(crate) fn with_world<R>(work: impl FnOnce(&scoll_runtime::Team) -> R) -> Option<R> {
+    check_running().ok()?;
+    Some(work(COMM_WORLD.get().ok()?.team().ok()?))
+}
+
+pub(crate) fn is_finalized() -> bool {
+    FINALIZED.load(Acquire)
+}
+
 pub(crate) fn init(argc: Out<c_int>, argv: Out<Out<Out<u8>>>) -> Result {
     init_thread(argc, argv, THREAD_SINGLE, Out::new(&mut 0))
 }
@@ -40,7 +50,8 @@ pub(crate) fn init_thread(
     provided.set(level)?;
     let mut threading = Threading::default();
     threading.multiple = level == THREAD_MULTIPLE;
-    let world = Config::from_env().threading(threading).init()?;
+    let join = || Config::from_env().threading(threading).init();
+    let world = crate::shmem::take_world().map_or_else(join, Ok)?;
     error::handler::predefine();
     datatype::basic::predefine()?;
     op::predefine();

@@ -25,6 +25,8 @@ mod status;
 mod topology;
 
 /// What nearly every module needs.
+pub(crate) use environment::{is_finalized, with_world};
+
 mod prelude {
     pub(crate) use std::ffi::c_int;
     pub(crate) use std::sync::{Arc, Mutex};
