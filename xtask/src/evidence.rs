@@ -59,7 +59,7 @@ fn fuzz(sh: &Shell, seconds: u64, chosen: &[String]) -> Result<()> {
             "-max_len=8192",
             "-timeout=20",
             "-rss_limit_mb=1024",
-            "-verbosity=0",
+            "-verbosity=0", "-print_funcs=0",
             "-print_final_stats=1",
         ];
         cmd!(
