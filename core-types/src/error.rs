@@ -150,6 +150,9 @@ impl fmt::Display for Error {
                 if call != theirs.sequence() {
                     write!(f, " as call {}", theirs.sequence())?;
                 }
+                if let Some(part) = ours.difference(&theirs) {
+                    write!(f, " (the {part} differ)")?;
+                }
                 f.write_str("; all ranks must make the same calls in the same order")
             }
             Self::Deadlock { peer } => write!(

@@ -123,6 +123,36 @@ impl Signature {
         self.with_trail(0) != other.with_trail(0)
     }
 
+    /// The first part in which two calls differ.
+    pub(crate) fn difference(&self, other: &Self) -> Option<&'static str> {
+        let parts = |call: &Self| {
+            let field = |shift| u64::from(call.field(shift));
+            [
+                field(COLLECTIVE),
+                call.shape << 32,
+                field(OP),
+                field(ELEMENT),
+                call.bytes,
+                call.shape,
+                call.call & IN_PLACE,
+            ]
+        };
+        let names = [
+            "collectives",
+            "roots",
+            "operators",
+            "element types",
+            "counts",
+            "counts",
+            "in-place forms",
+        ];
+        names
+            .into_iter()
+            .zip(parts(self).into_iter().zip(parts(other)))
+            .find(|(_, (ours, theirs))| ours != theirs)
+            .map(|(name, _)| name)
+    }
+
     /// Whether both ranks made the same calls before, as far as the trail can tell.
     pub const fn has_trail_of(&self, other: &Self) -> bool {
         (self.call ^ other.call) & TRAIL == 0
@@ -246,6 +276,17 @@ mod tests {
         assert_eq!(gatherv.to_string(), "gatherv(blocks of any length, root 1)");
         assert_eq!(gatherv.with_bytes(0).to_string(), "gatherv(0 bytes, root 1)");
         assert_eq!(Signature::message(7).to_string(), "send(tag 7)");
+    }
+
+    #[test]
+    fn the_part_that_differs_is_named() {
+        let call =
+            |bytes, element| Signature::new(Collective::Reduce, 1, bytes).with_op(Op::Sum, element);
+        let first = call(16, ElementType::Float);
+        assert_eq!(first.difference(&call(32, ElementType::Float)), Some("counts"));
+        assert_eq!(first.difference(&call(32, ElementType::Double)), Some("element types"));
+        assert_eq!(first.with_root(0).difference(&first.with_root(1)), Some("roots"));
+        assert_eq!(first.difference(&first.with_sequence(9)), None);
     }
 
     #[test]

@@ -33,6 +33,8 @@ pub(crate) fn run(sh: &Shell, task: &Task) -> Result<()> {
 
 fn loom(sh: &Shell) -> Result<()> {
     let _flags = sh.push_env("RUSTFLAGS", "--cfg loom");
+    // The models are short, so the build is most of the time.
+    let _speed = sh.push_env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
     let _folder = sh.push_env("CARGO_TARGET_DIR", crate::target_dir(sh).join("loom"));
     cmd!(sh, "cargo clippy --locked --package scoll-runtime --profile test --lib -- -D warnings")
         .run()?;
@@ -59,7 +61,8 @@ fn fuzz(sh: &Shell, seconds: u64, chosen: &[String]) -> Result<()> {
             "-max_len=8192",
             "-timeout=20",
             "-rss_limit_mb=1024",
-            "-verbosity=0", "-print_funcs=0",
+            "-verbosity=0",
+            "-print_funcs=0",
             "-print_final_stats=1",
         ];
         cmd!(

@@ -7,6 +7,7 @@ use core::cell::RefCell;
 use core::sync::atomic::Ordering;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::vec::Vec;
 
 const LINE: usize = 64;
@@ -40,12 +41,16 @@ fn with_stocks<R>(use_them: impl FnOnce(&mut Stocks) -> R) -> R {
 
 /// Runs `ranks` as threads, in every order and with every stale read that the C++ memory model
 /// allows, up to this many preemptions. `prepare` makes the zeroed memory of one run.
-pub fn check<M: 'static>(preemptions: usize, prepare: fn() -> M, ranks: &'static [fn(&M)]) {
+pub fn check<M: Send + Sync + 'static>(
+    preemptions: usize,
+    prepare: fn() -> M,
+    ranks: &'static [fn(&M)],
+) {
     let mut model = loom::model::Builder::new();
     (model.preemption_bound, model.max_branches) = (Some(preemptions), 100_000);
     model.check(move || {
         STOCKS.set(Some((Stock::new(40, Default::default), Stock::new(100, Default::default))));
-        let memory = Rc::new(prepare());
+        let memory = Arc::new(prepare());
         let spawn = |rank: &'static fn(&M)| {
             let memory = memory.clone();
             loom::thread::Builder::new().stack_size(1 << 16).spawn(move || rank(&memory)).unwrap()

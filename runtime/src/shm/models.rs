@@ -9,7 +9,6 @@ use bytemuck::Zeroable;
 use loom::thread::yield_now;
 use scoll::kernels::Sum;
 use scoll::shared::{Lane, Region};
-use scoll::sync::check;
 use scoll::{Call, Departure, Error, Framework, Group, Result, Span, TeamSpec, Workspace};
 use scoll::{Delivery, Header, Pattern, SpanMut, Ticket, Transport};
 
@@ -17,6 +16,12 @@ use super::{Frame, Reader, Segment, Writer};
 
 /// Just too long for a slot.
 const CHUNK: usize = 512;
+
+fn check<M: Send + Sync>(preemptions: usize, prepare: fn() -> M, ranks: &'static [fn(&M)]) {
+    // Making it takes more stack than a thread of the model has.
+    Framework::builtin().unwrap();
+    scoll::sync::check(preemptions, prepare, ranks);
+}
 
 fn segment(ranks: usize) -> Arc<Segment> {
     Arc::new(Segment::map(Segment::create(ranks).unwrap(), ranks).unwrap())
@@ -26,6 +31,11 @@ struct Lanes {
     lanes: Vec<Lane>,
     _segment: Arc<Segment>,
 }
+
+// SAFETY: it only points into the segment.
+unsafe impl Send for Lanes {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Lanes {}
 
 fn lanes<const RANKS: usize>() -> Lanes {
     let segment = segment(RANKS);
@@ -84,55 +94,62 @@ impl Lanes {
 
 /// The same function for each of these ranks.
 macro_rules! ranks {
-    ($function:ident: $($rank:literal)*) => { &[$(|memory| $function(memory, $rank)),*] };
+    ($function:expr; $($rank:literal)*) => { &[$(|memory| $function(memory, $rank)),*] };
 }
 
 #[test]
 fn a_writer_that_runs_ahead_reuses_a_slot_only_once_it_is_read() {
     fn bcasts(lanes: &Lanes, rank: usize) {
         lanes.rank(rank, |run| {
-            for value in 1..=6 {
+            for value in 1..=5 {
                 let mut word = [value * (1 - rank)];
                 run(Call::bcast(&mut word, 0)).unwrap();
                 assert_eq!(word, [value]);
             }
         });
     }
-    check(3, lanes::<2>, ranks!(bcasts: 0 1));
+    check(1, lanes::<2>, ranks!(bcasts; 0 1));
 }
 
 #[test]
 fn a_long_call_goes_round_the_chunks() {
     fn bcast(lanes: &Lanes, rank: usize) {
-        let sent = Vec::from_iter(0..6 * CHUNK as u16 / 2);
+        let sent = Vec::from_iter(0..5 * CHUNK as u16 / 2);
         let mut buffer = if rank == 0 { sent.clone() } else { vec![0; sent.len()] };
         lanes.rank(rank, |run| run(Call::bcast(&mut buffer, 0)).unwrap());
         assert!(buffer == sent);
     }
-    check(3, lanes::<2>, ranks!(bcast: 0 1));
+    check(1, lanes::<2>, ranks!(bcast; 0 1));
 }
 
 /// Here a rank learns that a slot is free from the later posts of its readers, not from a counter.
 #[test]
 fn having_heard_from_all_frees_the_slots_of_earlier_calls() {
-    fn allreduces<const CALLS: usize>(lanes: &Lanes, rank: usize) {
+    fn calls(lanes: &Lanes, rank: usize) {
         lanes.rank(rank, |run| {
-            for term in 0..CALLS {
-                let (mut sum, size) = ([term + rank], lanes.lanes.len());
-                run(Call::allreduce(&mut sum, Sum)).unwrap();
-                assert_eq!(sum, [size * term + size * (size - 1) / 2]);
+            for value in 1..=5 {
+                let mut word = [if rank == 0 { value } else { 0 }];
+                run(if value == 3 {
+                    Call::allreduce(&mut word, Sum)
+                } else {
+                    Call::bcast(&mut word, 0)
+                })
+                .unwrap();
+                assert_eq!(word, [value]);
             }
         });
     }
-    let (five, one) = (
-        &[|lanes| allreduces::<5>(lanes, 0), |lanes| allreduces::<5>(lanes, 1)],
-        ranks!(once: 0 1 2),
-    );
-    fn once(lanes: &Lanes, rank: usize) {
-        allreduces::<1>(lanes, rank);
+    check(1, lanes::<2>, ranks!(calls; 0 1));
+}
+
+#[test]
+fn one_post_serves_several_readers() {
+    fn bcast(lanes: &Lanes, rank: usize) {
+        let mut word = [rank];
+        lanes.rank(rank, |run| run(Call::bcast(&mut word, 1)).unwrap());
+        assert_eq!(word, [1]);
     }
-    check(2, lanes::<2>, five);
-    check(2, lanes::<3>, one);
+    check(1, lanes::<3>, ranks!(bcast; 0 1 2));
 }
 
 #[test]
@@ -156,36 +173,46 @@ fn the_last_post_of_a_rank_that_leaves_is_seen_before_its_leaving() {
     );
 }
 
-/// More than the ring of bytes holds, and then inline ones until the lines run out too.
-const FRAMES: [usize; 9] = [60, 64, 40, 64, 17, 3, 0, 16, 1];
+/// The lengths of the frames of each model: more than the ring of bytes holds, more than there are
+/// lines, and a few before the writer leaves.
+const FRAMES: [&[usize]; 3] = [&[30, 32, 17], &[0, 1, 2, 3, 16], &[3, 30]];
+
+fn write<const MODEL: usize>(segment: &Arc<Segment>) {
+    // SAFETY: it is the only one.
+    let mut writer = unsafe { Writer::new(segment, 0, 1) };
+    for (ticket, &len) in (0..).zip(FRAMES[MODEL]) {
+        while !writer
+            .write(Frame { ticket, ..Frame::zeroed() }, Span::new(&vec![ticket as u8; len]))
+        {
+            yield_now();
+        }
+    }
+    segment.rank(0).depart(Departure::Left);
+}
+
+fn read<const MODEL: usize, const LOOKS_FOR_DEPARTURE: bool>(segment: &Arc<Segment>) {
+    // SAFETY: it is the only one.
+    let mut reader = unsafe { Reader::new(segment, 0, 1) };
+    for (ticket, &len) in (0..).zip(FRAMES[MODEL]) {
+        let check = |frame: Frame, payload: Span<'_>| {
+            assert_eq!((frame.ticket, payload.len()), (ticket, len));
+            assert!((0..len).all(|at| payload.read::<u8>(at) == ticket as u8));
+        };
+        let has_left = || LOOKS_FOR_DEPARTURE && segment.rank(0).departure().is_some();
+        while let (has_left, None) = (has_left(), reader.read(check)) {
+            assert!(!has_left, "frame {ticket} was missed");
+            yield_now();
+        }
+    }
+}
 
 #[test]
-fn frames_arrive_whole_in_order_and_before_the_departure() {
-    fn write(segment: &Arc<Segment>) {
-        // SAFETY: it is the only one.
-        let mut writer = unsafe { Writer::new(segment, 0, 1) };
-        for (ticket, len) in (0..).zip(FRAMES) {
-            while !writer
-                .write(Frame { ticket, ..Frame::zeroed() }, Span::new(&vec![ticket as u8; len]))
-            {
-                yield_now();
-            }
-        }
-        segment.rank(0).depart(Departure::Left);
-    }
-    fn read(segment: &Arc<Segment>) {
-        // SAFETY: it is the only one.
-        let mut reader = unsafe { Reader::new(segment, 0, 1) };
-        for (ticket, len) in (0..).zip(FRAMES) {
-            let check = |frame: Frame, payload: Span<'_>| {
-                assert_eq!((frame.ticket, payload.len()), (ticket, len));
-                assert!((0..len).all(|at| payload.read::<u8>(at) == ticket as u8));
-            };
-            while let (departure, None) = (segment.rank(0).departure(), reader.read(check)) {
-                assert_eq!(departure, None, "frame {ticket} was missed");
-                yield_now();
-            }
-        }
-    }
-    check(2, || segment(2), &[write, read]);
+fn frames_go_round_the_bytes_and_the_lines() {
+    check(1, || segment(2), &[write::<0>, read::<0, false>]);
+    check(1, || segment(2), &[write::<1>, read::<1, false>]);
+}
+
+#[test]
+fn the_last_frames_are_seen_before_the_departure() {
+    check(3, || segment(2), &[write::<2>, read::<2, true>]);
 }

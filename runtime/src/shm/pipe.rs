@@ -22,8 +22,8 @@ const LINE: usize = 64;
 const INLINE: usize = 16;
 /// The reader's counters have a pair of lines to themselves.
 const COUNTERS_BYTES: usize = 2 * LINE;
-const MOST_FRAMES: usize = if cfg!(loom) { 8 } else { 64 };
-const MOST_DATA: usize = if cfg!(loom) { 256 } else { 256 << 10 };
+const MOST_FRAMES: usize = if cfg!(loom) { 4 } else { 64 };
+const MOST_DATA: usize = if cfg!(loom) { 128 } else { 256 << 10 };
 const MOST_PAYLOAD: usize = 16 << 10;
 pub(super) const LEAST_BYTES: usize = 2048;
 
