@@ -176,7 +176,7 @@ impl<'a> Kernel<'a> {
     }
 
     /// Adds the operator to a call's signature.
-    #[inline]
+    #[inline(always)]
     pub fn sign(&self, signature: Signature) -> Signature {
         match self.0 {
             Source::Builtin(_, op, element) => signature.with_op(op, element),

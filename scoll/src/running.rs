@@ -30,6 +30,12 @@ impl<'a> Running<'a> {
         }
     }
 
+    #[cold]
+    fn abandon(&mut self) {
+        self.task = None;
+        self.fail(Error::Abandoned);
+    }
+
     #[inline(always)]
     fn fail(&self, error: Error) -> Error {
         match self.team {
@@ -66,10 +72,10 @@ impl<'a> Running<'a> {
 }
 
 impl Drop for Running<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.task.take().is_some() {
-            self.fail(Error::Abandoned);
+        if self.task.is_some() {
+            self.abandon();
         }
     }
 }
