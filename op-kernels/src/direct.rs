@@ -42,6 +42,7 @@ impl<T: Element, O: Combine<T>> UserKernel for DirectKernel<T, O> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<'a, T: Element, O: Combine<T> + Operator<'a, T> + 'static> Operator<'a, T> for Direct<O> {
     #[inline]
     fn reduction(self) -> Reduction<'a> {
