@@ -15,13 +15,17 @@ pub struct Uart(());
 impl Uart {
     /// Switches it on.
     pub fn open() -> Self {
-        // SAFETY: these are the UART's registers.
-        unsafe {
+        // SAFETY: these are the UART's registers, and nothing else uses SysTick.
+        let mut timer = unsafe {
             BAUD_DIVIDER.write_volatile(16);
-            // A read tells QEMU to look for input again, which switching on does not.
-            DATA.read_volatile();
             CONTROL.write_volatile(TRANSMIT | RECEIVE);
-        }
+            cortex_m::Peripherals::steal().SYST
+        };
+        // QEMU notices that the UART is on only when something wakes it, as a running timer does.
+        timer.set_clock_source(cortex_m::peripheral::syst::SystClkSource::Core);
+        timer.set_reload(250_000);
+        timer.clear_current();
+        timer.enable_counter();
         Self(())
     }
 
