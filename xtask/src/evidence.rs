@@ -46,6 +46,8 @@ fn fuzz(sh: &Shell, seconds: u64, chosen: &[String]) -> Result<()> {
         (crate::target_dir(sh).join("fuzz"), cmd!(sh, "rustc --print host-tuple").read()?);
     let _inside = sh.push_dir("runtime/fuzz");
     cmd!(sh, "cargo fmt --check").run()?;
+    // A short run would spend most of its time on an optimised build.
+    let _speed = sh.push_env("CARGO_PROFILE_DEV_OPT_LEVEL", if seconds < 60 { "0" } else { "2" });
     // With a target named, build scripts are not instrumented.
     cmd!(sh, "cargo build --locked --target {host} --target-dir {folder}")
         .env("RUSTFLAGS", COVERAGE)

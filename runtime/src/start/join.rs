@@ -121,7 +121,16 @@ pub(super) fn join(
             None => (None, Ok(None)),
         };
     let directory =
-        launch.consult(contact, |contacts| Directory::new(contacts.into_iter().flatten()))?;
+        launch.consult(contact.map(|contact| (key.word("proof"), contact)), |cards| match cards
+            .iter()
+            .position(|card| card.0 != cards[0].0)
+        {
+            Some(other) => Err(format!(
+                "ranks 0 and {other} have different values of SCOLL_KEY: give all ranks the same"
+            )),
+            None => Ok(Directory::new(cards.into_iter().filter_map(|card| card.1))),
+        })?;
+    let directory = directory.map_err(Error::Setting)?;
     if port.is_some() && !directory.is_for(size) {
         return Err(garbled());
     }

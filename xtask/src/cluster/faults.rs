@@ -89,6 +89,24 @@ fn random_faults(launch: &Launch<'_>, title: &str, tally: &mut Tally) {
     });
 }
 
+/// Nothing is wrong with these but their size.
+fn extremes(built: &Path, tally: &mut Tally) {
+    for (title, transport, hosts) in
+        [("shm", "", [0; 3]), ("tcp", "tcp", [0; 3]), ("2 hosts", "", [0, 0, 1])]
+    {
+        let launch = |placement| {
+            Launch::new(built, Launcher::Address, placement).set("SCOLL_TRANSPORT", transport)
+        };
+        let run = |placement, role| launch(placement).start(role)?.succeed_within(PATIENCE);
+        tally.check(&format!("{title}: a bcast of over 2 GiB"), || {
+            run(hosts[..2 + hosts[2]].to_vec(), "huge")
+        });
+        tally.check(&format!("{title}: 8 ranks that wait"), || {
+            run(hosts.into_iter().cycle().take(8).collect(), "crowd")
+        });
+    }
+}
+
 fn broken_networks(sh: &Shell, built: &Path, tally: &mut Tally) {
     let on = |family, check: &dyn Fn(Launch<'_>, &Hosts<'_>) -> Result<String>| {
         let hosts = Hosts::new(sh, 3, family)?;
@@ -152,6 +170,15 @@ fn start_up(built: &Path, tally: &mut Tally) {
         Job(vec![start(1, "SCOLL_KEY", "another key")?]).fail_with(&["turned this rank away"])?;
         Job(vec![first, start(1, "SCOLL_RANK", "1")?])
             .succeed_within(PATIENCE)
+            .map(|_| String::new())
+    });
+    tally.check("keys that differ under a launcher are named", || {
+        let mut command = std::process::Command::new(built.join("scoll"));
+        command
+            .args(["run", "-n", "2", "sh", "-c", "SCOLL_KEY=$SCOLL_RANK exec \"$0\" census"])
+            .arg(built.join("cluster-rank"));
+        Job(vec![Process::start(&mut command)?])
+            .fail_with(&["different values of SCOLL_KEY"])
             .map(|_| String::new())
     });
     tally.check("a missing rank or key is named", || {
@@ -242,5 +269,6 @@ pub(super) fn check(
     drop(hosts);
     broken_networks(sh, built, tally);
     start_up(built, tally);
+    extremes(built, tally);
     Ok(())
 }

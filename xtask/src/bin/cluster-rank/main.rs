@@ -29,6 +29,10 @@ enum Role {
     Mishap { mishap: roles::Mishap },
     /// Prints the median seconds of several long allreduces
     Bandwidth { bytes: usize },
+    /// Broadcasts one byte more than 2 GiB
+    Huge,
+    /// Makes many barriers, and checks that waiting takes little CPU time
+    Crowd,
     /// Talks to its two neighbours, and prints the most memory and files that any rank has
     Census,
     /// Checks the symmetric heap and active sets, and prints the way to the last rank
@@ -54,6 +58,8 @@ fn main() -> Result<()> {
                 println!("{way}");
             }
         }
+        Role::Huge => roles::huge(&world)?,
+        Role::Crowd => roles::crowd(&world)?,
         Role::Census => roles::census(&world)?,
     }
     world.finalize()

@@ -99,6 +99,45 @@ pub(crate) fn census(world: &Team) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn huge(world: &Team) -> Result<()> {
+    let (len, pattern) =
+        ((1 << 31) + 1, Vec::from_iter((0..65_521u32).map(|at| (at % 251 + 1) as u8)));
+    let mut buffer = vec![0; len];
+    if world.rank() == 1 {
+        buffer
+            .chunks_mut(pattern.len())
+            .for_each(|part| part.copy_from_slice(&pattern[..part.len()]));
+    }
+    world.bcast(&mut buffer, 1)?;
+    assert!(buffer.chunks(pattern.len()).all(|part| pattern.starts_with(part)));
+    Ok(())
+}
+
+/// A rank that kept its core while it waited would use a time slice for each barrier, and all of
+/// the long wait.
+pub(crate) fn crowd(world: &Team) -> Result<()> {
+    const BARRIERS: u32 = 10_000;
+    let cpu_time = || {
+        Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime))
+            .expect("it is positive")
+    };
+    let start = cpu_time();
+    (0..BARRIERS).try_for_each(|_| world.barrier())?;
+    let (middle, wait) = (cpu_time(), Duration::from_secs(1));
+    std::thread::sleep(if world.rank() == 0 { wait } else { Duration::ZERO });
+    world.barrier()?;
+    let mut used = [
+        ((middle - start) / BARRIERS).as_secs_f64() * 1e6,
+        100.0 * (cpu_time() - middle).div_duration_f64(wait),
+    ];
+    world.allreduce(&mut used, Max)?;
+    if world.rank() == 0 {
+        println!("{:.0} us of CPU for a barrier, {:.2}% of a core for a wait", used[0], used[1]);
+    }
+    assert!(used[0] < 1000.0 && used[1] < 5.0, "{used:?}");
+    Ok(())
+}
+
 pub(crate) fn bandwidth(world: &Team, bytes: usize) -> Result<()> {
     let (mut buffer, mut times) = (vec![0f32; bytes / 4], [0.0; 5]);
     for (round, time) in times.iter_mut().enumerate() {
