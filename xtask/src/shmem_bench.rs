@@ -10,6 +10,9 @@ use xshell::{Shell, cmd};
 pub(crate) struct Arguments {
     /// The other library's prefix, with bin/oshcc and bin/oshrun
     peer: PathBuf,
+    /// scoll's prefix [default: what `dist` lays out]
+    #[arg(long)]
+    scoll: Option<PathBuf>,
     /// The number of PEs
     #[arg(short = 'n', long, default_value_t = 2)]
     pes: u16,
@@ -23,10 +26,11 @@ fn geometric_mean(values: &[f64]) -> f64 {
 }
 
 pub(crate) fn run(sh: &Shell, arguments: &Arguments) -> Result<()> {
-    let peer =
-        arguments.peer.canonicalize().with_context(|| arguments.peer.display().to_string())?;
-    let (prefixes, folder) =
-        ([crate::dist::run(sh, &Default::default())?, peer], tempfile::tempdir()?);
+    let find = |path: &PathBuf| path.canonicalize().with_context(|| path.display().to_string());
+    let peer = find(&arguments.peer)?;
+    let ours =
+        arguments.scoll.as_ref().map_or_else(|| crate::dist::run(sh, &Default::default()), find)?;
+    let (prefixes, folder) = ([ours, peer], tempfile::tempdir()?);
     let (programs, pes) =
         (["ours", "theirs"].map(|name| folder.path().join(name)), arguments.pes.to_string());
     for (prefix, program) in prefixes.iter().zip(&programs) {

@@ -1,12 +1,12 @@
 //! The symmetric heap without types, for the C library. It is no stable interface.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use scoll::SpanMut;
@@ -26,10 +26,17 @@ use crate::{Error, Result, Team};
 
 /// Reductions go through this much private memory.
 const SCRATCH_BYTES: usize = 256 << 10;
+/// The steps of a global exit, as bits above the status. A launcher may kill all PEs at the first
+/// exit, so none exits until all have flushed their output.
+const FLUSH: u64 = 1 << 8;
+const FLUSHED: u64 = 1 << 9;
+const EXIT: u64 = 1 << 10;
+/// How long a PE that does not flush may hold up the others.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
 /// How late a PE may see that it is to exit.
 const EXIT_TICK: Duration = Duration::from_millis(50);
 
-thread_local!(static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]));
+thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
 /// A bit for each team's place in the library's memory.
 type Places = [u64; TEAMS / 64];
@@ -95,7 +102,8 @@ impl Space {
     }
 
     /// The same with the program's variables. If it `is_threaded`, threads may share it, though it
-    /// is not `Sync`. `exit` is called, on another thread, when some PE calls [`exit_all`](Self::exit_all).
+    /// is not `Sync`. `flush` and then `exit` are called, on another thread, when some PE
+    /// calls [`exit_all`](Self::exit_all).
     ///
     /// # Safety
     /// It is called once in a process, while no other thread writes the program's variables.
@@ -103,7 +111,7 @@ impl Space {
         world: &Team,
         bytes: usize,
         is_threaded: bool,
-        exit: fn(i32) -> !,
+        (flush, exit): (fn(), fn(i32) -> !),
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let mut space = unsafe { Self::open(world, bytes, Image::of_program(), is_threaded) }?;
@@ -111,14 +119,18 @@ impl Space {
             (space.memory.mapping.clone(), space.memory.place, space.memory.process.clone());
         let watch = Helper::start("scoll exit", &space.memory.process.station, move |stop| {
             while !stop.is_due() {
-                if let Ok(word @ 1..) =
-                    mapping.atomic(place, Word::Narrow(mapping.layout.exit), Atomic::Fetch)
-                {
+                let apply =
+                    |operation| mapping.atomic(place, Word::Narrow(mapping.layout.exit), operation);
+                let word = apply(Atomic::Fetch).unwrap_or(0);
+                if word & EXIT != 0 {
                     // The launcher is told, or it would take a status of 0 for a failure.
                     lock(&process.presence)
                         .iter_mut()
                         .for_each(|presence| presence.launcher = None);
                     exit(word as u8 as i32);
+                } else if word & (FLUSH | FLUSHED) == FLUSH {
+                    flush();
+                    _ = apply(Atomic::Or(FLUSHED));
                 }
                 let mut watched = [PollFd::new(&stop.descriptor, PollFlags::IN)];
                 _ = rustix::event::poll(&mut watched, EXIT_TICK.try_into().ok().as_ref());
@@ -162,25 +174,30 @@ impl Space {
         })
     }
 
-    /// Makes every PE exit with `status`, this one last. It returns only if that fails.
+    /// Makes every PE exit with `status`. It returns only if that fails for the caller.
     pub fn exit_all(&self, status: i32) {
-        let (word, order) = (
-            Word::Narrow(self.memory.mapping.layout.exit),
-            Atomic::CompareSwap(0, 0x100 | status as u8 as u64),
-        );
-        for pe in (0..self.memory.pes()).filter(|&pe| pe != self.memory.pe()) {
-            // One that cannot be told has gone already.
-            _ = self.memory.atomic(pe, word, order);
+        let (word, start) = (Word::Narrow(self.memory.mapping.layout.exit), Instant::now());
+        // A PE that cannot be reached has gone already. The caller's own turn is the last.
+        let all = (1..=self.memory.pes()).map(|step| (self.memory.pe() + step) % self.memory.pes());
+        let tell_all = |order| all.clone().for_each(|pe| _ = self.memory.atomic(pe, word, order));
+        let is_flushing =
+            |pe| self.memory.atomic(pe, word, Atomic::Fetch).is_ok_and(|word| word & FLUSHED == 0);
+        tell_all(Atomic::CompareSwap(0, FLUSH | u64::from(status as u8)));
+        for pe in all.clone() {
+            while is_flushing(pe) && start.elapsed() < FLUSH_PATIENCE {
+                std::thread::sleep(EXIT_TICK / 8);
+            }
         }
-        // A launcher may kill the rest at the first exit, before they have flushed their output.
-        std::thread::sleep(2 * EXIT_TICK);
-        _ = self.memory.atomic(self.memory.pe(), word, order);
+        tell_all(Atomic::Or(EXIT));
         self.await_exit();
     }
 
-    /// Gives an order to exit the time to come, since it would explain why peers are gone.
+    /// If a global exit is under way, which would explain why peers are gone, gives it time to end
+    /// this process too.
     pub fn await_exit(&self) {
-        std::thread::sleep(6 * EXIT_TICK);
+        if self.memory.load(Word::Narrow(self.memory.mapping.layout.exit)) != Ok(0) {
+            std::thread::sleep(FLUSH_PATIENCE);
+        }
     }
 
     /// The first cause of a failed operation.
@@ -249,17 +266,19 @@ impl Space {
         if let Some(failure) = self.failure.get() {
             return Err(failure.clone());
         }
-        let run = |scratch| {
+        let run = |scratch: SpanMut<'_>| {
             self.memory.process.station.fates.check()?;
             table.run(&self.memory, call, sync, scratch)
         };
-        let nested = scoll::Error::Invalid("an operator cannot make a reduction itself");
         match call {
-            SetCall::Reduce { .. } => SCRATCH.with(|scratch| {
-                let scratch = &mut scratch.try_borrow_mut().map_err(|_| nested)?;
-                // SAFETY: the borrow is held until the call has returned.
-                run(unsafe { SpanMut::from_raw(scratch.as_mut_ptr(), scratch.len()) })
-            }),
+            SetCall::Reduce { .. } => {
+                // A destructor may call after the thread's own memory has gone.
+                let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+                scratch.resize(SCRATCH_BYTES, 0);
+                let outcome = run(SpanMut::new(&mut scratch));
+                _ = SCRATCH.try_with(|kept| kept.set(scratch));
+                outcome
+            }
             _ => run(SpanMut::EMPTY),
         }
         .map_err(|error| self.fail(error))

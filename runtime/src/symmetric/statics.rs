@@ -6,6 +6,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::ptr::{null_mut, with_exposed_provenance_mut as pointer};
@@ -34,11 +35,14 @@ struct Moved {
     process: u32,
 }
 
+type Snapshot = (*mut c_void, Range<usize>);
+
 static MOVED: OnceLock<Moved> = OnceLock::new();
 
 thread_local! {
-    /// While this thread forks: a private copy of each range of variables.
-    static COPIES: RefCell<Vec<(*mut c_void, Range<usize>)>> = const { RefCell::new(Vec::new()) };
+    /// While this thread forks: a private copy of each range of variables. It has no destructor,
+    /// since exit handlers may fork too.
+    static COPIES: RefCell<ManuallyDrop<Vec<Snapshot>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 fn page_size() -> usize {
@@ -193,7 +197,7 @@ extern "C" fn before_fork() {
 }
 
 extern "C" fn after_fork<const IS_CHILD: bool>() {
-    for (copy, Range { start, end }) in COPIES.take() {
+    for (copy, Range { start, end }) in ManuallyDrop::into_inner(COPIES.take()) {
         // SAFETY: the copy is this thread's, and a child has no other thread.
         unsafe {
             if !IS_CHILD && !copy.is_null() {

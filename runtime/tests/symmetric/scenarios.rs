@@ -48,20 +48,24 @@ fn atomics<T: Integer + From<u32> + Into<u64>>(heap: &Heap) -> Result<()> {
         }
         swapped += words.swap(owner, 2, (pe + 1).into())?.into();
     }
-    for (index, turns) in [(3, 2), (5, 1)] {
-        (0..turns)
-            .try_for_each(|_| words.fetch_or(owner, index, (3 << (2 * pe)).into()).map(drop))?;
+    // A word has two bits for each of this many PEs.
+    let writers = pes.min(16);
+    if u64::from(pe) < writers {
+        for (index, turns) in [(3, 2), (5, 1)] {
+            (0..turns)
+                .try_for_each(|_| words.fetch_or(owner, index, (3 << (2 * pe)).into()).map(drop))?;
+        }
+        (0..3).try_for_each(|_| words.fetch_xor(owner, 4, (1 << pe).into()).map(drop))?;
+        words.fetch_and(owner, 5, (!(2 << (2 * pe))).into())?;
     }
-    (0..3).try_for_each(|_| words.fetch_xor(owner, 4, (1 << pe).into()).map(drop))?;
-    words.fetch_and(owner, 5, (!(2 << (2 * pe))).into())?;
     let sums = heap.alloc::<u64>(2)?;
     sums.put(heap.pe(), 0, &[tickets, swapped])?;
     heap.all().reduce(&sums, &sums, Sum)?;
 
     let mut found = [T::from(0); 7];
     words.get(owner, 0, &mut found)?;
-    let (found, all, pairs) = (found.map(T::into), TURNS * pes, (1 << (2 * pes)) - 1);
-    assert_eq!(found, [all, 2 * all, found[2], pairs, (1 << pes) - 1, pairs / 3, 0]);
+    let (found, all, pairs) = (found.map(T::into), TURNS * pes, (1 << (2 * writers)) - 1);
+    assert_eq!(found, [all, 2 * all, found[2], pairs, (1 << writers) - 1, pairs / 3, 0]);
     assert_eq!(sums.to_vec(), [all * (all - 1) / 2, all * (pes + 1) / 2 - found[2]]);
     sums.free().and(words.free())
 }

@@ -75,13 +75,15 @@ fn heap_bytes() -> Result<usize> {
     bytes.map_err(|cause| fail!("{name}={text}: {cause}"))
 }
 
-/// Ends the process on another PE's order, while the program's own threads may be anywhere.
+fn flush() {
+    // SAFETY: null means all streams, which have locks of their own.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+/// Runs no exit handlers, since the program's own threads may be anywhere.
 fn exit_now(status: c_int) -> ! {
-    // SAFETY: streams have locks of their own.
-    unsafe {
-        libc::fflush(std::ptr::null_mut());
-        libc::_exit(status)
-    }
+    // SAFETY: it has no conditions.
+    unsafe { libc::_exit(status) }
 }
 
 /// A program that ends well without `shmem_finalize` gets one, as `start_pes` promises.
@@ -106,7 +108,7 @@ pub(super) fn init(level: c_int) -> Result {
     // SAFETY: this is reached once. That other threads leave the program's variables alone during
     // `shmem_init` is a documented condition.
     let open = |world: &Team| unsafe {
-        Space::for_program(world, bytes, level == THREAD_MULTIPLE, exit_now)
+        Space::for_program(world, bytes, level == THREAD_MULTIPLE, (flush, exit_now))
     };
     let space = crate::mpi::with_world(open)
         .unwrap_or_else(|| open(lock(&WORLD).insert(Config::from_env().init()?)))?;

@@ -150,6 +150,8 @@ static void make_mistake(char **argv) {
     shmem_barrier_all();
 }
 
+static void at_exit(void) { shmem_free(shmem_malloc(1)); }
+
 int main(int argc, char **argv) {
     int level;
     if (argc == 4 && IS("mpi")) {
@@ -170,6 +172,7 @@ int main(int argc, char **argv) {
     puts_gets_and_waits();
     teams_and_sets();
     if (level == SHMEM_THREAD_MULTIPLE) threads();
-    shmem_finalize();
+    /* The library finalizes by itself, after this. */
+    atexit(at_exit);
     return printf("%d of %d\n", rank, size) < 0;
 }
