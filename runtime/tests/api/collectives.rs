@@ -3,7 +3,7 @@
 use scoll_runtime::*;
 
 use crate::model::{Algebra, Case, Floats, Matrices, Place, tree};
-use crate::{assert_says, job, on_both_paths};
+use crate::{assert_says, job, on_every_path};
 
 pub(crate) fn check<A: Algebra>(team: &Team, lengths: &[usize]) -> Result<()> {
     for case in Case::all(team.size(), lengths) {
@@ -17,7 +17,7 @@ pub(crate) fn check<A: Algebra>(team: &Team, lengths: &[usize]) -> Result<()> {
 #[test]
 fn every_collective_has_the_bits_of_the_tree_at_1_to_9_ranks() {
     for size in 1..=9 {
-        on_both_paths(size, |world| {
+        on_every_path(size, |world| {
             check::<Floats>(&world, &[0, 1, 130, 40_000 / size])?;
             check::<Matrices>(&world, &[5, 1500])
         });
@@ -34,7 +34,7 @@ fn the_floats_of_the_model_do_depend_on_the_order() {
 
 #[test]
 fn cancelling_floats_give_the_same_bits_alone_and_within_a_long_buffer() {
-    on_both_paths(4, |world| {
+    on_every_path(4, |world| {
         let own = [1e16, 1.0, -1e16, 1.0][world.rank()];
         for len in [1, 1000, 300_000] {
             let mut buffer = vec![own; len];
@@ -50,7 +50,7 @@ fn cancelling_floats_give_the_same_bits_alone_and_within_a_long_buffer() {
 
 #[test]
 fn narrow_unsigned_and_nan_values() {
-    on_both_paths(2, |world| {
+    on_every_path(2, |world| {
         for len in [1, 8, 1000] {
             let mut sums = vec![16384i16; len];
             world.allreduce(&mut sums, Sum)?;

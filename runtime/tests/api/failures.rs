@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use scoll_runtime::*;
 
-use crate::{assert_says, job, on_both_paths, paths};
+use crate::{assert_says, job, on_every_path, paths};
 
 #[test]
 fn a_disagreement_is_the_error_of_the_job() {
@@ -37,7 +37,7 @@ fn a_failed_team_stays_failed() {
 
 #[test]
 fn a_rank_that_leaves_early_is_named() {
-    on_both_paths(2, |world| {
+    on_every_path(2, |world| {
         if world.rank() == 0 {
             assert_says(world.bcast(&mut [0; 100_000], 1), "rank 1 finalized");
             assert_says(world.receive(&mut [0], 1, 0), "rank 1 finalized");
@@ -69,7 +69,7 @@ fn every_survivor_names_the_rank_that_panicked() {
 
 #[test]
 fn a_slow_rank_is_waited_for_asleep() {
-    on_both_paths(2, |world| {
+    on_every_path(2, |world| {
         let switches = || {
             let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
             let line =
@@ -182,7 +182,7 @@ fn ranks_that_wait_for_each_other_are_a_deadlock() {
 #[test]
 fn a_circle_that_another_thread_or_a_request_will_break_is_no_error() {
     let pause = Duration::from_millis(700);
-    on_both_paths(2, |world| {
+    on_every_path(2, |world| {
         let other = world.dup()?;
         if world.rank() == 0 {
             return other.barrier().and_then(|()| world.barrier());

@@ -29,7 +29,7 @@ fn paths() -> [Config; 3] {
 }
 
 /// Runs a job once with the shared memory's own algorithms, and on both kinds of link.
-fn on_both_paths(size: usize, rank: impl Fn(Team) -> Result<()> + Sync) {
+fn on_every_path(size: usize, rank: impl Fn(Team) -> Result<()> + Sync) {
     paths().iter().for_each(|config| drop(config.threads(size, &rank).unwrap()));
 }
 

@@ -3,7 +3,7 @@
 use scoll_runtime::*;
 
 use crate::model::{Buffers, Case, Floats, Matrices, Place};
-use crate::{assert_says, job, on_both_paths};
+use crate::{assert_says, job, on_every_path};
 
 fn buffers_for(team: &Team, lengths: &[usize]) -> Vec<Buffers<Matrices>> {
     Case::all(team.size(), lengths)
@@ -15,7 +15,7 @@ fn buffers_for(team: &Team, lengths: &[usize]) -> Vec<Buffers<Matrices>> {
 #[test]
 fn every_collective_in_flight_at_once_and_waited_for_in_any_order() {
     for size in [1, 2, 3, 5] {
-        on_both_paths(size, |world| {
+        on_every_path(size, |world| {
             let mut all = buffers_for(&world, &[0, 2, 9000]);
             world.scope(|scope| {
                 let mut requests: Vec<_> = all
@@ -35,7 +35,7 @@ fn every_collective_in_flight_at_once_and_waited_for_in_any_order() {
 
 #[test]
 fn every_collective_is_persistent_too() {
-    on_both_paths(3, |world| {
+    on_every_path(3, |world| {
         let cases = Case::all(3, &[7000]);
         let fresh = |case: &Case, seed| {
             Case { seed, ..*case }.buffers::<Floats>(Place::within(world.rank(), 3))
@@ -60,7 +60,7 @@ fn every_collective_is_persistent_too() {
 
 #[test]
 fn a_wait_on_one_team_advances_the_calls_of_another() {
-    on_both_paths(2, |world| {
+    on_every_path(2, |world| {
         let (other, mut long, mut word) = (world.dup()?, vec![1u32; 2_000_000], [0]);
         other.scope(|scope| {
             let request = scope.start(Call::allreduce(&mut long, Sum))?;
@@ -83,7 +83,7 @@ fn a_wait_on_one_team_advances_the_calls_of_another() {
 
 #[test]
 fn a_stalled_request_holds_up_no_other_team() {
-    on_both_paths(2, |world| {
+    on_every_path(2, |world| {
         let (other, mut long) = (world.dup()?, vec![world.rank() as u8; 5_000_000]);
         other.scope(|scope| {
             let mut late = Some(Call::bcast(&mut long, 0));
@@ -98,7 +98,7 @@ fn a_stalled_request_holds_up_no_other_team() {
 
 #[test]
 fn forgetting_a_request_is_harmless() {
-    on_both_paths(2, |world| {
+    on_every_path(2, |world| {
         let mut persistent =
             world.persistent(vec![1; 500_000], |buffer| Call::allreduce(buffer, Sum))?;
         drop(persistent.start()?);

@@ -4,7 +4,7 @@ use scoll_runtime::*;
 
 use crate::collectives::check;
 use crate::model::Floats;
-use crate::{assert_says, job, on_both_paths};
+use crate::{assert_says, job, on_every_path};
 
 /// The world ranks of a team's members, or between groups of the other group's.
 fn members(world: &Team, team: &Team) -> Result<Vec<usize>> {
@@ -15,7 +15,7 @@ fn members(world: &Team, team: &Team) -> Result<Vec<usize>> {
 
 #[test]
 fn splits_and_subsets_have_the_right_members() {
-    on_both_paths(7, |world| {
+    on_every_path(7, |world| {
         let rank = world.rank();
         let third = world.split(rank % 3)?;
         assert_eq!(members(&world, &third)?, Vec::from_iter((rank % 3..7).step_by(3)));
@@ -71,7 +71,7 @@ fn a_team_between_groups() {
 
 #[test]
 fn teams_work_at_once_from_different_threads() {
-    on_both_paths(3, |world| {
+    on_every_path(3, |world| {
         let teams: Vec<_> = (0..3).map(|_| world.dup()).collect::<Result<_>>()?;
         let work = |index: usize, team: Team| {
             let inner = team.split(team.rank() / 2)?;
