@@ -65,6 +65,8 @@ pub struct Settings {
     /// After how long a wait is reported, if ever.
     pub(crate) warn_after: Option<Duration>,
     pub(crate) is_single_threaded: bool,
+    /// Whether the program has said that several threads make calls at once.
+    pub(crate) shares_teams: bool,
     listed: Vec<Listed>,
 }
 
@@ -178,6 +180,7 @@ impl Config {
             cluster,
             symmetric,
             warn_after: Some(warn_after).filter(|time| !time.is_zero()),
+            shares_teams: threading.multiple,
             is_single_threaded: self.threading.is_some_and(|threading| !threading.multiple),
             listed: reader.listed,
         })

@@ -163,7 +163,8 @@ impl<'s> Inquiry<'s> {
         Ok(())
     }
 
-    /// Some sender that has not left. It is an error if there is none, and this rank cannot send.
+    /// Some sender that has not left. It is an error if there is none, unless another thread may send
+    /// on the same team.
     fn next_sender(&self, senders: Group<'_>, is_blocked: bool) -> Result<Option<usize>> {
         let station = self.station;
         let mut others = (0..senders.size())
@@ -176,7 +177,7 @@ impl<'s> Inquiry<'s> {
             (None, Some(peer))
                 if is_blocked
                     && station.node.bell.activity() == self.activity
-                    && station.is_single_threaded() =>
+                    && (!station.settings.shares_teams || station.is_single_threaded()) =>
             {
                 Err(Error::PeerLost { peer, departure: Departure::Left })
             }

@@ -217,7 +217,7 @@ fn a_circle_that_another_thread_or_a_request_will_break_is_no_error() {
 #[test]
 fn a_receive_from_any_rank_ends_when_none_is_left() {
     for config in paths() {
-        let job = config.threading(Default::default()).threads(3, |world| match world.rank() {
+        let job = config.threads(3, |world| match world.rank() {
             0 => world.receive(&mut [0u8], None, None).map(drop),
             _ => Ok(()),
         });

@@ -130,14 +130,14 @@ fn with_mistake(rng: &mut Rng, mistake: Mistake, size: usize) -> [(Case, Kind); 
     }
 }
 
-/// Each rank sends to the next, and receives from any.
-fn pass_round(team: &Team, len: usize, tag: u32) -> Result<()> {
+/// Each rank sends to the next. A receive `from_any` rank cannot tell that its sender has left.
+fn pass_round(team: &Team, len: usize, tag: u32, from_any: bool) -> Result<()> {
     let (rank, size) = (team.rank(), team.size());
     let (sent, mut received, previous) =
         (vec![rank; len], vec![size; len], (rank + size - 1) % size);
     team.scope(|scope| {
         scope.send(&sent, (rank + 1) % size, tag)?;
-        scope.receive(&mut received, None, tag).map(drop)
+        scope.receive(&mut received, (!from_any).then_some(previous), tag).map(drop)
     })?;
     assert!(received == vec![previous; len], "a message of {len} words is wrong");
     Ok(())
@@ -192,7 +192,7 @@ pub(crate) fn run(world: &Team, seed: u64, fault: Option<Fault>, die: fn() -> !)
                     false => requests.push(scope.start(buffers.call())?),
                 }
             }
-            message.map_or(Ok(()), |len| pass_round(team, len, step as u32))?;
+            message.map_or(Ok(()), |len| pass_round(team, len, step as u32, fault.is_none()))?;
             own.shuffle(&mut requests);
             requests.into_iter().try_for_each(|request| {
                 while own.u8(..8) != 0 && !request.test() {}
