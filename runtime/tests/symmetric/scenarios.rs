@@ -257,6 +257,6 @@ pub(crate) fn run(world: &Team, longest: usize) -> Result<&'static str> {
     while_the_target_computes(&heap)?;
     // They lie on both sides of a note, and of the lengths at which the work is shared out.
     sets(&heap, &[0, 3, 61, longest], true)?;
-    let way = heap.transport_to(pes - 1);
+    let way = (0..pes).map(|pe| heap.transport_to(pe)).find(|&way| way != "shm").unwrap_or("shm");
     heap.finalize().map(|()| way)
 }
