@@ -54,7 +54,8 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn new(station: Station, hosts: Vec<u32>, is_crowded: bool) -> Self {
-        let requests = Requests::new(station.settings.scratch_bytes());
+        let requests =
+            Requests::new(station.settings.scratch_bytes(), station.first_mismatch.clone());
         let (station, presence) = (Arc::new(station), Mutex::new(Some(Presence::default())));
         let (lanes, live_teams, teams_made) = Default::default();
         Self { station, hosts, is_crowded, requests, lanes, live_teams, teams_made, presence }

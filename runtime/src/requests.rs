@@ -4,9 +4,9 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 
 use scoll::{Args, Call, Error, Result, Running, Workspace};
@@ -44,6 +44,7 @@ struct Table {
     calls: Slab<(u64, State)>,
     /// The keys of the unfinished ones, oldest first.
     running: Vec<usize>,
+    first_mismatch: Arc<OnceLock<Error>>,
     #[allow(clippy::vec_box, reason = "a running call points into its memory")]
     spare: Vec<Box<Memory>>,
 }
@@ -74,6 +75,9 @@ impl Table {
             && let State::Running(running, memory) =
                 std::mem::replace(&mut self.calls[key].1, State::Finished(result))
         {
+            if let Err(error @ Error::Mismatch { .. }) = result {
+                self.first_mismatch.get_or_init(|| error);
+            }
             self.running.retain(|&other| other != key);
             drop(running);
             // SAFETY: `start` leaked this box, and the only borrower is gone.
@@ -95,8 +99,9 @@ impl Table {
 }
 
 impl Requests {
-    pub(crate) fn new(scratch_bytes: usize) -> Self {
-        Self { table: Mutex::default(), running: AtomicUsize::new(0), scratch_bytes }
+    pub(crate) fn new(scratch_bytes: usize, first_mismatch: Arc<OnceLock<Error>>) -> Self {
+        let table = Mutex::new(Table { first_mismatch, ..Table::default() });
+        Self { table, running: AtomicUsize::new(0), scratch_bytes }
     }
 
     fn with_table<R>(&self, change: impl FnOnce(&mut Table) -> R) -> R {

@@ -180,12 +180,16 @@ impl Team {
 impl Drop for Team {
     fn drop(&mut self) {
         let process = self.process();
+        // Peers must hear of a panic before they hear that the team is freed.
+        if std::thread::panicking() {
+            process.depart();
+        }
         process.requests.remove_team(self.inner().spec().id);
         if self.inner().failure().is_some() {
             self.journal().note_failure();
         }
         lock(&process.station.journals).close(self.journal());
-        if std::thread::panicking() || process.live_teams.load(Relaxed) == 1 {
+        if process.live_teams.load(Relaxed) == 1 {
             process.depart();
         }
         if let Some(memory) = self.memory.take() {

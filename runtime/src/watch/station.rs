@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use scoll::{Departure, Error as CallError, Header, Signature};
@@ -36,6 +36,8 @@ pub(crate) struct Station {
     pub(crate) journals: Mutex<Journals>,
     /// The threads of the process while the program has only one, if that is known.
     pub(crate) lone_threads: AtomicUsize,
+    /// The first that a non-blocking call has found, which the program may not have asked for.
+    pub(crate) first_mismatch: Arc<OnceLock<CallError>>,
     pub(super) desk: Mutex<Desk>,
     pub(super) lifelines: Mutex<Lifelines>,
 }
@@ -55,7 +57,7 @@ impl Station {
         let fates = Arc::new(Fates::new(node.clone()));
         // SAFETY: the caller's promise.
         let messages = unsafe { Messages::new(size, node.clone(), network.clone(), fates.clone()) };
-        let (journals, lone_threads, desk, lifelines) = Default::default();
+        let (journals, lone_threads, first_mismatch, desk, lifelines) = Default::default();
         Self {
             address,
             size,
@@ -66,6 +68,7 @@ impl Station {
             fates,
             journals,
             lone_threads,
+            first_mismatch,
             desk,
             lifelines,
         }
@@ -193,6 +196,9 @@ impl Station {
     #[cold]
     pub(crate) fn trace(&self, mut error: CallError) -> Error {
         let start = Instant::now();
+        if let (CallError::PeerLost { .. }, Ok(())) = (error, self.fates.check()) {
+            error = *self.first_mismatch.get().unwrap_or(&error);
+        }
         if let CallError::PeerLost { peer, .. } = error {
             let is_doubtful = self.fates.is_doubtful(peer);
             let casualty = self.trace_until(start, || {

@@ -247,7 +247,7 @@ pub(crate) fn sets(heap: &Heap, counts: &[usize], keeps_order: bool) -> Result<(
     collectives(heap, [heap.all(); 2], &Vec::from_iter(0..pes), &arrays, &counts[..2], keeps_order)
 }
 
-/// Returns the way from this PE to the last.
+/// Returns the way to the PEs that share no memory with this one, or `shm` if all do.
 pub(crate) fn run(world: &Team, longest: usize) -> Result<&'static str> {
     let (pes, longest) = (world.size(), longest / world.size());
     let heap = Heap::new(world, 72 * (pes * longest + pes * pes) + (16 << 10))?;
