@@ -174,19 +174,14 @@ impl Station {
     pub(crate) fn trace_failure(&self, journal: &Journal, error: CallError) -> Error {
         journal.note_failure();
         let trace = || {
-            // A peer that has gone may have left the reason in its will.
-            let is_its = |(from, page): &(usize, Page)| {
-                page.team == journal.member.team
-                    && matches!(error, CallError::PeerLost { peer, .. } if peer == *from)
+            // A peer that has freed the team or given up may have made another call.
+            let (CallError::PeerLost { peer, .. }, Ok(())) = (error, self.fates.check()) else {
+                return self.trace(error);
             };
-            let will =
-                self.fates.wills().into_iter().find(is_its).filter(|_| self.fates.check().is_ok());
-            self.trace(
-                will.and_then(|(peer, page)| {
-                    self.judge(journal, peer, &page, Some(page.latest)).err()
-                })
-                .unwrap_or(error),
-            )
+            let page = self.page_of(peer, journal.member.team, journal.latest(), Instant::now());
+            let verdict =
+                page.and_then(|page| self.judge(journal, peer, &page, Some(page.latest)).err());
+            self.trace(verdict.unwrap_or(error))
         };
         journal.verdict.get_or_init(trace).clone()
     }
@@ -232,6 +227,21 @@ impl Station {
         }
     }
 
+    /// A page of a peer's journal, from its answer or its will.
+    fn page_of(&self, peer: usize, team: u64, newest: u32, start: Instant) -> Option<Page> {
+        let serial = self.ask(peer, team, newest);
+        let page = self.trace_until(start, || {
+            let is_gone = self.messages.departure(peer).is_some();
+            let is_its = |(from, page): &(usize, Page)| (*from, page.team) == (peer, team);
+            let will = || self.fates.wills().into_iter().find(is_its).map(|(_, page)| page);
+            let answer = lock(&self.desk).collect(serial);
+            let page = answer.map(|answer| answer.page).or_else(will);
+            (page.is_some() || is_gone).then_some(page)
+        });
+        lock(&self.desk).forget(serial);
+        page.flatten()
+    }
+
     /// Leafs back through the peer's journal for as long as earlier calls differed too.
     fn first_difference(
         &self,
@@ -249,13 +259,7 @@ impl Station {
                 false if precedes(ours, theirs) => ours,
                 false => theirs,
             };
-            let serial = self.ask(peer, team, newest);
-            let is_theirs = |(from, page): &(usize, Page)| (*from, page.team) == (peer, team);
-            let page = self.trace_until(start, || {
-                let will = || self.fates.wills().into_iter().find(is_theirs).map(|(_, page)| page);
-                lock(&self.desk).collect(serial).map(|answer| answer.page).or_else(will)
-            });
-            lock(&self.desk).forget(serial);
+            let page = self.page_of(peer, team, newest, start);
             match page.and_then(|page| journal.compare(&page)) {
                 Some(earlier) if !precedes(newest, earlier[0].sequence()) => calls = earlier,
                 _ => return calls,
