@@ -20,12 +20,8 @@ pub(crate) struct Arguments {
     /// The size of one rank's block, such as 4096 or 1MiB
     #[arg(long, default_value = "8", value_parser = parse_bytes)]
     bytes: usize,
-    /// The element type of a reduction
-    #[arg(long = "type", default_value = "f32", value_parser = |text: &str| named(ElementType::from_name(text), ElementType::ALL))]
-    element: ElementType,
-    /// The operator of a reduction
-    #[arg(long, default_value = "sum", value_parser = |text: &str| named(Op::from_name(text), Op::ALL))]
-    op: Op,
+    #[command(flatten)]
+    operator: Operator,
     /// The call is in place
     #[arg(long)]
     in_place: bool,
@@ -36,23 +32,43 @@ fn named<T: ToString>(found: Option<T>, known: &[T]) -> Result<T, String> {
         .ok_or_else(|| format!("use {}", Vec::from_iter(known.iter().map(T::to_string)).join(", ")))
 }
 
-/// What all ranks would know of a call with this built-in operator.
-pub(crate) fn call_facts(
-    settings: &Settings,
-    collective: Collective,
-    bytes: usize,
-    op: Op,
-    element: ElementType,
-) -> Result<CallFacts> {
-    use Collective::{Alltoallv, Alltoallw, Barrier, Gatherv, Scatterv};
-    let known_to_all = !matches!(collective, Barrier | Gatherv | Scatterv | Alltoallv | Alltoallw);
-    let mut call = CallFacts::new(collective, if known_to_all { bytes } else { 0 });
-    if collective.is_reduction() {
-        ensure!(op != Op::Swap, "swap serves atomics, and is no reduction");
-        let kernel = settings.framework().kernels().kernel(Reduction::Builtin(op, element))?;
-        (call.element_size, call.exact) = (kernel.element_size(), kernel.is_exact());
+/// A built-in operator and its element type.
+#[derive(clap::Args, Clone, Copy)]
+pub(crate) struct Operator {
+    /// The element type
+    #[arg(long = "type", value_name = "TYPE", default_value_t = Self::default().element, value_parser = |text: &str| named(ElementType::from_name(text), ElementType::ALL))]
+    pub(crate) element: ElementType,
+    /// The operator of a reduction
+    #[arg(long, default_value_t = Self::default().op, value_parser = |text: &str| named(Op::from_name(text), Op::ALL))]
+    pub(crate) op: Op,
+}
+
+impl Default for Operator {
+    fn default() -> Self {
+        Self { element: ElementType::Float, op: Op::Sum }
     }
-    Ok(call)
+}
+
+impl Operator {
+    /// What all ranks would know of a call with it.
+    pub(crate) fn facts(
+        self,
+        settings: &Settings,
+        collective: Collective,
+        bytes: usize,
+    ) -> Result<CallFacts> {
+        use Collective::{Alltoallv, Alltoallw, Barrier, Gatherv, Scatterv};
+        let known_to_all =
+            !matches!(collective, Barrier | Gatherv | Scatterv | Alltoallv | Alltoallw);
+        let mut call = CallFacts::new(collective, if known_to_all { bytes } else { 0 });
+        if collective.is_reduction() {
+            ensure!(self.op != Op::Swap, "swap serves atomics, and is no reduction");
+            let kernel =
+                settings.framework().kernels().kernel(Reduction::Builtin(self.op, self.element))?;
+            (call.element_size, call.exact) = (kernel.element_size(), kernel.is_exact());
+        }
+        Ok(call)
+    }
 }
 
 /// Each module that fills the call's slot, from the top down, with its priority and what it would do.
@@ -84,14 +100,15 @@ pub(crate) fn choice(
 }
 
 pub(crate) fn main(
-    &Arguments { collective, ranks, bytes, element, op, in_place }: &Arguments,
+    &Arguments { collective, ranks, bytes, operator, in_place }: &Arguments,
 ) -> Result<()> {
     use Collective::{Alltoall, Alltoallv, Alltoallw};
     let (settings, ranks, out) =
         (Config::from_env().resolve()?, ranks as usize, &mut std::io::stdout().lock());
-    let mut call = call_facts(&settings, collective, bytes, op, element)?;
+    let mut call = operator.facts(&settings, collective, bytes)?;
     call.swaps_in_place = in_place && matches!(collective, Alltoall | Alltoallv | Alltoallw);
     let (chosen, Choice { algorithm, reason }) = choice(&settings, ranks, &call)?;
+    let Operator { op, element } = operator;
     let operator =
         if collective.is_reduction() { format!(", {op} of {element}") } else { String::new() };
     writeln!(out, "{collective} on {ranks} ranks, {bytes} bytes per block{operator}")?;

@@ -9,7 +9,7 @@ use scoll_runtime::scoll::tuned::{Algorithm, Plan, Rule};
 use scoll_runtime::scoll::{CallFacts, Collective, Order, TeamFacts};
 use scoll_runtime::settings::{parse_bytes, tuning};
 
-use crate::bench::{self, Cell, Load};
+use crate::bench::{self, Cell, Load, Work};
 
 /// Each size stands for those within this factor of it.
 const REACH: usize = 4;
@@ -122,7 +122,8 @@ pub(crate) fn main(Arguments { load, max_bytes, output }: &Arguments) -> Result<
 
     let bar = bench::progress_bar(2 * cells.len() + jobs.iter().map(Vec::len).sum::<usize>())?;
     let measure = |cells: &[Cell], forced: String| {
-        load.measure(cells, vec![("SCOLL_ALGO", forced), ("SCOLL_TUNING", String::new())], &bar)
+        let environment = vec![("SCOLL_ALGO", forced), ("SCOLL_TUNING", String::new())];
+        load.measure(cells, Work::default(), environment, &bar)
     };
     let (before, mut samples) = (measure(&cells, String::new())?, Vec::new());
     for job in jobs {

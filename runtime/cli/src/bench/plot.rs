@@ -36,7 +36,7 @@ pub(super) fn svg(rows: &[Row], ranks: usize) -> Result<String> {
             let drawn = chart
                 .draw_series(LineSeries::new(series.iter().map(point), style).point_size(3))?;
             drawn
-                .label(series[0].collective)
+                .label(series[0].collective.name())
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
         }
         let mut legend = chart.configure_series_labels();

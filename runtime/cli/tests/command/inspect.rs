@@ -159,6 +159,35 @@ fn bench_writes_a_table_json_and_a_plot() {
 }
 
 #[test]
+fn bench_checks_other_types_and_operators_and_sweeps() {
+    for words in [
+        "-n 5 --type i8 --op prod --read-result",
+        "-n 9 --type bf16 --unchanged-input",
+        "-n 2 --type complex_f64 --op prod",
+        "-n 3 --type u64 --op logical_xor",
+        "-n 1 --type f64 --op min",
+    ] {
+        succeeds(&mut scoll(&format!("bench all --bytes 1,3001 --milliseconds 1 {words}")));
+    }
+    fails(&mut scoll("bench bcast --op xor"), 1, "xor cannot reduce elements of type f32");
+    fails(&mut scoll("bench --type long_double"), 1, "cannot measure long_double");
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("tuning.toml");
+    std::fs::write(
+        &path,
+        "version = 1\n[[rule]]\ncollective = 'bcast'\nalgorithm = 'chain'\nmax_bytes = 1100\n",
+    )
+    .unwrap();
+    let mut sweep = scoll("bench bcast --sweep --bytes 1k,2k --milliseconds 1");
+    let table = succeeds(sweep.env("SCOLL_TUNING", path));
+    let line = |bytes| table.lines().find(|line| line.split_whitespace().nth(1) == Some(bytes));
+    assert_has(line("1100").unwrap(), &["tuned chain"]);
+    assert_has(line("1104").unwrap(), &["shared "]);
+    assert_has(&table, &["cliffs found: "]);
+}
+
+#[test]
 fn tune_writes_a_file_that_loads_and_a_rule_takes_effect() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("scoll-tuning.toml");
