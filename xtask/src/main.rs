@@ -2,12 +2,12 @@
 
 mod alone;
 mod cluster;
+mod compare;
 mod cross;
 mod dist;
 mod evidence;
 mod firmware;
 mod header;
-mod shmem_bench;
 mod shmem_header;
 
 use std::path::{Path, PathBuf};
@@ -44,8 +44,8 @@ enum Task {
     BareMetal,
     /// Builds the workspace for AArch64, and tests the kernels under qemu-aarch64-static
     TestArm,
-    /// Compares the speed of OpenSHMEM's collectives with that of another library
-    BenchShmem(shmem_bench::Arguments),
+    /// Compares scoll's speed with that of installed MPI or OpenSHMEM libraries
+    Compare(Box<compare::Arguments>),
 }
 
 #[derive(clap::Args)]
@@ -103,7 +103,7 @@ fn main() -> Result<()> {
             Firmware::enter(&sh).c_library(&library).map(|folder| println!("{}", folder.display()))
         }
         Task::BareMetal => cross::bare_metal(&sh),
-        Task::BenchShmem(arguments) => shmem_bench::run(&sh, &arguments),
+        Task::Compare(arguments) => compare::run(&sh, &arguments),
         Task::TestArm => cross::test_arm(&sh),
     }
 }

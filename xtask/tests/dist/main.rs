@@ -1,5 +1,6 @@
 //! Programs that are built and run with nothing but what `cargo xtask dist` lays out.
 
+mod compare;
 mod mpi;
 mod peer;
 mod shmem;
