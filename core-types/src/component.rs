@@ -12,7 +12,7 @@ use crate::{Error, Result, verbose};
 pub const MAX_COMPONENTS: usize = 8;
 
 /// Higher priorities count as this one.
-pub const MAX_PRIORITY: i32 = 100;
+const MAX_PRIORITY: i32 = 100;
 
 /// Whether two names are the same but for letter case, surrounding spaces, and `-` for `_`.
 pub fn same_name(a: &str, b: &str) -> bool {
@@ -137,7 +137,7 @@ impl<'a> Filter<'a> {
 pub struct Offer<M> {
     /// What would do the work.
     pub module: M,
-    /// The higher goes first; a negative one drops out.
+    /// The higher goes first; a negative one drops out, and one above 100 counts as 100.
     pub priority: i32,
 }
 

@@ -9,6 +9,7 @@ mod element;
 mod error;
 mod group;
 #[cfg(all(feature = "layout", target_pointer_width = "64"))]
+#[doc(hidden)]
 pub mod layout;
 pub mod logging;
 mod named;

@@ -78,6 +78,7 @@ impl Strides {
 
 /// Whose writes a wait is for. With it, a wait that cannot end can say why.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Writers<'a> {
     /// This PE's.
     One(usize),

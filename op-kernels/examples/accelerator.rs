@@ -71,7 +71,7 @@ fn offload<T: Element>(operands: &Operands<'_>, below: Fallback<'_>) {
 }
 
 fn select(threading: Threading) -> Result<Kernels, Error> {
-    let known = [&builtin::COMPONENTS[..], &[&ACCELERATOR]].concat();
+    let known = [builtin::COMPONENTS, &[&ACCELERATOR]].concat();
     // AVX-512 has a higher priority, and would take every call where the CPU has it.
     Kernels::select(&Available::find(&known, Filter::new("^avx512"), threading)?)
 }

@@ -20,7 +20,7 @@ use crate::{F128, Form, KernelFn, Located, LongDouble};
 use crate::{OpComponent, OpModule};
 
 /// All of them, for [`Available::find`](scoll_core_types::component::Available::find).
-pub static COMPONENTS: [&dyn OpComponent; 4] = [&Scalar, &Avx2, &Avx512, &Neon];
+pub static COMPONENTS: &[&dyn OpComponent] = &[&Scalar, &Avx2, &Avx512, &Neon];
 
 macro_rules! builtin {
     ($name:ident, $text:literal, $isa:ty, priority $priority:literal, min_bytes $min:literal) => {

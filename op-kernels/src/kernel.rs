@@ -21,6 +21,7 @@ pub trait Operator<'a, T> {
 
 /// An operator and an element type, named at run time.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub enum Reduction<'a> {
     /// A pair of the operator table.
     Builtin(Op, ElementType),
@@ -29,10 +30,12 @@ pub enum Reduction<'a> {
 }
 
 impl<'a> Reduction<'a> {
-    /// Its kernel. Only a built-in operator that is not [`Direct`](crate::Direct) needs `table`.
+    /// Its kernel for a collective, which a swap has not. Only a built-in operator that is not
+    /// [`Direct`](crate::Direct) needs `table`.
     #[inline(always)]
     pub fn kernel(self, table: Option<&'a Kernels>) -> Result<Kernel<'a>> {
         match (table, self) {
+            (_, Self::Builtin(op @ Op::Swap, element)) => Err(Error::UnsupportedOp { op, element }),
             (Some(table), _) => table.kernel(self),
             (None, Self::User(user)) => Kernel::user(user),
             (None, Self::Builtin(..)) => Err(Error::Invalid(
@@ -177,6 +180,7 @@ impl<'a> Kernel<'a> {
 
     /// Adds the operator to a call's signature.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn sign(&self, signature: Signature) -> Signature {
         match self.0 {
             Source::Builtin(_, op, element) => signature.with_op(op, element),

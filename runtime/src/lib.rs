@@ -8,6 +8,7 @@ mod messages;
 mod net;
 mod process;
 mod requests;
+#[doc(hidden)]
 pub mod settings;
 mod shm;
 mod start;
@@ -26,9 +27,12 @@ pub use scoll::kernels::{
     Complex, ExactSum, F128, Located, LongDouble, Operator, Pod, UserOp, bf16, f16,
 };
 pub use scoll::{Call, Root};
+#[doc(inline)]
 pub use settings::Config;
 pub use start::{MAX_RANKS, MAX_RANKS_ON_HOST};
-pub use team::{InFlight, Persistent, Received, Request, Scope, Team, raw};
+#[doc(hidden)]
+pub use team::raw;
+pub use team::{InFlight, Persistent, Received, Request, Scope, Team};
 
 /// Joins the job that this process was started in, and returns the team of all its ranks.
 /// With no launcher, the process is a job of one rank. Dropping the last team leaves the job.

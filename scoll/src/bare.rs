@@ -113,10 +113,6 @@ impl<'t> BareTeam<'t> {
         Ok(scratch)
     }
 
-    pub(crate) fn trail(&self) -> (u32, u64) {
-        (self.calls.get(), self.trail.get())
-    }
-
     #[inline]
     pub(crate) fn collective_channel(&self) -> u64 {
         self.spec.id << Header::CHANNEL_BITS | self.channel as u64

@@ -74,18 +74,11 @@ impl<'a> Context<'a> {
     /// What all ranks know about the call.
     #[inline]
     pub fn facts(&self) -> CallFacts {
-        use Collective::*;
         let Args { collective, bytes, kernel, in_place, .. } = *self.args;
-        let mut facts = CallFacts::new(collective, bytes);
-        if let Allgatherv | ReduceScatter = collective {
+        let mut facts = CallFacts::of(collective, bytes, kernel, in_place);
+        if let Collective::Allgatherv | Collective::ReduceScatter = collective {
             facts.bytes = facts.bytes.div_ceil(self.team().size);
         }
-        if let Some(kernel) = kernel {
-            facts.element_size = kernel.element_size();
-            facts.commutative = kernel.is_commutative();
-            facts.exact = kernel.is_exact();
-        }
-        facts.swaps_in_place = in_place && matches!(collective, Alltoall | Alltoallv | Alltoallw);
         facts
     }
 

@@ -15,8 +15,8 @@ use crate::{CollComponent, Error, Result, Slots, TeamFacts, basic, hier, shared,
 /// | `hier` | 40 | teams that span hosts, with several ranks on some |
 /// | `shared` | 50 | teams whose members all share memory |
 /// | `trace` | 100 | every team, if the verbosity is 10 or more; logs each call and passes it on |
-pub static COMPONENTS: [&dyn CollComponent; 5] =
-    [&basic::BASIC, &tuned::TUNED, &hier::HIER, &shared::SHARED, &trace::TRACE];
+pub static COMPONENTS: &[&dyn CollComponent] =
+    &[&basic::BASIC, &tuned::TUNED, &hier::HIER, &shared::SHARED, &trace::TRACE];
 
 /// The available components, the kernels and the rules. Dropping it closes the components.
 pub struct Framework {
@@ -44,10 +44,10 @@ impl Framework {
         static BUILTIN: spin::Once<Framework> = spin::Once::new();
         BUILTIN.try_call_once(|| {
             let (all, threading) = (Filter::default(), Threading::default());
-            let collectives = Available::find(&COMPONENTS, all, threading)?;
+            let collectives = Available::find(COMPONENTS, all, threading)?;
             Self::new(
                 collectives,
-                Available::find(&builtin::COMPONENTS, all, threading)?,
+                Available::find(builtin::COMPONENTS, all, threading)?,
                 Rules::default(),
             )
         })

@@ -10,6 +10,7 @@ mod call;
 mod context;
 mod fold;
 mod framework;
+#[doc(hidden)]
 pub mod hier;
 mod queue;
 mod running;
@@ -33,4 +34,6 @@ pub use scoll_core_types::{component, logging, verbose};
 pub use scoll_op_kernels as kernels;
 pub use scoll_topo as topo;
 pub use select::{CallFacts, Choice, CollComponent, Module, Order, Slots, TeamFacts};
-pub use team::{Journal, Team, TeamSpec, Workspace};
+#[doc(hidden)]
+pub use team::Journal;
+pub use team::{Team, TeamSpec, Workspace};

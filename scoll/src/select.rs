@@ -4,6 +4,7 @@
 use heapless::Vec;
 use scoll_core_types::component::{Available, Component, MAX_COMPONENTS, Offer};
 use scoll_core_types::logging::SELECTION;
+use scoll_op_kernels::Kernel;
 
 use crate::tuned::Rules;
 use crate::{Arena, Collective, Context, Error, Result, Task, verbose};
@@ -23,7 +24,7 @@ pub struct TeamFacts {
     pub chunk_bytes: Option<usize>,
     /// The scratch memory that each call is lent.
     pub scratch_bytes: usize,
-    /// The number of hosts, if the team has [two levels](crate::hier), and else 1.
+    /// The number of hosts, if the team works in two levels, and else 1.
     pub hosts: usize,
     /// The most members on one of those hosts.
     pub most_on_host: usize,
@@ -47,6 +48,7 @@ impl TeamFacts {
 /// The order in which ranks' values are combined: what an operator needs, or what an algorithm
 /// gives. Each one satisfies those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Order {
     /// Any order.
     Any,
@@ -87,6 +89,26 @@ impl CallFacts {
         }
     }
 
+    /// A call with this operator, if any.
+    #[doc(hidden)]
+    #[inline]
+    pub fn of(
+        collective: Collective,
+        bytes: usize,
+        kernel: Option<Kernel<'_>>,
+        in_place: bool,
+    ) -> Self {
+        use Collective::{Alltoall, Alltoallv, Alltoallw};
+        let mut facts = Self::new(collective, bytes);
+        if let Some(kernel) = kernel {
+            facts.element_size = kernel.element_size();
+            facts.commutative = kernel.is_commutative();
+            facts.exact = kernel.is_exact();
+        }
+        facts.swaps_in_place = in_place && matches!(collective, Alltoall | Alltoallv | Alltoallw);
+        facts
+    }
+
     /// The order that gives the same bits whichever algorithm runs.
     pub const fn same_bits_order(&self) -> Order {
         if self.exact { Order::Any } else { Order::Tree }
@@ -100,11 +122,19 @@ impl CallFacts {
 
 /// What a module would do with a call, for people to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Choice {
     /// The algorithm's name.
     pub algorithm: &'static str,
     /// Why that one.
     pub reason: &'static str,
+}
+
+impl Choice {
+    /// An algorithm, and a clause that says why.
+    pub const fn new(algorithm: &'static str, reason: &'static str) -> Self {
+        Self { algorithm, reason }
+    }
 }
 
 /// A source of collective algorithms.

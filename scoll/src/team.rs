@@ -28,8 +28,10 @@ pub struct TeamSpec<'t> {
     /// The scratch memory that each call will be lent. Longer messages go through it in pieces.
     pub scratch_bytes: usize,
     /// Its two levels, if it spans hosts. Calls then need [`Workspace::TWO_LEVEL_ARENA_BYTES`].
+    #[doc(hidden)]
     pub hosts: Option<&'t Hosts<'t>>,
     /// Is told of each call as it starts.
+    #[doc(hidden)]
     pub journal: Option<&'t dyn Journal>,
 }
 
@@ -75,6 +77,7 @@ impl Workspace<'_> {
     pub const ARENA_BYTES: usize = Arena::MAX_FUTURE_BYTES + (2 << 10);
 
     /// The same for a team with [two levels](TeamSpec::hosts), which run at once.
+    #[doc(hidden)]
     pub const TWO_LEVEL_ARENA_BYTES: usize = 3 * Self::ARENA_BYTES;
 }
 
@@ -114,26 +117,11 @@ impl<'t> Team<'t> {
         &self.bare.spec
     }
 
-    /// The modules that serve it.
-    pub fn slots(&self) -> &Slots {
-        &self.slots
-    }
-
-    /// The transport's channel for this team's collectives.
-    #[inline]
-    pub fn collective_channel(&self) -> u64 {
-        self.bare.collective_channel()
-    }
-
     /// The transport's channel for this team's point-to-point messages.
     #[inline]
+    #[doc(hidden)]
     pub fn message_channel(&self) -> u64 {
         self.spec().id << Header::CHANNEL_BITS | Channel::Messages as u64
-    }
-
-    /// The number of calls that have been started, and their [digest](Signature::digest).
-    pub fn trail(&self) -> (u32, u64) {
-        self.bare.trail()
     }
 
     /// Checks a call's arguments. Nothing is sent, so after an error the team is still usable.

@@ -10,8 +10,8 @@ use scoll_op_kernels::*;
 use crate::reference::Model;
 
 fn each_component(check: impl Fn(&str, &Kernels)) {
-    for name in builtin::COMPONENTS.map(|component| component.name()) {
-        let found = Available::find(&builtin::COMPONENTS, Filter::new(name), Threading::default());
+    for name in builtin::COMPONENTS.iter().map(|component| component.name()) {
+        let found = Available::find(builtin::COMPONENTS, Filter::new(name), Threading::default());
         let kernels = Kernels::select(&found.unwrap()).unwrap();
         if kernels.provider(Op::Sum, ElementType::Float, Form::TwoBuffer) == Some(name) {
             check(name, &kernels);

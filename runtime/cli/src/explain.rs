@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use scoll_runtime::Config;
 use scoll_runtime::scoll::kernels::{ElementType, Op, Reduction};
 use scoll_runtime::scoll::{CallFacts, Choice, Collective, Group};
@@ -56,18 +56,14 @@ impl Operator {
         settings: &Settings,
         collective: Collective,
         bytes: usize,
+        in_place: bool,
     ) -> Result<CallFacts> {
-        use Collective::{Alltoallv, Alltoallw, Barrier, Gatherv, Scatterv};
-        let known_to_all =
-            !matches!(collective, Barrier | Gatherv | Scatterv | Alltoallv | Alltoallw);
-        let mut call = CallFacts::new(collective, if known_to_all { bytes } else { 0 });
-        if collective.is_reduction() {
-            ensure!(self.op != Op::Swap, "swap serves atomics, and is no reduction");
-            let kernel =
-                settings.framework().kernels().kernel(Reduction::Builtin(self.op, self.element))?;
-            (call.element_size, call.exact) = (kernel.element_size(), kernel.is_exact());
-        }
-        Ok(call)
+        let has_size = collective != Collective::Barrier && !collective.is_sized_by_pair();
+        let kernel = || {
+            Reduction::Builtin(self.op, self.element).kernel(Some(settings.framework().kernels()))
+        };
+        let kernel = collective.is_reduction().then(kernel).transpose()?;
+        Ok(CallFacts::of(collective, if has_size { bytes } else { 0 }, kernel, in_place))
     }
 }
 
@@ -102,12 +98,10 @@ pub(crate) fn choice(
 pub(crate) fn main(
     &Arguments { collective, ranks, bytes, operator, in_place }: &Arguments,
 ) -> Result<()> {
-    use Collective::{Alltoall, Alltoallv, Alltoallw};
     let (settings, ranks, out) =
         (Config::from_env().resolve()?, ranks as usize, &mut std::io::stdout().lock());
-    let mut call = operator.facts(&settings, collective, bytes)?;
-    call.swaps_in_place = in_place && matches!(collective, Alltoall | Alltoallv | Alltoallw);
-    let (chosen, Choice { algorithm, reason }) = choice(&settings, ranks, &call)?;
+    let call = operator.facts(&settings, collective, bytes, in_place)?;
+    let (chosen, Choice { algorithm, reason, .. }) = choice(&settings, ranks, &call)?;
     let Operator { op, element } = operator;
     let operator =
         if collective.is_reduction() { format!(", {op} of {element}") } else { String::new() };
@@ -119,7 +113,7 @@ pub(crate) fn main(
         let verdict = match choice {
             None => "passes the call on".into(),
             Some(_) if name == chosen => "is the highest that takes the call".into(),
-            Some(Choice { algorithm, reason }) => {
+            Some(Choice { algorithm, reason, .. }) => {
                 format!("is not reached; it would run {algorithm}: {reason}")
             }
         };

@@ -15,7 +15,7 @@ pub(crate) fn main() -> Result<()> {
     writeln!(out, "scoll {}", env!("CARGO_PKG_VERSION"))?;
 
     writeln!(out, "\nCollective components")?;
-    for name in COMPONENTS.map(|component| component.name()) {
+    for name in COMPONENTS.iter().map(|component| component.name()) {
         let available = framework.collectives().iter().any(|component| component.name() == name);
         writeln!(
             out,
@@ -31,7 +31,7 @@ pub(crate) fn main() -> Result<()> {
             .or_insert(0) += 1;
     }
     writeln!(out, "\nKernels, for {} pairs of operator and type", table::RECORDS.len())?;
-    for name in builtin::COMPONENTS.map(|component| component.name()) {
+    for name in builtin::COMPONENTS.iter().map(|component| component.name()) {
         match (
             served.get(&Some(name)),
             framework.operators().iter().any(|component| component.name() == name),

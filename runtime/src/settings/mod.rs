@@ -137,6 +137,7 @@ impl Config {
 
     /// Checks every setting, and finds the components. A component's own settings and the
     /// verbosity hold for the whole process.
+    #[doc(hidden)]
     pub fn resolve(&self) -> Result<Settings> {
         let mut reader = Reader { unread: self.values.clone(), listed: Vec::new() };
         let help = "log lines up to this level: 10 selection and calls, 12 algorithms, 14 messages";

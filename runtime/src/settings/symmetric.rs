@@ -23,9 +23,11 @@ fn forced(text: &str) -> Result<Forced, String> {
         })?;
         let (slot, collective) = [("fcollect", Slot::Collect), ("bcast", Slot::Broadcast)]
             .into_iter()
-            .chain(Slot::ALL.map(|slot| (slot.name(), slot)))
+            .chain(Slot::ALL.iter().copied().map(|slot| (slot.name(), slot)))
             .find_map(|(known, slot)| same_name(known, collective).then_some((slot, known)))
-            .ok_or_else(|| parse::unknown("collective", collective, Slot::ALL.map(Slot::name)))?;
+            .ok_or_else(|| {
+                parse::unknown("collective", collective, Slot::ALL.iter().copied().map(Slot::name))
+            })?;
         if forced.get(slot).is_some() {
             return Err(format!("{collective} is named twice: keep one"));
         }

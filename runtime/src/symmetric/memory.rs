@@ -120,9 +120,7 @@ impl Memory {
                     from if from == self.pe && group.size() > 1 => continue,
                     from => Subject::Receive { from, tag: None },
                 },
-                Writers::Anyone => {
-                    Subject::ReceiveAny { senders: Group::all(self.pes())?, tag: None }
-                }
+                _ => Subject::ReceiveAny { senders: Group::all(self.pes())?, tag: None },
             };
             let mut waiter = Waiter::new(&self.process, self.team.journal(), subject);
             let (station, start) = (&self.process.station, Instant::now());

@@ -8,6 +8,7 @@ mod operation;
 mod persistent;
 mod placement;
 mod point_to_point;
+#[doc(hidden)]
 pub mod raw;
 
 use std::cell::RefCell;

@@ -27,14 +27,19 @@ fn all_of_it_works_in_shared_memory_and_over_tcp() -> Result<()> {
 fn every_named_algorithm_gives_the_right_result() -> Result<()> {
     for id in 0..Algorithm::all(Slot::Barrier).len() {
         let pick = |slot| Algorithm::all(slot)[id % Algorithm::all(slot).len()];
-        let forced =
-            Slot::ALL.map(|slot| format!("{}:{}", slot.name(), pick(slot).name())).join(",");
+        let forced = Vec::from_iter(
+            Slot::ALL.iter().map(|&slot| format!("{}:{}", slot.name(), pick(slot).name())),
+        )
+        .join(",");
         let keeps_order =
             matches!(pick(Slot::Reduce), Algorithm::CentralCounter | Algorithm::Tournament);
         for (transport, size) in [("shm", 7), ("shm", 8), ("tcp", 3)] {
             over(transport).set("SCOLL_SHMEM_ALGO", &forced).threads(size, |world| {
                 let heap = Heap::new(&world, 32 << 20)?;
-                assert_eq!(Slot::ALL.map(|slot| heap.all().provider(slot)), [Some("basic"); 5]);
+                assert_eq!(
+                    Vec::from_iter(Slot::ALL.iter().map(|&slot| heap.all().provider(slot))),
+                    [Some("basic"); 5]
+                );
                 // The longest takes two pieces of scratch memory.
                 scenarios::sets(&heap, &[1, 0, if size == 3 { 33_000 } else { 100 }], keeps_order)?;
                 heap.finalize()

@@ -62,7 +62,7 @@ fn each_slot_goes_to_the_highest_module_that_fills_it() -> Result<()> {
                 let (pair, lone) = (heap.set(0, 1, 2, &sync)?, heap.set(heap.pe(), 0, 1, &sync)?);
                 let expected = ["counting", "shared", "shared", "basic", "shared"];
                 assert_eq!(
-                    Slot::ALL.map(|slot| pair.provider(slot)),
+                    Vec::from_iter(Slot::ALL.iter().map(|&slot| pair.provider(slot))),
                     expected.map(|name| pair.index().and(Some(name)))
                 );
                 assert_eq!(lone.provider(Slot::Barrier), Some("shared"));

@@ -11,6 +11,7 @@ use crate::{Collective, Error, Signature, Span, SpanMut};
 /// An entry of a set's table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each serves the calls of its name")]
+#[non_exhaustive]
 pub enum Slot {
     Barrier,
     Broadcast,
@@ -21,9 +22,9 @@ pub enum Slot {
 }
 
 impl Slot {
-    /// All five.
-    pub const ALL: [Self; 5] =
-        [Self::Barrier, Self::Broadcast, Self::Collect, Self::Reduce, Self::Alltoall];
+    /// All of them.
+    pub const ALL: &[Self] =
+        &[Self::Barrier, Self::Broadcast, Self::Collect, Self::Reduce, Self::Alltoall];
 
     /// Its name in settings and logs.
     pub fn name(self) -> &'static str {
@@ -69,6 +70,7 @@ impl Buffer {
 /// The offset of the words through which members signal. They hold
 /// [`SYNC_VALUE`](super::SYNC_VALUE) before and after a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SyncArray {
     /// OpenSHMEM's `pSync`, of [`Slot::sync_words`]. Barriers in a row may share one; other calls
     /// need a barrier in between, or two arrays in turn. Every member's target must be free

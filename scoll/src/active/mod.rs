@@ -33,4 +33,4 @@ pub type Result<T, E = SetError> = core::result::Result<T, E>;
 pub const SYNC_VALUE: i64 = -1;
 
 /// The components that come with the crate.
-pub static COMPONENTS: [&dyn SetComponent; 2] = [&basic::BASIC, &shared::SHARED];
+pub static COMPONENTS: &[&dyn SetComponent] = &[&basic::BASIC, &shared::SHARED];

@@ -79,14 +79,17 @@ impl Table {
                 continue;
             }
             verbose!(SELECTION, "{name} is enabled");
-            let filled = Slot::ALL.into_iter().filter(|&slot| module.provides(&facts, slot));
+            let filled = Slot::ALL.iter().copied().filter(|&slot| module.provides(&facts, slot));
             // There is room for a module from every component.
             _ = table.modules.push((name, module, filled.map(|slot| 1 << slot as u8).sum()));
         }
         if table.modules.is_empty() {
             return Err(Error::NoComponent { framework: "active-set" }.into());
         }
-        Slot::ALL.into_iter().try_for_each(|slot| table.under(MAX_COMPONENTS, slot).map(drop))?;
+        Slot::ALL
+            .iter()
+            .copied()
+            .try_for_each(|slot| table.under(MAX_COMPONENTS, slot).map(drop))?;
         Ok(table)
     }
 

@@ -2,8 +2,7 @@
 //!
 //! All of it is inlined, so that a caller who names the collective keeps only its own checks.
 
-use scoll_core_types::Op;
-use scoll_op_kernels::{Kernel, Kernels, Reduction};
+use scoll_op_kernels::{Kernel, Kernels};
 
 use super::Blocks;
 use crate::Collective::{self, *};
@@ -245,8 +244,7 @@ impl<'a> Call<'a> {
 
         let bytes = match collective {
             // Between groups, blocks may differ by direction. Each pair compares its own.
-            _ if between => 0,
-            Gatherv | Scatterv | Alltoallv | Alltoallw => 0,
+            _ if between || collective.is_sized_by_pair() => 0,
             Allgatherv => output.lengths().sum(),
             ReduceScatter => input.lengths().sum(),
             _ if input_side == Side::Unused => output.longest(),
@@ -320,9 +318,7 @@ impl<'a> Call<'a> {
         let kernel = match self.reduction {
             _ if !self.collective.is_reduction() => return Ok(None),
             None => return Err(Error::Invalid("a reduction needs an operator")),
-            Some(Reduction::Builtin(op @ Op::Swap, element)) => {
-                return Err(Error::UnsupportedOp { op, element });
-            }
+
             Some(reduction) => reduction.kernel(kernels)?,
         };
         Error::check_length("an element of the buffer", self.unit, kernel.element_size())?;

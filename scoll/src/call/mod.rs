@@ -14,6 +14,7 @@ use crate::{Collective, Span, SpanMut};
 
 /// The root of a rooted call. A plain `usize` converts to [`Root::Rank`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Root {
     /// This rank of the team, or between groups this rank of the other group.
     Rank(usize),
@@ -72,6 +73,7 @@ impl<'a> Call<'a> {
     }
 
     /// The last call of a job: an allreduce that adds up `sum`, and agrees with no other call.
+    #[doc(hidden)]
     pub fn finalize(sum: &'a mut [u64; 1]) -> Self {
         Self { finalizes: true, ..Self::allreduce(sum, scoll_op_kernels::Sum) }
     }

@@ -21,7 +21,7 @@ pub(crate) fn framework_of(
     list: &str,
     rules: Rules,
 ) -> Result<Framework> {
-    let operators = Available::find(&builtin::COMPONENTS, Filter::default(), Threading::default())?;
+    let operators = Available::find(builtin::COMPONENTS, Filter::default(), Threading::default())?;
     Framework::new(
         Available::find(known, Filter::new(list), Threading::default())?,
         operators,
@@ -30,14 +30,14 @@ pub(crate) fn framework_of(
 }
 
 pub(crate) fn framework(list: &str) -> Framework {
-    framework_of(&scoll::COMPONENTS, list, Rules::default()).unwrap()
+    framework_of(scoll::COMPONENTS, list, Rules::default()).unwrap()
 }
 
 pub(crate) fn with_rule(collective: Collective, plan: Plan, forced: bool) -> Framework {
     let (mut rules, mut rule) = (Rules::default(), Rule::new(collective, plan));
     rule.forced = forced;
     rules.push(rule).unwrap();
-    framework_of(&scoll::COMPONENTS, "", rules).unwrap()
+    framework_of(scoll::COMPONENTS, "", rules).unwrap()
 }
 
 #[derive(Clone, Copy)]

@@ -114,7 +114,7 @@ fn an_unfilled_slot_is_an_error_that_names_it() {
         Some(Error::NoComponent { framework: "collective" })
     );
     assert!(matches!(
-        framework_of(&COMPONENTS, "^basic,tuned,hier,shared,trace", Rules::default()),
+        framework_of(COMPONENTS, "^basic,tuned,hier,shared,trace", Rules::default()),
         Err(Error::NoComponent { .. })
     ));
 

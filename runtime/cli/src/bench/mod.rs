@@ -177,7 +177,7 @@ impl Arguments {
 
     /// The component and the algorithm.
     fn choice(&self, settings: &Settings, (collective, bytes): Cell) -> Result<[&'static str; 2]> {
-        let call = self.work.operator.facts(settings, collective, bytes)?;
+        let call = self.work.operator.facts(settings, collective, bytes, false)?;
         let (component, choice) = explain::choice(settings, self.load.ranks, &call)?;
         Ok([component, choice.algorithm])
     }
@@ -219,7 +219,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<()> {
         arguments;
     let settings = Config::from_env().resolve()?;
     // The ranks would refuse these too, but each with a message of its own.
-    operator.facts(&settings, Collective::Allreduce, 0)?;
+    operator.facts(&settings, Collective::Allreduce, 0, false)?;
     values::Values::new(operator.op, operator.element, *ranks)?;
     let json_file = json.as_ref().filter(|path| path.as_os_str() != "-");
     json_file.into_iter().chain(svg).try_for_each(|path| crate::check_writable(path))?;

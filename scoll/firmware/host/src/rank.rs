@@ -84,8 +84,8 @@ pub fn run(rank: u8) -> Result<()> {
     socket.set_nonblocking(true)?;
     let link = Link::<_, 8>::new(Socket(socket), rank);
     let framework = Framework::new(
-        Available::find(&COMPONENTS, Filter::new("basic"), Threading::default())?,
-        Available::find(&builtin::COMPONENTS, Filter::default(), Threading::default())?,
+        Available::find(COMPONENTS, Filter::new("basic"), Threading::default())?,
+        Available::find(builtin::COMPONENTS, Filter::default(), Threading::default())?,
         Rules::default(),
     )?;
     let team = &Team::new(

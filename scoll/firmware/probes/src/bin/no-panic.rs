@@ -38,7 +38,7 @@ fn apply(kernel: Kernel<'_>) {
 /// The table holds every built-in kernel.
 fn table() -> Result<(), Error> {
     let found = Available::find(
-        unknown(&builtin::COMPONENTS[..]),
+        unknown(builtin::COMPONENTS),
         Filter::new(unknown("")),
         Threading::default(),
     )?;

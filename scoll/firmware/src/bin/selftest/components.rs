@@ -41,10 +41,10 @@ impl OpModule for Adder {
 fn framework(collectives: &str) -> Result<Framework> {
     let threading = Threading::default();
     let operators: heapless::Vec<_, 8> =
-        builtin::COMPONENTS.into_iter().chain([&Adder as _]).collect();
+        builtin::COMPONENTS.iter().copied().chain([&Adder as _]).collect();
     let operators = Available::find(&operators, Filter::default(), threading)?;
     Framework::new(
-        Available::find(&COMPONENTS, Filter::new(collectives), threading)?,
+        Available::find(COMPONENTS, Filter::new(collectives), threading)?,
         operators,
         Rules::default(),
     )
