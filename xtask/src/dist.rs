@@ -9,24 +9,41 @@ use xshell::{Shell, cmd};
 
 const LIBRARY: &str = "libmpi_abi.so";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The variable in which `cargo xtask test` passes on its choice of crates.
+pub(crate) const TESTED_CRATES: &str = "XTASK_TESTED_CRATES";
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Arguments {
     /// Includes the verbs transport, which needs the RDMA headers, cmake and libclang
     #[arg(long)]
     verbs: bool,
+    /// Uses the tests' build, which is quick to make and slow to run, and lays it out in target/debug
+    #[arg(long, conflicts_with = "verbs")]
+    debug: bool,
 }
 
-/// Returns the prefix. Its archive lies beside it.
-pub(crate) fn run(sh: &Shell, arguments: &Arguments) -> Result<PathBuf> {
+/// Returns the folder of what it has built, and the one that the prefix belongs in.
+fn build(sh: &Shell, arguments: &Arguments) -> Result<(PathBuf, PathBuf)> {
+    let target = crate::target_dir(sh);
+    if arguments.debug {
+        // With a test among the targets, the dependencies have the features of `cargo test`.
+        let crates = sh.var(TESTED_CRATES).ok().filter(|flag| !flag.is_empty());
+        cmd!(sh, "cargo build --locked {crates...} --lib --bins --test dist").run()?;
+        return Ok((target.join("debug"), target.join("debug")));
+    }
     let verbs = arguments.verbs.then_some("--features=scoll-cli/verbs,scoll-capi/verbs");
     cmd!(
         sh,
         "cargo build --locked --profile shipped --package scoll-cli --package scoll-capi {verbs...}"
     )
     .run()?;
-    let target = crate::target_dir(sh);
-    let (built, prefix) = (target.join("shipped"), target.join("dist"));
+    Ok((target.join("shipped"), target))
+}
+
+/// Returns the prefix. Its archive lies beside it.
+pub(crate) fn run(sh: &Shell, arguments: &Arguments) -> Result<PathBuf> {
+    let (built, target) = build(sh, arguments)?;
+    let prefix = target.join("dist");
     // A running job keeps the old files, which writing over them would corrupt.
     sh.remove_path(&prefix)?;
     let (bin, lib) = (sh.create_dir(prefix.join("bin"))?, sh.create_dir(prefix.join("lib"))?);

@@ -2,15 +2,17 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::cross::{self, CORTEX_M4F, RISC_V};
+use crate::debian;
 
 const HOST_CRATES: [&str; 3] =
     ["-pscoll-firmware-host", "-pscoll-firmware-serial", "-pscoll-firmware-c-generator"];
 const BOARD_CRATES: [&str; 4] =
     ["-pscoll-firmware", "-pscoll-firmware-board", "-pscoll-firmware-probes", "-pscoll-firmware-c"];
+const EMULATORS: [&str; 2] = ["qemu-system-arm", "qemu-system-riscv32"];
 const LIBRARY: &str = "libscoll_embedded.a";
 const HEADER: &str = "scoll_embedded.h";
 
@@ -62,7 +64,21 @@ impl Firmware {
         Ok(())
     }
 
+    /// Puts the emulators on the path, unless they are installed.
+    fn provide_emulators(&self) -> Result<()> {
+        let sh = &self.sh;
+        if EMULATORS.iter().all(|program| cmd!(sh, "{program} --version").output().is_ok()) {
+            return Ok(());
+        }
+        let (folder, packages) = (self.built.join("qemu"), ["qemu-system-arm", "qemu-system-misc"]);
+        debian::once(sh, &folder, || debian::unpack_qemu(sh, &packages, &EMULATORS))
+            .with_context(|| format!("install {}", EMULATORS.join(" and ")))?;
+        sh.set_var("PATH", format!("{}/launchers:{}", folder.display(), sh.var("PATH")?));
+        Ok(())
+    }
+
     pub(crate) fn test(&self) -> Result<()> {
+        self.provide_emulators()?;
         cmd!(self.sh, "cargo test --quiet --locked -pscoll-firmware-serial --test link").run()?;
         for target in [CORTEX_M4F, RISC_V] {
             println!("{target}: building");

@@ -4,6 +4,7 @@ mod alone;
 mod cluster;
 mod compare;
 mod cross;
+mod debian;
 mod dist;
 mod evidence;
 mod firmware;
@@ -90,7 +91,11 @@ fn main() -> Result<()> {
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new(".")));
     match task {
         Task::Lint(crates) => lint(&sh, crates.flag()),
-        Task::Test(crates) => Ok(cmd!(sh, "cargo test --locked").args(crates.flag()).run()?),
+        Task::Test(crates) => {
+            let flag = crates.flag();
+            sh.set_var(dist::TESTED_CRATES, flag.unwrap_or_default());
+            Ok(cmd!(sh, "cargo test --locked {flag...}").run()?)
+        }
         Task::Dist(arguments) => {
             dist::run(&sh, &arguments).map(|prefix| println!("{}", prefix.display()))
         }

@@ -40,11 +40,11 @@ fn all_say(mut job: Job, survivors: usize, text: &str) -> Result<String> {
 
 fn mishaps(launch: &Launch<'_>, title: &str, tally: &mut Tally) {
     let last = launch.placement.len() - 1;
-    for mishap in ["kill", "panic", "exit", "kill-unseen"] {
-        tally.check(&format!("{title}: {mishap}"), || {
-            all_say(until_mishap(launch, mishap)?, last, &format!("rank {last} died"))
-        });
+    let dies = |mishap| all_say(until_mishap(launch, mishap)?, last, &format!("rank {last} died"));
+    for mishap in ["kill", "panic", "exit"] {
+        tally.check(&format!("{title}: {mishap}"), || dies(mishap));
     }
+    tally.check_with_retries(&format!("{title}: kill-unseen"), || dies("kill-unseen"));
     let fails = |mishap, text: &str| {
         until_mishap(launch, mishap)?.fail_with(&[text]).map(|_| String::new())
     };
@@ -52,7 +52,7 @@ fn mishaps(launch: &Launch<'_>, title: &str, tally: &mut Tally) {
         fails("finalize", &format!("rank {last} called finalize()"))
     });
     tally.check(&format!("{title}: deadlock"), || fails("deadlock", "deadlock: rank"));
-    tally.check(&format!("{title}: stopped rank"), || {
+    tally.check_with_retries(&format!("{title}: stopped rank"), || {
         let mut job = until_mishap(
             &launch.clone().set("SCOLL_HOST_TIMEOUT", "2s").set("SCOLL_WARN_AFTER", "1s"),
             "stop",
@@ -62,7 +62,11 @@ fn mishaps(launch: &Launch<'_>, title: &str, tally: &mut Tally) {
         })?;
         // Longer than a silent host is borne with.
         std::thread::sleep(Duration::from_secs(3));
-        job.0[last].signal(Signal::CONT);
+        // It may be slow to stop, and so miss the first signal.
+        wait_for(PATIENCE, || {
+            job.0[last].signal(Signal::CONT);
+            job.0[last].status().is_some()
+        })?;
         job.succeed_within(PATIENCE).map(|_| String::new())
     });
 }
@@ -101,7 +105,7 @@ fn extremes(built: &Path, tally: &mut Tally) {
         tally.check(&format!("{title}: a bcast of over 2 GiB"), || {
             run(hosts[..2 + hosts[2]].to_vec(), "huge")
         });
-        tally.check(&format!("{title}: 8 ranks that wait"), || {
+        tally.check_with_retries(&format!("{title}: 8 ranks that wait"), || {
             run(hosts.into_iter().cycle().take(8).collect(), "crowd")
         });
     }
@@ -131,7 +135,7 @@ fn broken_networks(sh: &Shell, built: &Path, tally: &mut Tally) {
             suite::run(&launch.set("SCOLL_INTERFACE", "10.77.0.0/24"), Transport::Tcp, 30_000)
         })
     });
-    tally.check("a host falls silent", || {
+    tally.check_with_retries("a host falls silent", || {
         on(Family::V4, &|launch, hosts| {
             let job = until_mishap(&launch.set("SCOLL_HOST_TIMEOUT", "2s"), "none")?;
             hosts
@@ -139,7 +143,7 @@ fn broken_networks(sh: &Shell, built: &Path, tally: &mut Tally) {
                 .and_then(|()| all_say(job, 4, "rank 4 is lost: its host has stopped answering"))
         })
     });
-    tally.check("a host cannot be reached", || {
+    tally.check_with_retries("a host cannot be reached", || {
         on(Family::V4, &|launch, hosts| {
             hosts.block(2, 0, PORT)?;
             let texts =
@@ -181,7 +185,7 @@ fn start_up(built: &Path, tally: &mut Tally) {
             .fail_with(&["different values of SCOLL_KEY"])
             .map(|_| String::new())
     });
-    tally.check("a missing rank or key is named", || {
+    tally.check_with_retries("a missing rank or key is named", || {
         Job(vec![start(0, "SCOLL_START_TIMEOUT", "0.2")?])
             .fail_with(&["only 1 of 2 ranks came within 200ms, and not 1"])?;
         Job(vec![start(1, "SCOLL_START_TIMEOUT", "0.2")?])

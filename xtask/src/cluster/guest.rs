@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::debian;
+
+const QEMU: &str = "qemu-system-x86_64";
 const MODULES: [&str; 3] = ["dummy", "crc32_generic", "rdma_rxe"];
 const TOOLS: [&str; 5] = ["rdma", "ip", "env", "prlimit", "setpriv"];
 const NEEDS: &str =
@@ -34,7 +37,8 @@ pub(super) fn run_with_device(sh: &Shell, built: &Path, command: &[OsString]) ->
             .try_for_each(|command| Ok(sh.cmd(&command[0]).args(&command[1..]).run()?));
     }
     println!("there is no RDMA device, so this runs in a guest with Soft-RoCE");
-    let parts = unpack(sh, &crate::target_dir(sh).join("guest")).context(NEEDS)?;
+    let parts = crate::target_dir(sh).join("rdma-guest");
+    debian::once(sh, &parts, || unpack(sh)).context(NEEDS)?;
     let programs = sh.read_dir(built)?.into_iter().chain(sh.read_dir(built.join("examples"))?);
     let is_wanted = |path: &PathBuf| {
         path.is_file() && path.extension().is_none() && !path.to_string_lossy().contains("/.")
@@ -44,33 +48,20 @@ pub(super) fn run_with_device(sh: &Shell, built: &Path, command: &[OsString]) ->
     boot(sh, &parts, &image(sh, &parts, programs, &commands).context(NEEDS)?)
 }
 
-/// Unpacks the kernel, a shell and the emulator, once. It needs no root and installs nothing.
-fn unpack(sh: &Shell, folder: &Path) -> Result<PathBuf> {
-    let (parts, unfinished) = (folder.join("parts"), folder.join("unfinished"));
-    if parts.exists() {
-        return Ok(parts);
-    }
-    sh.remove_path(&unfinished)?;
-    let _inside = sh.push_dir(sh.create_dir(&unfinished)?);
+/// Unpacks the kernel, a shell and the emulator in the current folder.
+fn unpack(sh: &Shell) -> Result<()> {
     let kernel = cmd!(sh, "apt-cache depends linux-image-amd64").read()?;
     let kernel = kernel
         .split_whitespace()
         .skip(1)
         .find(|word| word.starts_with("linux-image"))
         .context("finding the kernel")?;
-    let plan = cmd!(sh, "apt-get install --simulate --reinstall --no-install-recommends qemu-system-x86 seabios qemu-system-data").read()?;
-    let emulator = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
-    cmd!(sh, "apt-get download -qq {kernel} busybox-static {emulator...}").run()?;
-    for package in sh.read_dir(".")? {
-        cmd!(sh, "dpkg -x {package} .").quiet().run()?;
-        sh.remove_path(package)?;
-    }
+    debian::unpack(sh, &[kernel, "busybox-static"])?;
+    debian::unpack_qemu(sh, &["qemu-system-x86", "seabios", "qemu-system-data"], &[QEMU])?;
     let version = kernel.trim_start_matches("linux-image-");
     cmd!(sh, "/sbin/depmod -b . {version}").run()?;
-    std::fs::rename(unfinished.join(format!("boot/vmlinuz-{version}")), unfinished.join("kernel"))?;
-    sh.write_file("version", version)?;
-    std::fs::rename(unfinished, &parts)?;
-    Ok(parts)
+    sh.hard_link(format!("boot/vmlinuz-{version}"), "kernel")?;
+    Ok(sh.write_file("version", version)?)
 }
 
 fn quoted(word: &OsString) -> String {
@@ -153,11 +144,8 @@ fn image(
 }
 
 fn boot(sh: &Shell, parts: &Path, image: &tempfile::NamedTempFile) -> Result<()> {
-    let libraries = std::env::join_paths(
-        ["usr/lib/x86_64-linux-gnu", "lib/x86_64-linux-gnu"].map(|folder| parts.join(folder)),
-    )?;
     let (qemu, kernel, image) =
-        (parts.join("usr/bin/qemu-system-x86_64"), parts.join("kernel"), image.path());
+        (parts.join("launchers").join(QEMU), parts.join("kernel"), image.path());
     let firmware = ["qemu", "seabios"]
         .into_iter()
         .flat_map(|name| ["-L".into(), parts.join("usr/share").join(name)]);
@@ -166,8 +154,8 @@ fn boot(sh: &Shell, parts: &Path, image: &tempfile::NamedTempFile) -> Result<()>
     let console =
         format!("stdio,id=console,logfile={}", log.path().to_string_lossy().replace(',', ",,"));
     cmd!(sh, "timeout 1200 {qemu} {firmware...} {machine...} -chardev {console} -serial chardev:console -kernel {kernel} -initrd {image}")
-        .args(["-append", "console=ttyS0 loglevel=0 panic=-1 mitigations=off"])
-        .env("LD_LIBRARY_PATH", libraries)
+        // On a busy host the kernel's test of its timer can fail, and that would be a panic.
+        .args(["-append", "console=ttyS0 loglevel=0 panic=-1 mitigations=off no_timer_check"])
         .quiet()
         .run()?;
     ensure!(

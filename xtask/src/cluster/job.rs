@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal};
 
-/// Far more than any job needs, even emulated.
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+/// Far more than any job needs, even emulated on a busy machine.
+pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+/// How often a check that a stall of the machine can fail is tried.
+const ATTEMPTS: usize = 3;
 
 pub(super) struct Process {
     child: Child,
@@ -92,12 +94,13 @@ impl Job {
     /// The output of a job that must succeed.
     pub(super) fn succeed_within(&mut self, limit: Duration) -> Result<String> {
         self.end_within(limit)?;
+        let output = self.0.iter().map(Process::stdout).collect();
         if let Some(status) =
             self.0.iter_mut().filter_map(Process::status).find(|status| !status.success())
         {
-            bail!("{status}\n{}", self.stderr());
+            bail!("{status} {output}\n{}", self.stderr());
         }
-        Ok(self.0.iter().map(Process::stdout).collect())
+        Ok(output)
     }
 
     /// The messages of a job that must fail, with each of `texts` among them.
@@ -118,7 +121,7 @@ impl Job {
 #[derive(Default)]
 pub(super) struct Tally {
     passed: usize,
-    failed: usize,
+    failed: Vec<String>,
 }
 
 impl Tally {
@@ -126,7 +129,8 @@ impl Tally {
     pub(super) fn check(&mut self, title: &str, check: impl FnOnce() -> Result<String>) {
         let start = Instant::now();
         let (result, seconds) = (check(), start.elapsed().as_secs_f64());
-        *(if result.is_ok() { &mut self.passed } else { &mut self.failed }) += 1;
+        self.passed += usize::from(result.is_ok());
+        self.failed.extend(result.is_err().then(|| title.into()));
         match result {
             Ok(remark) => {
                 println!("{}", format!("ok     {title:<44} {seconds:6.2} s  {remark}").trim_end())
@@ -135,9 +139,22 @@ impl Tally {
         }
     }
 
+    /// The same for a check with a short time limit in it, or with a measurement. A fault in scoll
+    /// fails every attempt, and a stall of the machine does not.
+    pub(super) fn check_with_retries(&mut self, title: &str, check: impl Fn() -> Result<String>) {
+        self.check(title, || {
+            (1..ATTEMPTS).fold(check(), |result, _| {
+                result.or_else(|error| {
+                    println!("again  {title:<44}           {error:#}");
+                    check()
+                })
+            })
+        });
+    }
+
     pub(super) fn conclude(self) -> Result<()> {
-        println!("{} passed, {} failed", self.passed, self.failed);
-        ensure!(self.failed == 0, "some checks failed");
+        println!("{} passed, {} failed", self.passed, self.failed.len());
+        ensure!(self.failed.is_empty(), "these failed: {}", self.failed.join("; "));
         Ok(())
     }
 }

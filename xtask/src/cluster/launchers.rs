@@ -3,13 +3,12 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use super::hosts::Hosts;
-use super::job::{Job, Process, wait_for};
+use super::job::{Job, PATIENCE, Process, wait_for};
 
 /// Where ranks with no launcher meet. Each job has a network of its own.
 pub(super) const PORT: u16 = 29400;
@@ -175,6 +174,7 @@ pub(super) fn daemons(sh: &Shell, launcher: Launcher) -> Result<Option<Job>> {
         format!(
             "ClusterName=scoll\nSlurmctldHost={node}(127.0.0.1)\nSlurmUser=root\nAuthType=auth/none\nCredType=cred/none\n\
              ProctrackType=proctrack/pgid\nTaskPlugin=task/none\nSelectType=select/cons_tres\nReturnToService=2\n\
+             MessageTimeout=100\nTCPTimeout=20\n\
              SlurmdParameters=config_overrides\n{places}NodeName={node} NodeAddr=127.0.0.1 CPUs=64\n\
              PartitionName=all Nodes=ALL Default=YES State=UP\n"
         ),
@@ -186,9 +186,9 @@ pub(super) fn daemons(sh: &Shell, launcher: Launcher) -> Result<Option<Job>> {
         |daemon| Process::start(Command::new(daemon).arg("-D").env("SLURM_CONF", SLURM_CONF));
     let daemons = Job(vec![start("slurmctld")?, start("slurmd")?]);
     let state = || {
-        cmd!(sh, "timeout 2 sinfo -h -o %T").env("SLURM_CONF", SLURM_CONF).ignore_stderr().read()
+        cmd!(sh, "timeout 10 sinfo -h -o %T").env("SLURM_CONF", SLURM_CONF).ignore_stderr().read()
     };
-    wait_for(Duration::from_secs(60), || state().is_ok_and(|state| state == "idle"))
+    wait_for(PATIENCE, || state().is_ok_and(|state| state == "idle"))
         .with_context(|| daemons.stderr())?;
     Ok(Some(daemons))
 }

@@ -32,7 +32,7 @@ pub(crate) struct Arguments {
     /// What starts the ranks [default: scoll on one host, else address]
     #[arg(long, value_enum)]
     launcher: Option<Launcher>,
-    /// How long a soak lasts
+    /// How long a soak lasts at least
     #[arg(long, default_value_t = 60)]
     seconds: u64,
     /// The folder of the built programs, for a run inside a namespace or a guest

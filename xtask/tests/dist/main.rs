@@ -13,11 +13,11 @@ use xshell::{Cmd, Shell, cmd};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/dist/c");
 
-/// The prefix, which is laid out once for all the tests.
+/// The prefix that `DIST_PREFIX` names, or else one that is laid out of the tests' own build.
 fn prefix() -> &'static Path {
     static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
         let (sh, xtask) = (Shell::new().unwrap(), env!("CARGO_BIN_EXE_scoll-xtask"));
-        cmd!(sh, "{xtask} dist").read().unwrap().into()
+        sh.var("DIST_PREFIX").or_else(|_| cmd!(sh, "{xtask} dist --debug").read()).unwrap().into()
     });
     &PREFIX
 }

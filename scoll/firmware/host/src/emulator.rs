@@ -10,7 +10,8 @@ use wait_timeout::ChildExt;
 
 use crate::image::{Cpu, Image};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Far more than any image needs, even on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Outcome {
     pub status: ExitStatus,

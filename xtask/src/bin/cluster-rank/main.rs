@@ -5,6 +5,7 @@ mod model;
 #[path = "../../../../runtime/tests/support/programs.rs"]
 #[allow(dead_code, reason = "the launcher checks the errors")]
 mod programs;
+mod resources;
 mod roles;
 mod suite;
 #[path = "../../../../runtime/tests/symmetric/scenarios.rs"]
@@ -23,7 +24,7 @@ enum Role {
     },
     /// Runs one random program with one random fault
     Fault { seed: u64 },
-    /// Runs random programs for this long, and checks that memory and files stay flat
+    /// Runs random programs for at least this long, and checks that memory and files stay flat
     Soak { seconds: u64 },
     /// Makes collective calls, while the last rank does something else
     Mishap { mishap: roles::Mishap },
@@ -49,7 +50,7 @@ fn main() -> Result<()> {
                 return Ok(());
             }
         }
-        Role::Soak { seconds } => roles::soak(&world, seconds)?,
+        Role::Soak { seconds } => resources::soak(&world, seconds)?,
         Role::Mishap { mishap } => return roles::mishap(world, mishap),
         Role::Bandwidth { bytes } => roles::bandwidth(&world, bytes)?,
         Role::Symmetric { longest } => {
@@ -60,7 +61,7 @@ fn main() -> Result<()> {
         }
         Role::Huge => roles::huge(&world)?,
         Role::Crowd => roles::crowd(&world)?,
-        Role::Census => roles::census(&world)?,
+        Role::Census => resources::census(&world)?,
     }
     world.finalize()
 }

@@ -1,11 +1,9 @@
-//! What a rank does in the jobs that test faults and resources.
+//! What a rank does in the jobs that test faults and extremes.
 
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use scoll_runtime::{Max, Min, Result, Sum, Team};
-
-use crate::programs;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Mishap {
@@ -33,10 +31,17 @@ pub(crate) fn kill_self() -> ! {
     unreachable!("it has been killed")
 }
 
+fn is_running(process: u32) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat"));
+    stat.is_ok_and(|stat| !stat.contains(") Z "))
+}
+
 /// Prints `now` at the moment of the mishap.
 pub(crate) fn mishap(world: Team, mishap: Mishap) -> Result<()> {
     let (other, is_last, mut buffer) =
         (world.dup()?, world.rank() + 1 == world.size(), vec![0f32; 4 << 20]);
+    let mut last_process = [std::process::id()];
+    world.bcast(&mut last_process, world.size() - 1)?;
     world.allreduce(&mut buffer, Sum)?;
     world.barrier()?;
     if is_last {
@@ -53,7 +58,11 @@ pub(crate) fn mishap(world: Team, mishap: Mishap) -> Result<()> {
             Mishap::None => {}
         }
     } else if mishap == Mishap::KillUnseen {
-        std::thread::sleep(Duration::from_secs(2));
+        while is_running(last_process[0]) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        // The manual allows the news a few tenths of a second.
+        std::thread::sleep(Duration::from_secs(1));
         return world.bcast(&mut [0u8], world.rank());
     }
     for _ in 0..if mishap == Mishap::None { 600 } else { 1 } {
@@ -64,39 +73,6 @@ pub(crate) fn mishap(world: Team, mishap: Mishap) -> Result<()> {
         std::thread::sleep(Duration::from_millis(100));
     }
     world.finalize()
-}
-
-/// This process's private memory in KiB, and its open files.
-fn resources() -> [u64; 2] {
-    let status = std::fs::read_to_string("/proc/self/status").expect("/proc is there");
-    let memory = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next()?.parse().ok());
-    [
-        memory.expect("the kernel reports it"),
-        std::fs::read_dir("/proc/self/fd").expect("/proc is there").count() as u64,
-    ]
-}
-
-pub(crate) fn census(world: &Team) -> Result<()> {
-    let (rank, size) = (world.rank(), world.size());
-    world.send(&[0u8], (rank + 1) % size, 0)?;
-    world.receive(&mut [0u8], (rank + size - 1) % size, 0)?;
-    let mut most = resources();
-    // No rank opens a connection to one that is still counting.
-    (0..2).try_for_each(|_| match rank {
-        0 => world
-            .send(&[0u8], 1 % size, 1)
-            .and_then(|()| world.receive(&mut [0u8], size - 1, 1).map(drop)),
-        _ => world
-            .receive(&mut [0u8], rank - 1, 1)
-            .and_then(|_| world.send(&[0u8], (rank + 1) % size, 1)),
-    })?;
-    world.allreduce(&mut most, Max)?;
-    if rank == 0 {
-        println!("{} {}", most[0], most[1]);
-    }
-    Ok(())
 }
 
 pub(crate) fn huge(world: &Team) -> Result<()> {
@@ -116,18 +92,23 @@ pub(crate) fn huge(world: &Team) -> Result<()> {
 /// A rank that kept its core while it waited would use a time slice for each barrier, and all of
 /// the long wait.
 pub(crate) fn crowd(world: &Team) -> Result<()> {
-    const BARRIERS: u32 = 10_000;
+    const BATCH: u32 = 100;
     let cpu_time = || {
         Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime))
             .expect("it is positive")
     };
-    let start = cpu_time();
-    (0..BARRIERS).try_for_each(|_| world.barrier())?;
+    let (start, began, mut barriers, mut seconds) = (cpu_time(), Instant::now(), 0, [0]);
+    // Beside other programs a barrier may last many time slices, so their number is not fixed.
+    while seconds == [0] {
+        (0..BATCH).try_for_each(|_| world.barrier())?;
+        (barriers, seconds) = (barriers + BATCH, [began.elapsed().as_secs()]);
+        world.allreduce(&mut seconds, Min)?;
+    }
     let (middle, wait) = (cpu_time(), Duration::from_secs(1));
     std::thread::sleep(if world.rank() == 0 { wait } else { Duration::ZERO });
     world.barrier()?;
     let mut used = [
-        ((middle - start) / BARRIERS).as_secs_f64() * 1e6,
+        ((middle - start) / barriers).as_secs_f64() * 1e6,
         100.0 * (cpu_time() - middle).div_duration_f64(wait),
     ];
     world.allreduce(&mut used, Max)?;
@@ -154,34 +135,5 @@ pub(crate) fn bandwidth(world: &Team, bytes: usize) -> Result<()> {
     if world.rank() == 0 {
         println!("{}", times[times.len() / 2]);
     }
-    Ok(())
-}
-
-/// The allocator's holdings go up and down with each program, so each third of the run is judged by
-/// its least.
-pub(crate) fn soak(world: &Team, seconds: u64) -> Result<()> {
-    let (start, mut least, mut slowest, mut seed) = (Instant::now(), [[u64::MAX; 2]; 3], [0.0], 0);
-    loop {
-        let mut third = [start.elapsed().as_millis() as u64 * 3 / (1000 * seconds.max(1))];
-        world.allreduce(&mut third, Min)?;
-        let Some(least) = least.get_mut(third[0] as usize) else { break };
-        let began = Instant::now();
-        programs::run(world, seed, None, kill_self)?;
-        (slowest[0], seed) = (began.elapsed().as_secs_f64().max(slowest[0]), seed + 1);
-        *least = std::array::from_fn(|at| least[at].min(resources()[at]));
-    }
-    world.allreduce(least.as_flattened_mut(), Max)?;
-    world.allreduce(&mut slowest, Max)?;
-    let [_, [memory, files], [last_memory, last_files]] = least;
-    if world.rank() == 0 {
-        println!(
-            "{seed} programs, the slowest {:.2} s; from the second third to the last, {memory} to {last_memory} KiB and {files} to {last_files} files",
-            slowest[0]
-        );
-    }
-    assert!(
-        last_files <= files && last_memory <= memory + memory / 4,
-        "memory or files are growing"
-    );
     Ok(())
 }
