@@ -10,6 +10,8 @@ mod isa;
 mod kernel;
 mod operands;
 mod ops;
+#[doc(hidden)]
+pub mod rare;
 mod select;
 pub mod table;
 

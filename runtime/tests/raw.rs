@@ -3,7 +3,7 @@
 
 use std::task::Poll;
 
-use scoll_runtime::raw::{Channel, SharedTeam};
+use scoll_runtime::raw::SharedTeam;
 use scoll_runtime::scoll::{Span, SpanMut};
 use scoll_runtime::{Result, Team};
 
@@ -60,7 +60,6 @@ fn messages_are_probed_claimed_and_withdrawn() {
         // SAFETY: each operation is dropped before its buffer is touched.
         unsafe {
             if world.rank() == 0 {
-                world.start_send(Channel::Aside, Span::new(&[9u8]), 1, 7)?.wait()?;
                 let mut send = world.start_synchronous_send(Span::new(&[1u8, 2, 3]), 1, 7)?;
                 world.barrier()?;
                 assert!(!send.test(), "nothing has matched it");
@@ -70,15 +69,72 @@ fn messages_are_probed_claimed_and_withdrawn() {
             assert_eq!((seen.from, seen.tag, seen.bytes), (0, 7, 3));
             world.barrier().and_then(|()| world.barrier())?;
             let (message, _) = world.claim(Some(0), Some(7), false)?.unwrap();
-            assert!(world.start_receive(Channel::Main, SpanMut::EMPTY, None, None)?.withdraw());
+            assert!(world.start_receive(SpanMut::EMPTY, None, None)?.withdraw());
             let mut receive = world.start_claimed(message, SpanMut::new(&mut room))?;
             assert!(receive.wait().unwrap_err().to_string().contains("truncated"));
             assert_eq!(receive.received().map(|received| received.bytes), Some(2));
             drop(receive);
-            assert_eq!(room, [1, 2]);
-            world.start_receive(Channel::Aside, SpanMut::new(&mut room), None, None)?.wait()?;
         }
-        assert_eq!(room, [9, 2]);
+        assert_eq!(room, [1, 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn persistent_exchanges_on_a_ring_of_two_start_in_any_order_and_miss_a_wildcard() {
+    job(2, |world| {
+        let (rank, other) = (world.rank(), 1 - world.rank());
+        // Each word is its exchange, its sender and the sender's edge.
+        let sent = [100, 200].map(|call| [0, 1].map(|edge| vec![call + 10 * rank + edge; 9000]));
+        let mut got = [(); 2].map(|()| [(); 2].map(|()| vec![0; 9000]));
+        let mut exchanges = Vec::from_iter(sent.iter().zip(&mut got).map(|(sent, got)| {
+            let mut exchange = world.exchange(true, true);
+            for (edge, (data, room)) in sent.iter().zip(got).enumerate() {
+                exchange.send(edge, other, Span::new(data));
+                exchange.receive(edge, other, SpanMut::new(room));
+            }
+            exchange
+        }));
+        exchanges.rotate_left(rank);
+        // SAFETY: all are dropped in this block, and nothing in it touches their buffers.
+        unsafe {
+            let mut wildcard = world.start_receive(SpanMut::EMPTY, None, None)?;
+            let started = exchanges.iter().map(|exchange| world.start_exchange(exchange));
+            for mut exchange in started.collect::<Result<Vec<_>>>()? {
+                world.wait_until(|| exchange.poll() == Poll::Ready(Ok(())))?;
+            }
+            assert!(wildcard.withdraw());
+        }
+        let expected =
+            [100, 200].map(|call| [1, 0].map(|edge| vec![call + 10 * other + edge; 9000]));
+        assert!(got == expected);
+        world.barrier()
+    });
+}
+
+#[test]
+fn edges_reach_both_their_ends() {
+    job(3, |world| {
+        let given = [vec![[1, 2, 5], [2, 2, 6]], vec![], vec![[0, 2, 7]]];
+        let expected = [
+            [vec![], vec![[2, 7]]],
+            [vec![], vec![[2, 5]]],
+            [vec![[1, 5], [2, 6], [0, 7]], vec![[2, 6]]],
+        ];
+        assert_eq!(world.deal_edges(given[world.rank()].clone())?, expected[world.rank()]);
+        Ok(())
+    });
+}
+
+#[test]
+fn two_teams_meet_through_their_leaders() {
+    job(5, |world| {
+        let (rank, side) = (world.rank(), world.rank() % 2);
+        // SAFETY: as in `job`.
+        let half = unsafe { SharedTeam::new(world.split(side)?) };
+        assert!(half.meet(1, None)?.is_none());
+        let between = half.meet(1, (rank / 2 == 1).then_some((world, 3 - side, 7)))?.unwrap();
+        assert_eq!(members(world, &between)?, [&[1, 3][..], &[0, 2, 4]][side]);
         Ok(())
     });
 }

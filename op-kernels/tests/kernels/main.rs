@@ -1,6 +1,7 @@
 //! The kernels against independent arithmetic, and against each other.
 
 mod exact;
+mod rare;
 mod reference;
 mod selection;
 mod table;

@@ -12,8 +12,7 @@ use crate::watch::Subject;
 
 /// A team has two channels for messages, and those on one never meet receives on the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Channel {
+pub(super) enum Channel {
     /// That of [`Team::send`].
     Main,
     /// For a library's own messages, which a program's wildcards must not take.

@@ -1,65 +1,47 @@
 //! The neighbourhood collectives: one message along each edge of the topology.
 
-use std::sync::atomic::Ordering::Relaxed;
-
-use scoll_runtime::raw::Channel;
+use scoll_core_types::SpanMut;
 
 use super::Type;
 use super::side::{Divided, Equal, Same, Typed, Varied};
 use crate::mpi::buffer::Keep;
-use crate::mpi::message::{Incoming, Mode, Outgoing, Source};
 use crate::mpi::prelude::*;
 use crate::mpi::request::Job;
-use crate::mpi::topology::{MAX_DIMENSIONS, Shape};
+use crate::mpi::topology::Shape;
+
+/// Calls `add` with the number, the neighbour and the block of each edge that leads somewhere.
+fn each_edge<'k>(
+    keep: &'k Keep,
+    neighbors: &[c_int],
+    (address, side): (Address, impl Divided),
+    mut add: impl FnMut(usize, usize, SpanMut<'k>),
+) -> Result {
+    for (edge, (&rank, block)) in neighbors.iter().zip(side.blocks(neighbors.len())?).enumerate() {
+        if rank != PROC_NULL {
+            let (offset, count, datatype) = block?;
+            add(edge, rank as usize, keep.span_at(address, offset, count, datatype)?);
+        }
+    }
+    Ok(())
+}
 
 fn exchange(
-    (from, send): (Address, impl Divided),
-    (to, receive): (Address, impl Divided),
+    send: (Address, impl Divided),
+    receive: (Address, impl Divided),
     handle: Handle<Comm>,
     form: Form,
 ) -> Result {
     let (keep, comm) = (Keep::new(), handle.get()?);
     let topology = comm.topology()?;
-    // Other calls start in one order on all ranks, and messages keep it. Persistent ones need not.
-    let call = if let Form::Persistent(_) = form {
-        comm.exchanges.fetch_add(1, Relaxed).wrapping_add(1)
-    } else {
-        0
-    };
-    // In a small ring one rank is on both sides, so a tag also has the direction of travel.
     let is_grid = matches!(topology.shape, Shape::Cartesian(_));
-    let tag = |direction: usize| {
-        call.wrapping_mul(2 * MAX_DIMENSIONS as u32) + if is_grid { direction as u32 } else { 0 }
-    };
-    let (mut sends, mut receives) = (Vec::new(), Vec::new());
-    for ((at, &rank), block) in
-        topology.destinations.iter().enumerate().zip(send.blocks(topology.destinations.len())?)
-    {
-        if rank != PROC_NULL {
-            let data = block.and_then(|(offset, count, datatype)| {
-                keep.span_at(from, offset, count, datatype)
-            })?;
-            sends.push(Outgoing {
-                data: *data,
-                to: Some(rank as usize),
-                tag: tag(at),
-                mode: Mode::Aside,
-            });
-        }
-    }
-    for ((at, &rank), block) in
-        topology.sources.iter().enumerate().zip(receive.blocks(topology.sources.len())?)
-    {
-        if rank != PROC_NULL {
-            let room = block
-                .and_then(|(offset, count, datatype)| keep.span_at(to, offset, count, datatype))?;
-            receives.push(Incoming {
-                room,
-                source: Source::Matching(Channel::Aside, Some(rank as usize), Some(tag(at ^ 1))),
-            });
-        }
-    }
-    Request::submit(handle, &keep, Job::Neighbors(sends, receives), form)
+    let mut exchange = comm.team()?.exchange(is_grid, matches!(form, Form::Persistent(_)));
+    each_edge(&keep, &topology.destinations, send, |edge, to, data| {
+        exchange.send(edge, to, *data)
+    })?;
+    each_edge(&keep, &topology.sources, receive, |edge, from, room| {
+        exchange.receive(edge, from, room)
+    })?;
+    Request::submit(handle, &keep, Job::Neighbors(exchange), form)
 }
 
 pub(crate) fn neighbor_allgather<N: Integer>(

@@ -3,9 +3,9 @@
 use std::task::{Poll, ready};
 
 use scoll_runtime::Team;
-use scoll_runtime::raw::SharedTeam;
 
 use super::share;
+use crate::mpi::message::checked_tag;
 use crate::mpi::prelude::*;
 
 type Made = Out<Handle<Comm>>;
@@ -175,27 +175,6 @@ pub(crate) fn intercomm_create_from_groups(
     from_groups(info.hints().and(group.get())?, Some(remote.get()?), tag, handler, made)
 }
 
-/// Swaps the id and the members of `local` for those of the other leader's group, and returns
-/// how much of `theirs` that filled.
-fn meet(
-    local: &SharedTeam,
-    bridge: Handle<Comm>,
-    leader: c_int,
-    tag: c_int,
-    theirs: &mut [u64],
-) -> Result<usize> {
-    let bridge = bridge.get()?;
-    let (leader, tag) = (bridge.peer(leader)?, crate::mpi::message::checked_tag(tag)?);
-    let ours = Vec::from_iter(
-        [local.id()].into_iter().chain(local.addresses().iter().map(|&it| it.into())),
-    );
-    let received = bridge.team()?.scope(|scope| {
-        scope.send(&ours, leader, tag)?;
-        scope.receive(theirs, leader, tag)?.wait()
-    })?;
-    Ok(received.bytes / size_of::<u64>())
-}
-
 pub(crate) fn intercomm_create(
     comm: Handle<Comm>,
     leader: c_int,
@@ -204,20 +183,17 @@ pub(crate) fn intercomm_create(
     tag: c_int,
     made: Made,
 ) -> Result {
-    let (comm, mut theirs) = (comm.get()?, vec![0; COMM_WORLD.get()?.size() + 1]);
+    let comm = comm.get()?;
     let (team, leader) = (comm.intra()?, comm.peer(leader)?);
-    let met = if leader == comm.rank() {
-        meet(team, bridge, remote_leader, tag, &mut theirs)
-    } else {
-        Ok(0)
+    let read_bridge = || -> Result<(&Team, _, _)> {
+        let bridge = bridge.get()?;
+        Ok((bridge.team()?, bridge.peer(remote_leader)?, checked_tag(tag)?))
     };
-    let mut len = [*met.as_ref().unwrap_or(&0)];
-    team.bcast(&mut len, leader)?;
-    ensure!(met.map(|_| len[0])? > 1, ERR_OTHER, "the leader did not meet the other group's");
-    team.bcast(&mut theirs[..len[0]], leader)?;
-    let remote = Vec::from_iter(theirs[1..len[0]].iter().map(|&member| member as u32));
-    let joined: Team = team.join(team.addresses(), Some(&remote), team.id() ^ theirs[0])?;
-    comm.child(Some(joined), None, made)
+    // A leader with a bad argument still takes part, or its group would wait for it.
+    let bridge = (leader == comm.rank()).then(read_bridge).transpose();
+    let met = team.meet(leader, *bridge.as_ref().unwrap_or(&None))?;
+    ensure!(bridge.map(|_| met.is_some())?, ERR_OTHER, "the leader did not meet the other group's");
+    comm.child(met, None, made)
 }
 
 pub(crate) fn intercomm_merge(comm: Handle<Comm>, high: c_int, made: Made) -> Result {

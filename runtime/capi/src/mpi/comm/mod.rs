@@ -4,7 +4,6 @@ pub(crate) mod create;
 
 use std::num::NonZeroUsize;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU32;
 
 use scoll_runtime::Team;
 use scoll_runtime::raw::SharedTeam;
@@ -29,8 +28,6 @@ pub(crate) struct Comm {
     pub(super) handler: Mutex<Arc<Errhandler>>,
     pub(super) attributes: Attributes<Comm>,
     pub(super) buffer: Mutex<Option<Attached>>,
-    /// How many persistent neighbourhood collectives it has had.
-    pub(super) exchanges: AtomicU32,
 }
 
 object!(Comm, "communicator", ERR_COMM, COMM_NULL);
@@ -57,7 +54,6 @@ impl Comm {
             handler: Mutex::new(handler),
             attributes: Attributes::default(),
             buffer: Mutex::default(),
-            exchanges: AtomicU32::new(0),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::ffi::c_char;
 
 use scoll_core_types::ElementType::{self, *};
+use scoll_runtime::scoll::kernels::rare::Rare::*;
 
 use super::map::{Piece, TypeMap};
 use crate::mpi::op::Operand::{self, *};
@@ -63,17 +64,17 @@ const BASIC: Named<Basic> = named! {
     LONG_LONG => scalar(LongLong),
     INT64_T INTEGER8 LOGICAL8 AINT COUNT OFFSET => scalar(Int64),
     UNSIGNED_LONG_LONG UINT64_T => scalar(Uint64),
-    INTEGER16 LOGICAL16 => other(1, 16, Int128),
+    INTEGER16 LOGICAL16 => other(1, 16, Rare(Int128)),
     REAL2 => scalar(Half),
     FLOAT REAL REAL4 => scalar(Float),
     DOUBLE DOUBLE_PRECISION REAL8 => scalar(Double),
     LONG_DOUBLE => scalar(LongDouble),
     REAL16 => scalar(FortranReal16),
-    COMPLEX4 => other(2, 2, HalfComplex),
+    COMPLEX4 => other(2, 2, Rare(HalfComplex)),
     C_FLOAT_COMPLEX CXX_FLOAT_COMPLEX COMPLEX COMPLEX8 => other(2, 4, Table(FloatComplex)),
     C_DOUBLE_COMPLEX CXX_DOUBLE_COMPLEX DOUBLE_COMPLEX COMPLEX16 => other(2, 8, Table(DoubleComplex)),
-    C_LONG_DOUBLE_COMPLEX CXX_LONG_DOUBLE_COMPLEX => other(2, 16, LongDoubleComplex),
-    COMPLEX32 => other(2, 16, QuadComplex),
+    C_LONG_DOUBLE_COMPLEX CXX_LONG_DOUBLE_COMPLEX => other(2, 16, Rare(LongDoubleComplex)),
+    COMPLEX32 => other(2, 16, Rare(QuadComplex)),
 };
 
 /// The type of the value, that of the index, and what the pair is to an operator.
@@ -87,8 +88,12 @@ pub(super) const PAIRS: Named<Pair> = &[
     (DOUBLE_INT, "MPI_DOUBLE_INT", (DOUBLE, INT, Table(LocatedDouble))),
     (LONG_DOUBLE_INT, "MPI_LONG_DOUBLE_INT", (LONG_DOUBLE, INT, Table(LocatedLongDouble))),
     (_2INTEGER, "MPI_2INTEGER", (INTEGER, INTEGER, Table(LocatedInt))),
-    (_2REAL, "MPI_2REAL", (REAL, REAL, FloatPair)),
-    (_2DOUBLE_PRECISION, "MPI_2DOUBLE_PRECISION", (DOUBLE_PRECISION, DOUBLE_PRECISION, DoublePair)),
+    (_2REAL, "MPI_2REAL", (REAL, REAL, Rare(FloatPair))),
+    (
+        _2DOUBLE_PRECISION,
+        "MPI_2DOUBLE_PRECISION",
+        (DOUBLE_PRECISION, DOUBLE_PRECISION, Rare(DoublePair)),
+    ),
 ];
 
 pub(in crate::mpi) fn predefine() -> Result {

@@ -1,6 +1,7 @@
 //! Packing into the program's own buffer, natively or as the portable `external32`.
 
 use scoll_core_types::{ElementType, Span, SpanMut};
+use scoll_runtime::scoll::kernels::rare::{Rare, quad_to_x87, x87_to_quad};
 
 use super::basic::Basic;
 use super::map::{Parts, TypeMap};
@@ -164,26 +165,11 @@ fn write(room: &mut SpanMut<'_>, width: usize, is_big_endian: bool, value: u128)
     *room = room.clip(width..usize::MAX);
 }
 
-/// In `external32` a `long double` is IEEE binary128, which has x87's sign and exponent, 49 more
-/// bits of fraction, and no integer bit.
+/// In `external32` a `long double` is IEEE binary128.
 fn is_x87(basic: Basic) -> bool {
     cfg!(target_arch = "x86_64")
         && matches!(
             basic.operand,
-            Some(Operand::Table(ElementType::LongDouble) | Operand::LongDoubleComplex)
+            Some(Operand::Table(ElementType::LongDouble) | Operand::Rare(Rare::LongDoubleComplex))
         )
-}
-
-const X87_FRACTION: u128 = (1 << 63) - 1;
-
-fn x87_to_quad(bits: u128) -> u128 {
-    (bits >> 64) << 112 | (bits & X87_FRACTION) << 49
-}
-
-fn quad_to_x87(bits: u128) -> u128 {
-    let is_nan = bits << 1 > 0x7fff << 113;
-    // Rounding to even carries into the exponent, up to infinity.
-    let rounded = if is_nan { bits | 1 << 111 } else { bits + (1 << 48) - 1 + (bits >> 49 & 1) };
-    let has_integer_bit = rounded >> 112 & 0x7fff != 0;
-    (rounded >> 112) << 64 | u128::from(has_integer_bit) << 63 | rounded >> 49 & X87_FRACTION
 }

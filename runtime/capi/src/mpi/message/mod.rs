@@ -5,7 +5,7 @@ pub(crate) mod buffered;
 pub(crate) mod probe;
 
 use scoll_core_types::{Span, SpanMut};
-use scoll_runtime::raw::{Channel, Operation, SharedTeam};
+use scoll_runtime::raw::{Operation, SharedTeam};
 
 use super::buffer::Keep;
 use super::prelude::*;
@@ -15,35 +15,33 @@ type Type = Handle<Datatype>;
 type Made = Out<Handle<Request>>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Mode {
+enum Mode {
     Standard,
     Synchronous,
     Buffered,
-    /// A part of a neighbourhood collective.
-    Aside,
 }
 
 /// A send, checked. It has no rank if it is to `MPI_PROC_NULL`.
 #[derive(Clone, Copy)]
 pub(crate) struct Outgoing<'k> {
-    pub(super) data: Span<'k>,
-    pub(super) to: Option<usize>,
-    pub(super) tag: u32,
-    pub(super) mode: Mode,
+    data: Span<'k>,
+    to: Option<usize>,
+    tag: u32,
+    mode: Mode,
 }
 
 /// A receive, checked.
 #[derive(Clone, Copy)]
 pub(crate) struct Incoming<'k> {
-    pub(super) room: SpanMut<'k>,
-    pub(super) source: Source<'k>,
+    room: SpanMut<'k>,
+    source: Source<'k>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Source<'k> {
+enum Source<'k> {
     Nobody,
     /// A rank and a tag, or any.
-    Matching(Channel, Option<usize>, Option<u32>),
+    Matching(Option<usize>, Option<u32>),
     Claimed(&'k Message),
 }
 
@@ -59,8 +57,8 @@ impl Source<'_> {
         let tag = (tag != ANY_TAG).then(|| checked_tag(tag)).transpose()?;
         Ok(match rank {
             PROC_NULL => Self::Nobody,
-            ANY_SOURCE => Self::Matching(Channel::Main, None, tag),
-            _ => Self::Matching(Channel::Main, Some(comm.peer(rank)?), tag),
+            ANY_SOURCE => Self::Matching(None, tag),
+            _ => Self::Matching(Some(comm.peer(rank)?), tag),
         })
     }
 }
@@ -94,8 +92,7 @@ impl<'k> Outgoing<'k> {
     pub(super) fn try_now(self, team: &SharedTeam) -> bool {
         match (self.to, self.mode) {
             (None, _) => true,
-            (Some(to), Mode::Standard) => team.try_send(Channel::Main, self.data, to, self.tag),
-            (Some(to), Mode::Aside) => team.try_send(Channel::Aside, self.data, to, self.tag),
+            (Some(to), Mode::Standard) => team.try_send(self.data, to, self.tag),
             _ => false,
         }
     }
@@ -114,8 +111,7 @@ impl<'k> Outgoing<'k> {
         // SAFETY: the caller promises it.
         let started = unsafe {
             match mode {
-                Mode::Standard => team.start_send(Channel::Main, data, to, tag),
-                Mode::Aside => team.start_send(Channel::Aside, data, to, tag),
+                Mode::Standard => team.start_send(data, to, tag),
                 Mode::Synchronous => team.start_synchronous_send(data, to, tag),
                 Mode::Buffered => return buffered::send(&comm()?, self).map(|()| None),
             }
@@ -149,9 +145,7 @@ impl<'k> Incoming<'k> {
         let started = unsafe {
             match self.source {
                 Source::Nobody => return Ok(None),
-                Source::Matching(channel, from, tag) => {
-                    team.start_receive(channel, self.room, from, tag)
-                }
+                Source::Matching(from, tag) => team.start_receive(self.room, from, tag),
                 Source::Claimed(message) => team.start_claimed(message.take()?, self.room),
             }
         };
@@ -173,7 +167,7 @@ fn transfer(
             transfer_slowly(comm, Some(send), receive, status)
         }
         (_, None) => Ok(()),
-        (_, Some(Incoming { room, source: Source::Matching(_, from, tag) })) => {
+        (_, Some(Incoming { room, source: Source::Matching(from, tag) })) => {
             match team.try_receive(room, from, tag) {
                 Some(received) => status.report(received.into()),
                 None => transfer_slowly(comm, None, receive, status),

@@ -36,7 +36,7 @@ fn look<T>(
 ) -> Result<Option<Option<T>>> {
     let (team, flag) = (comm.team()?, flag.map(Out::required).transpose()?);
     let found = match Source::new(comm, from, tag)? {
-        Source::Matching(_, from, tag) => find(team, from, tag, flag.is_none())?
+        Source::Matching(from, tag) => find(team, from, tag, flag.is_none())?
             .map(|(found, received)| (Some(found), received.into())),
         _ => Some((None, Status::NO_PROCESS)),
     };

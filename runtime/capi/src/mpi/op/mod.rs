@@ -1,10 +1,10 @@
 //! Operators, and `MPI_Reduce_local`.
 
-mod rare;
 mod user;
 
 use scoll_core_types::{ElementType, Op as Builtin, SpanMut};
 use scoll_runtime::scoll::kernels::Reduction;
+use scoll_runtime::scoll::kernels::rare::Rare;
 
 use super::buffer::{Keep, bytes};
 use super::handle::object;
@@ -28,12 +28,7 @@ object!(Op, "operator", ERR_OP, OP_NULL);
 #[derive(Clone, Copy)]
 pub(crate) enum Operand {
     Table(ElementType),
-    Int128,
-    HalfComplex,
-    LongDoubleComplex,
-    QuadComplex,
-    FloatPair,
-    DoublePair,
+    Rare(Rare),
 }
 
 pub(super) fn predefine() {
@@ -94,7 +89,10 @@ impl<'k> Reducer<'k> {
                 Ok(Self { reduction: Reduction::User(applied), unit, packed })
             }
             Op::Builtin(op) => {
-                let kernel = datatype.operand.and_then(|operand| rare::kernel(op, operand));
+                let kernel = match datatype.operand {
+                    Some(Operand::Rare(rare)) => rare.kernel(op),
+                    _ => None,
+                };
                 let kernel = kernel.ok_or_else(|| {
                     fail!(
                         ERR_OP,

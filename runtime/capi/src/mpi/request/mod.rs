@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, ready};
 
-use scoll_runtime::raw::{Operation, SharedTeam};
+use scoll_runtime::raw::{Exchange, Exchanging, Operation, SharedTeam};
 
 use super::buffer::Keep;
 use super::collective::Plan;
@@ -30,7 +30,7 @@ pub(super) enum Job<'k> {
     Collective(Box<Plan<'k>>),
     /// The status is that of the receive, if there is one.
     Messages(Option<Outgoing<'k>>, Option<Incoming<'k>>),
-    Neighbors(Vec<Outgoing<'k>>, Vec<Incoming<'k>>),
+    Neighbors(Exchange<'k>),
 }
 
 /// A status, which a failure may have too.
@@ -38,8 +38,9 @@ pub(super) type Outcome = (Status, Result);
 
 enum State {
     Inactive,
-    /// The operation whose status is reported, and any others.
-    Running(Option<Operation<'static>>, Vec<Operation<'static>>),
+    /// The operation whose status is reported, and the send that goes with a receive.
+    Running(Option<Operation<'static>>, Option<Box<Operation<'static>>>),
+    Exchanging(Exchanging<'static>),
     Task(Box<dyn FnMut() -> Poll<Result>>),
     Done(Outcome),
 }
@@ -152,32 +153,17 @@ impl Request {
         // SAFETY: `state` is dropped before what the job borrows.
         *state = unsafe {
             match job {
-                Job::Collective(plan) => State::Running(Some(team.start(plan.call)?), Vec::new()),
+                Job::Collective(plan) => State::Running(Some(team.start(plan.call)?), None),
                 Job::Messages(Some(send), None) if send.try_now(team) => {
                     State::Done((Status::EMPTY, Ok(())))
                 }
-                Job::Messages(Some(send), None) => {
-                    State::Running(send.start(comm, team)?, Vec::new())
-                }
+                Job::Messages(Some(send), None) => State::Running(send.start(comm, team)?, None),
                 Job::Messages(send, receive) => {
                     let receive = receive.map_or(Ok(None), |receive| receive.start(team))?;
                     let send = send.map_or(Ok(None), |send| send.start(comm, team))?;
-                    State::Running(receive, Vec::from_iter(send))
+                    State::Running(receive, send.map(Box::new))
                 }
-                Job::Neighbors(sends, receives) => {
-                    let receives = receives.iter().map(|receive| receive.start(team));
-                    let sends = sends
-                        .iter()
-                        .filter(|send| !send.try_now(team))
-                        .map(|send| send.start(comm, team));
-                    State::Running(
-                        None,
-                        receives
-                            .chain(sends)
-                            .filter_map(Result::transpose)
-                            .collect::<Result<_>>()?,
-                    )
-                }
+                Job::Neighbors(exchange) => State::Exchanging(team.start_exchange(exchange)?),
             }
         };
         Ok(())
@@ -190,7 +176,8 @@ impl Request {
             *state = State::Done(outcome);
         }
         match &mut *state {
-            State::Running(main, others) => step(others.last_mut().or(main.as_mut())),
+            State::Running(main, send) => step(send.as_deref_mut().or(main.as_mut())),
+            State::Exchanging(exchange) => step(exchange.awaited()),
             State::Task(_) => step(None),
             State::Inactive | State::Done(_) => return false,
         }
@@ -223,18 +210,23 @@ impl Request {
     }
 
     fn advance(&self, state: &mut State) -> Poll<Outcome> {
-        let (main, others) = match state {
-            State::Running(main, others) => (main, others),
+        let (main, send) = match state {
+            State::Running(main, send) => (main, send),
+            State::Exchanging(exchange) => {
+                return exchange
+                    .poll()
+                    .map(|result| (Status::EMPTY, result.map_err(Failure::from)));
+            }
             State::Task(task) => return task().map(|result| (Status::EMPTY, result)),
             State::Inactive | State::Done(_) => return Poll::Pending,
         };
         let is_withdrawn =
             self.is_cancelled.load(Relaxed) && main.as_mut().is_some_and(Operation::withdraw);
-        while let Some(other) = others.last_mut() {
-            if let Err(error) = ready!(other.poll()) {
+        if let Some(sending) = send {
+            if let Err(error) = ready!(sending.poll()) {
                 return Poll::Ready((Status::EMPTY, Err(error.into())));
             }
-            others.pop();
+            *send = None;
         }
         let Some(main) = main else {
             let receives = matches!(self.job, Some(Job::Messages(_, Some(_))));

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{MAX_DIMENSIONS, Shape, Topology};
+use scoll_runtime::raw::Exchange;
+
+use super::{Shape, Topology};
 use crate::mpi::prelude::*;
+
+const MAX_DIMENSIONS: usize = Exchange::MAX_DIMENSIONS;
 
 #[derive(Clone, Copy)]
 struct Axis {

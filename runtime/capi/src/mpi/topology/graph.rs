@@ -1,7 +1,5 @@
 //! Graph topologies, both those that every rank knows whole and distributed ones.
 
-use std::ops::Range;
-
 use super::{Shape, Topology};
 use crate::mpi::prelude::*;
 
@@ -128,11 +126,6 @@ pub(crate) fn dist_graph_create_adjacent(
     comm.arrange(comm.size(), |_| Topology { shape, sources, destinations }, made)
 }
 
-/// Ranges of these lengths, one after the other.
-fn consecutive(lengths: &[usize]) -> Vec<Range<usize>> {
-    lengths.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len)..*end)).collect()
-}
-
 pub(crate) fn dist_graph_create(
     comm: Handle<Comm>,
     count: c_int,
@@ -151,28 +144,19 @@ pub(crate) fn dist_graph_create(
     let destinations = read_ranks(comm, destinations, degrees.iter().sum::<usize>())?;
     let weights = read_weights(weights, destinations.len())?;
 
-    // Both ends of each edge are told which end they are, the other's rank, and the weight.
-    let mut notes = vec![Vec::new(); comm.size()];
-    for (from, edges) in sources.into_iter().zip(consecutive(&degrees)) {
-        for edge in edges {
-            let (to, weight) =
-                (destinations[edge], weights.as_ref().map_or(0, |weights| weights[edge]));
-            notes[to as usize].push([0, from, weight]);
-            notes[from as usize].push([1, to, weight]);
-        }
-    }
-    let (sent, mut received) = (Vec::from_iter(notes.iter().map(Vec::len)), vec![0; comm.size()]);
-    team.alltoall_into(&sent, &mut received)?;
-    let mut own = vec![[0; 3]; received.iter().sum()];
-    team.alltoallv_into(&notes.concat(), &consecutive(&sent), &mut own, &consecutive(&received))?;
-
+    let starts = sources
+        .into_iter()
+        .zip(degrees)
+        .flat_map(|(from, degree)| std::iter::repeat_n(from, degree));
+    let weight = |edge: usize| weights.as_ref().map_or(0, |weights| weights[edge]);
+    let edges = starts.zip(destinations).enumerate();
+    let own = team
+        .deal_edges(edges.map(|(edge, (from, to))| [from, to, weight(edge)].map(|it| it as u32)))?;
     let column = |field: usize| {
-        [0, 1].map(|end| {
-            Vec::from_iter(own.iter().filter(|note| note[0] == end).map(|note| note[field]))
-        })
+        own.each_ref().map(|edges| Vec::from_iter(edges.iter().map(|edge| edge[field] as c_int)))
     };
     let ([sources, destinations], shape) =
-        (column(1), Shape::Distributed(weights.map(|_| column(2))));
+        (column(0), Shape::Distributed(weights.map(|_| column(1))));
     comm.arrange(comm.size(), |_| Topology { shape, sources, destinations }, made)
 }
 

@@ -5,8 +5,6 @@ pub(crate) mod graph;
 
 use super::prelude::*;
 
-pub(super) const MAX_DIMENSIONS: usize = 64;
-
 pub(crate) struct Topology {
     pub(super) shape: Shape,
     /// The caller's neighbours, in the order of the blocks of a neighbourhood collective.

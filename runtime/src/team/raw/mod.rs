@@ -3,12 +3,17 @@
 //! Rust programs use [`Team::scope`] and [`Team::persistent`], which are safe.
 #![allow(unsafe_code)]
 
-use std::hash::Hash;
+mod neighbors;
 
+use std::hash::Hash;
+use std::sync::atomic::AtomicU32;
+
+pub use neighbors::{Exchange, Exchanging};
 use scoll::{Call, Span, SpanMut};
 
 pub use super::derive::Duplication;
-pub use super::operation::{Channel, Operation};
+use super::operation::Channel;
+pub use super::operation::Operation;
 use super::{Received, Team};
 use crate::wait::Waiter;
 use crate::watch::Subject;
@@ -16,7 +21,10 @@ use crate::{Result, messages};
 
 /// A team on which several threads may send, receive and probe at once.
 #[derive(Debug)]
-pub struct SharedTeam(Team);
+pub struct SharedTeam {
+    team: Team,
+    persistent_exchanges: AtomicU32,
+}
 
 // SAFETY: only starting a collective touches what is not `Sync`, and `new` was promised that no
 // two threads do that at once.
@@ -30,7 +38,7 @@ impl std::ops::Deref for SharedTeam {
 
     #[inline(always)]
     fn deref(&self) -> &Team {
-        &self.0
+        &self.team
     }
 }
 
@@ -39,12 +47,12 @@ impl SharedTeam {
     /// No two threads make or start collectives on it at once. Making a team out of it is one,
     /// except for [`join`](Self::join).
     pub unsafe fn new(team: Team) -> Self {
-        Self(team)
+        Self { team, persistent_exchanges: AtomicU32::new(0) }
     }
 
     /// The team again.
     pub fn into_inner(self) -> Team {
-        self.0
+        self.team
     }
 
     /// The same on all its members, and different for every other team of the job.
@@ -80,11 +88,11 @@ impl SharedTeam {
     /// Sends a short message if that can be done at once, and says whether it did. That is much
     /// cheaper than an operation.
     #[inline(always)]
-    pub fn try_send(&self, channel: Channel, data: Span<'_>, to: usize, tag: u32) -> bool {
-        self.send_now(channel, data, to, tag)
+    pub fn try_send(&self, data: Span<'_>, to: usize, tag: u32) -> bool {
+        self.send_now(Channel::Main, data, to, tag)
     }
 
-    /// The same for a receive on the main channel. It may spin for a few microseconds.
+    /// The same for a receive. It may spin for a few microseconds.
     #[inline(always)]
     pub fn try_receive(
         &self,
@@ -100,15 +108,9 @@ impl SharedTeam {
     /// # Safety
     /// As for [`start`](Self::start).
     #[inline]
-    pub unsafe fn start_send(
-        &self,
-        channel: Channel,
-        data: Span<'_>,
-        to: usize,
-        tag: u32,
-    ) -> Result<Operation<'_>> {
+    pub unsafe fn start_send(&self, data: Span<'_>, to: usize, tag: u32) -> Result<Operation<'_>> {
         // SAFETY: the caller's promise.
-        unsafe { Operation::send(self, channel, data, to, tag, false) }
+        unsafe { Operation::send(self, Channel::Main, data, to, tag, false) }
     }
 
     /// Starts a send that finishes only once a receive has matched it.
@@ -132,13 +134,12 @@ impl SharedTeam {
     #[inline]
     pub unsafe fn start_receive(
         &self,
-        channel: Channel,
         room: SpanMut<'_>,
         from: Option<usize>,
         tag: Option<u32>,
     ) -> Result<Operation<'_>> {
         // SAFETY: the caller's promise.
-        unsafe { Operation::receive(self, channel, room, from, tag) }
+        unsafe { Operation::receive(self, Channel::Main, room, from, tag) }
     }
 
     /// Starts to receive a message that was [claimed](Self::claim).
@@ -219,6 +220,28 @@ impl SharedTeam {
     /// may overlap in time need different keys.
     pub fn join(&self, members: &[u32], remote: Option<&[u32]>, key: impl Hash) -> Result<Team> {
         self.scaffold(members, remote, key)?.dup()
+    }
+
+    /// Makes a team between this one's members and those of another team, who all call it too. Only
+    /// the two leaders have a `bridge`: a team that has both, the other's rank in it, and a tag.
+    /// If a leader passes none, or cannot use it, its group gets no team.
+    pub fn meet(&self, leader: usize, bridge: Option<(&Team, usize, u32)>) -> Result<Option<Team>> {
+        // The leaders swap the id and the members of their teams.
+        let members = self.addresses().iter().map(|&member| member.into());
+        let ours = Vec::from_iter([self.id()].into_iter().chain(members));
+        let mut theirs = vec![0u64; self.process().hosts.len() + 1];
+        let swapped = bridge.map_or(Ok(0), |(bridge, peer, tag)| {
+            bridge.scope(|scope| {
+                scope.send(&ours, peer, tag)?;
+                Ok(scope.receive(&mut theirs, peer, tag)?.wait()?.bytes / size_of::<u64>())
+            })
+        });
+        let mut len = [*swapped.as_ref().unwrap_or(&0)];
+        self.bcast(&mut len, leader).and(swapped)?;
+        self.bcast(&mut theirs[..len[0]], leader)?;
+        let [id, remote @ ..] = &theirs[..len[0]] else { return Ok(None) };
+        let remote = Vec::from_iter(remote.iter().map(|&member| member as u32));
+        self.join(self.addresses(), Some(&remote), self.id() ^ id).map(Some)
     }
 
     /// Starts a [`dup`](Team::dup).

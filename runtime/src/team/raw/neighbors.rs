@@ -1,0 +1,122 @@
+//! Topologies: the exchange of one message along each edge, and telling ranks of their edges.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, ready};
+
+use scoll::{Error, Span, SpanMut};
+
+use super::{Operation, SharedTeam};
+use crate::Result;
+use crate::team::operation::Channel;
+
+/// One rank's part in an exchange with its neighbours. Its messages never meet the program's own.
+pub struct Exchange<'a> {
+    first_tag: u32,
+    is_grid: bool,
+    /// Each with its peer and its tag.
+    sends: Vec<(Span<'a>, usize, u32)>,
+    receives: Vec<(SpanMut<'a>, usize, u32)>,
+}
+
+/// An exchange in flight. Dropping it early cancels what is left.
+pub struct Exchanging<'t>(Vec<Operation<'t>>);
+
+impl<'a> Exchange<'a> {
+    /// The most dimensions of a grid.
+    pub const MAX_DIMENSIONS: usize = 64;
+
+    /// In a small ring one rank is on both sides, so on a grid a tag has the direction of travel.
+    fn tag(&self, direction: usize) -> u32 {
+        self.first_tag.wrapping_add(if self.is_grid { direction as u32 } else { 0 })
+    }
+
+    /// Adds a send along the caller's edge of this number. On a grid, edges `2 * d` and `2 * d + 1`
+    /// lead down and up dimension `d`. Elsewhere, the edges between two ranks pair up in order.
+    pub fn send(&mut self, edge: usize, to: usize, data: Span<'a>) {
+        self.sends.push((data, to, self.tag(edge)));
+    }
+
+    /// The same for a receive.
+    pub fn receive(&mut self, edge: usize, from: usize, room: SpanMut<'a>) {
+        self.receives.push((room, from, self.tag(edge ^ 1)));
+    }
+}
+
+impl<'t> Exchanging<'t> {
+    /// Does what can be done without waiting. Once it is ready with no error, the buffers are free.
+    pub fn poll(&mut self) -> Poll<Result<()>> {
+        while let Some(operation) = self.awaited() {
+            ready!(operation.poll())?;
+            self.0.pop();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// The part to [idle](Operation::idle) on or to test, after a poll that was not ready.
+    pub fn awaited(&mut self) -> Option<&mut Operation<'t>> {
+        self.0.last_mut()
+    }
+}
+
+/// Ranges of these lengths, one after the other.
+fn consecutive(lengths: &[usize]) -> Vec<Range<usize>> {
+    lengths.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len)..*end)).collect()
+}
+
+impl SharedTeam {
+    /// An exchange with no messages yet. All ranks make a team's exchanges in the same order. They
+    /// start them in that order too, but for those that are persistent.
+    pub fn exchange<'a>(&self, is_grid: bool, is_persistent: bool) -> Exchange<'a> {
+        let number = match is_persistent {
+            true => self.persistent_exchanges.fetch_add(1, Relaxed).wrapping_add(1),
+            false => 0,
+        };
+        let first_tag = number.wrapping_mul(2 * Exchange::MAX_DIMENSIONS as u32);
+        Exchange { first_tag, is_grid, sends: Vec::new(), receives: Vec::new() }
+    }
+
+    /// Starts an exchange that this team has made.
+    ///
+    /// # Safety
+    /// As for [`start`](Self::start).
+    pub unsafe fn start_exchange(&self, exchange: &Exchange<'_>) -> Result<Exchanging<'_>> {
+        let receives = exchange.receives.iter().map(|&(room, from, tag)| {
+            // SAFETY: the caller's promise.
+            unsafe { Operation::receive(self, Channel::Aside, room, Some(from), Some(tag)) }
+        });
+        let is_left = |&&(data, to, tag): &&_| !self.send_now(Channel::Aside, data, to, tag);
+        let sends = exchange.sends.iter().filter(is_left).map(|&(data, to, tag)| {
+            // SAFETY: the caller's promise.
+            unsafe { Operation::send(self, Channel::Aside, data, to, tag, false) }
+        });
+        receives.chain(sends).collect::<Result<_>>().map(Exchanging)
+    }
+
+    /// Takes any edges of a graph from each rank, as source, destination and weight. Returns those
+    /// that lead to the caller and those that lead away, each as the other end and the weight.
+    pub fn deal_edges(
+        &self,
+        edges: impl IntoIterator<Item = [u32; 3]>,
+    ) -> Result<[Vec<[u32; 2]>; 2]> {
+        let size = self.size();
+        let mut notes = vec![Vec::new(); size];
+        for [from, to, weight] in edges {
+            for (rank, note) in [(to as usize, [0, from, weight]), (from as usize, [1, to, weight])]
+            {
+                notes.get_mut(rank).ok_or(Error::RankOutOfRange { rank, size })?.push(note);
+            }
+        }
+        let (sent, mut received) = (Vec::from_iter(notes.iter().map(Vec::len)), vec![0; size]);
+        self.alltoall_into(&sent, &mut received)?;
+        let mut own = vec![[0; 3]; received.iter().sum()];
+        self.alltoallv_into(
+            &notes.concat(),
+            &consecutive(&sent),
+            &mut own,
+            &consecutive(&received),
+        )?;
+        let at_end = |end| own.iter().filter(move |note| note[0] == end);
+        Ok([0, 1].map(|end| at_end(end).map(|&[_, peer, weight]| [peer, weight]).collect()))
+    }
+}
