@@ -148,7 +148,8 @@ impl<'a> SpanMut<'a> {
 
     /// Copies as many bytes as both spans have. They may overlap; copying a span onto itself,
     /// as in-place calls do, costs nothing.
-    #[inline]
+    #[cfg_attr(target_os = "none", inline)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn copy_from(self, source: Span<'_>) {
         let len = self.0.len.min(source.len);
         if len != 0 && self.0.start != source.start {

@@ -193,7 +193,7 @@ impl<'a> Kernel<'a> {
 
     /// `out = left op right`, over as many bytes as all three have. `out` is one of the operands
     /// or overlaps neither.
-    #[inline]
+    #[inline(always)]
     pub fn apply(&self, left: Span<'_>, right: Span<'_>, out: SpanMut<'_>) {
         match self.0 {
             Source::User(user) => user.apply(&Operands::new(left, right, out)),

@@ -1,5 +1,8 @@
 #![doc = include_str!("../README.md")]
 
+/// For the `scoll` command, and no part of the promised API.
+#[doc(hidden)]
+pub mod cpus;
 mod error;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]

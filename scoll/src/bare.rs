@@ -109,7 +109,9 @@ impl<'t> BareTeam<'t> {
         let agreed = if self.spec.remote.is_some() { call.outline() } else { call };
         self.trail.set(agreed.digest(self.trail.get()));
         args.signature = call;
-        self.spec.journal.inspect(|journal| journal.record(&args.signature));
+        if let Some(journal) = self.spec.journal {
+            journal.record(&{ call });
+        }
         Ok(scratch)
     }
 

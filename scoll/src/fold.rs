@@ -1,6 +1,7 @@
 //! Reduces operands that come in rank order along the one tree: `((0+1)+(2+3))+4`.
 
 use heapless::Vec;
+use scoll_op_kernels::Kernel;
 
 use crate::{Args, Group, Span, SpanMut};
 
@@ -9,7 +10,7 @@ const MAX_DEPTH: usize = Group::MAX_SIZE.ilog2() as usize + 1;
 /// A binary counter of finished subtrees: two of one height merge as soon as both are there, and
 /// what is left at the end merges from the right.
 pub(crate) struct Fold<'a> {
-    args: &'a Args<'a>,
+    kernel: Option<Kernel<'a>>,
     scratch: SpanMut<'a>,
     out: SpanMut<'a>,
     pushed: usize,
@@ -32,7 +33,7 @@ impl<'a> Fold<'a> {
         count: usize,
         out: SpanMut<'a>,
     ) -> Self {
-        Self { args, scratch, out, pushed: 0, count, subtrees: Vec::new() }
+        Self { kernel: args.kernel, scratch, out, pushed: 0, count, subtrees: Vec::new() }
     }
 
     /// Where the next operand may be received.
@@ -42,7 +43,6 @@ impl<'a> Fold<'a> {
         self.scratch.clip(start..start + self.out.len())
     }
 
-    #[inline(always)]
     pub(crate) fn push(&mut self, mut operand: Span<'a>) {
         self.pushed += 1;
         let last = self.pushed == self.count;
@@ -50,7 +50,7 @@ impl<'a> Fold<'a> {
         for _ in 0..merges {
             let Some(left) = self.subtrees.pop() else { break };
             let merged = if last && self.subtrees.is_empty() { self.out } else { self.room() };
-            self.args.combine(left, operand, merged);
+            self.kernel.inspect(|kernel| kernel.apply(left, operand, merged));
             operand = *merged;
         }
         if last {
@@ -75,11 +75,11 @@ pub(crate) fn fold<'a>(
         0 => {}
         1 => out.copy_from(operand(0)),
         2 => args.combine(operand(0), operand(1), out),
-        _ => fold_many(Fold::new(args, scratch, count, out), operand),
+        _ => {
+            let mut fold = Fold::new(args, scratch, count, out);
+            for index in 0..count {
+                fold.push(operand(index));
+            }
+        }
     }
-}
-
-#[inline(never)]
-fn fold_many<'a>(mut fold: Fold<'a>, operand: impl Fn(usize) -> Span<'a>) {
-    (0..fold.count).for_each(|index| fold.push(operand(index)));
 }

@@ -22,6 +22,8 @@ pub struct TeamFacts {
     pub remote_size: Option<usize>,
     /// The bytes in a chunk of shared memory, if all members share some.
     pub chunk_bytes: Option<usize>,
+    /// Whether those members take turns on the cores.
+    pub is_crowded: bool,
     /// The scratch memory that each call is lent.
     pub scratch_bytes: usize,
     /// The number of hosts, if the team works in two levels, and else 1.
@@ -38,6 +40,7 @@ impl TeamFacts {
             size,
             remote_size: None,
             chunk_bytes: None,
+            is_crowded: false,
             scratch_bytes,
             hosts: 1,
             most_on_host: size,

@@ -3,11 +3,13 @@
 
 use core::mem::MaybeUninit;
 
+use scoll_core_types::logging::{self, ALGORITHM};
+
 use crate::hier::Hosts;
-use crate::shared::{Lanes, Region};
+use crate::shared::{self, Lanes, Region};
 use crate::tuned::TeamRules;
 use crate::{Arena, Args, Call, Context, Departure, Error, Framework, Group, Result, Slots};
-use crate::{BareTeam, Header, Running, Signature, Transport};
+use crate::{BareTeam, Collective, Header, Running, Signature, SpanMut, Transport};
 
 /// What a [`Team`] or a [`BareTeam`] is made from. All members give the same groups, id and scratch size.
 #[derive(Clone, Copy)]
@@ -88,6 +90,8 @@ pub struct Team<'t> {
     pub(crate) slots: Slots,
     pub(crate) lanes: Option<Lanes<'t>>,
     pub(crate) rules: TeamRules<'t>,
+    /// A bit for each collective that `shared` always takes.
+    shared_slots: u32,
 }
 
 impl<'t> Team<'t> {
@@ -108,7 +112,8 @@ impl<'t> Team<'t> {
             .map(|region| Lanes::new(region, spec.group, spec.rank, &mut bare.facts))
             .transpose()?;
         let (slots, rules) = (framework.select(bare.facts)?, framework.rules.for_team(&bare.facts));
-        Ok(Self { bare, framework, slots, lanes, rules })
+        let shared_slots = shared::own_slots(&slots, &rules);
+        Ok(Self { bare, framework, slots, lanes, rules, shared_slots })
     }
 
     /// What it was made from.
@@ -139,12 +144,57 @@ impl<'t> Team<'t> {
         workspace: Workspace<'_>,
         idle: impl FnMut() -> Result<()>,
     ) -> Result<()> {
-        if let Some(lanes) = &self.lanes {
-            lanes.expect_post();
-        }
+        // Only copies have their addresses taken, so that a short call stays in registers.
+        let Workspace { arena, scratch } = workspace;
+        let Some(lanes) = self.lanes_for(call.collective()) else {
+            return self.run_unchecked(call, Workspace { arena, scratch }, &mut { idle });
+        };
+        lanes.expect_post();
         let mut args = self.check(call)?;
-        // SAFETY: `args` is from this team's `check`, and the call is dropped in this function.
-        unsafe { self.start(&mut args, workspace) }?.finish(idle)
+        let scratch = self.bare.number(&mut args, scratch)?;
+        let unwinding = FailsOnDrop(self);
+        let has_finished = shared::attempt(call.collective(), lanes, &args, scratch);
+        core::mem::forget(unwinding);
+        if has_finished {
+            return Ok(());
+        }
+        self.run_numbered(&{ args }, scratch, arena, &mut { idle })
+    }
+
+    /// The lanes, if a call can go straight to them: no other module would see it, and no log.
+    #[inline(always)]
+    fn lanes_for(&self, collective: Collective) -> Option<&Lanes<'t>> {
+        let lanes = self.lanes.as_ref()?;
+        let is_direct = self.shared_slots >> collective as u32 & 1 == 1
+            && lanes.are_idle()
+            && !logging::enabled(ALGORITHM)
+            // It cannot have both, but this spares the check its cases between groups.
+            && self.bare.facts.remote_size.is_none();
+        is_direct.then_some(lanes)
+    }
+
+    #[inline(never)]
+    fn run_unchecked(
+        &self,
+        call: Call<'_>,
+        workspace: Workspace<'_>,
+        idle: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let mut args = self.check(call)?;
+        let scratch = self.bare.number(&mut args, workspace.scratch)?;
+        self.run_numbered(&args, scratch, workspace.arena, idle)
+    }
+
+    #[inline(never)]
+    fn run_numbered(
+        &self,
+        args: &Args<'_>,
+        scratch: SpanMut<'_>,
+        arena: &mut [MaybeUninit<u8>],
+        idle: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        // SAFETY: the call is dropped in this function.
+        unsafe { self.start_numbered(args, scratch, arena) }?.finish(idle)
     }
 
     /// Begins a call that its caller will poll. Any number may be running, and each finishes only
@@ -160,8 +210,21 @@ impl<'t> Team<'t> {
         workspace: Workspace<'w>,
     ) -> Result<Running<'a>> {
         let scratch = self.bare.number(args, workspace.scratch)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.start_numbered(args, scratch, workspace.arena) }
+    }
+
+    /// # Safety
+    /// The result is dropped, not leaked.
+    #[inline(always)]
+    unsafe fn start_numbered<'a>(
+        &'a self,
+        args: &'a Args<'a>,
+        scratch: SpanMut<'a>,
+        arena: &'a mut [MaybeUninit<u8>],
+    ) -> Result<Running<'a>> {
         // SAFETY: the caller drops the `Running`, and modules drop the tasks that they build.
-        let arena = unsafe { Arena::new(workspace.arena) };
+        let arena = unsafe { Arena::new(arena) };
         Running::new(&self.bare, Some(self), Context::on_top(self, args, scratch).pass_on(arena))
     }
 
@@ -177,6 +240,16 @@ impl<'t> Team<'t> {
             self.lanes.iter().for_each(|lanes| lanes.close(Departure::Failed));
             self.spec().hosts.inspect(|hosts| hosts.fail(error));
         })
+    }
+}
+
+/// Fails the team if an operator panics.
+struct FailsOnDrop<'a>(&'a Team<'a>);
+
+impl Drop for FailsOnDrop<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.fail(Error::Abandoned);
     }
 }
 

@@ -7,7 +7,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use scoll::{Departure, Span};
 
 use super::frames::MOST_WHOLE;
-use crate::net::socket::{MOST_PAYLOAD, Socket};
+use crate::net::socket::{self, MOST_PAYLOAD, Socket};
 use crate::net::{Broken, Network, verbs};
 use crate::shm::{Frame, Reader, Writer};
 
@@ -28,6 +28,7 @@ pub(super) enum Link {
 impl Link {
     /// The best link that a new connection to `peer` can give.
     pub(super) fn over(stream: TcpStream, network: &Network, peer: usize) -> Result<Self, Broken> {
+        socket::fit_to_path(&stream);
         let socket = Socket::new(stream);
         // Only changes are reported, so that a message that has to wait keeps nobody awake.
         let events = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;

@@ -3,12 +3,13 @@
 
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
+use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use bytemuck::{Pod, Zeroable};
 use rustix::io::Errno;
 use rustix::ioctl::{Getter, Opcode};
-use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, sockopt};
 use scoll::{Departure, Span, SpanMut};
 
 use super::Broken;
@@ -19,6 +20,7 @@ pub(crate) const MOST_PAYLOAD: usize = 1 << 20;
 /// Copying this much costs less than a second part in a system call, or a second call.
 const COPIED_OUT: usize = 2 << 10;
 const BUFFER_BYTES: usize = 16 << 10;
+const LOCAL_SEND_BUFFER: usize = 512 << 10;
 const HEAD_BYTES: usize = size_of::<Head>();
 
 /// What precedes each payload. All ranks of a job have one byte order.
@@ -56,6 +58,18 @@ fn moved(result: Result<usize, Errno>) -> Result<usize, Broken> {
         Ok(0) => Err(Departure::Died.into()),
         Err(Errno::AGAIN | Errno::INTR) => Ok(0),
         result => Ok(result?),
+    }
+}
+
+/// Within one host nothing is lost or delayed. There the pacing of a congestion control such as BBR
+/// only slows long messages down, and more bytes in flight only push each other out of the caches.
+pub(crate) fn fit_to_path(stream: &TcpStream) {
+    if let (Ok(own), Ok(peer)) = (stream.local_addr(), stream.peer_addr())
+        && own.ip() == peer.ip()
+    {
+        // The system may forbid either, which costs only time.
+        _ = sockopt::set_tcp_congestion(stream, "reno");
+        _ = sockopt::set_socket_send_buffer_size(stream, LOCAL_SEND_BUFFER);
     }
 }
 

@@ -1,100 +1,26 @@
 //! Copies into and out of shared memory.
 //!
-//! `memcpy` is made for memory that one core owns: its string instructions are several times
-//! slower than a vector loop on lines that another core holds. And when that core is behind
-//! another cache, it is quicker still to write past the caches than to take its lines away.
+//! `memcpy` is made for memory that one core owns. Into lines that another core holds, its string
+//! instruction is the quickest way on some CPUs and several times the slowest on others. And when
+//! that core is behind another cache, it is quicker to write past the caches than to take its lines
+//! away. So [`Copier`](super::copier::Copier) measures, and chooses among the ways here.
 #![allow(unsafe_code)]
-
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, fence};
-use std::time::{Duration, Instant};
 
 use scoll::{Span, SpanMut};
 
-/// Shorter data is not worth a trip through memory, however far away its reader is.
-const STREAM_FROM: usize = 2 << 10;
-/// The most of a later copy whose lines are asked for early. A longer one has time to ask itself.
-#[cfg(target_arch = "x86_64")]
-const CLAIMED_AHEAD: usize = 4 << 10;
 /// An output this long would not stay in the caches anyway.
 pub(crate) const UNCACHEABLE: usize = 8 << 20;
 
-/// Taking a line from a core that shares a cache is quicker than this, and from any other slower.
-const FAR: Duration = Duration::from_nanos(100);
-/// Threads move, and so do the cores of a virtual machine, so the distance is measured again and
-/// again: once in this many copies, which is odd so as not to fall in step with an algorithm.
-const COPIES_PER_PROBE: u8 = 31;
-/// The readers count as far from half of this many votes up.
-const MOST_VOTES: u8 = 3;
-
 #[derive(Clone, Copy, PartialEq)]
-enum Stores {
+pub(super) enum Stores {
     /// To lines that this core may have.
     Plain,
     /// To lines that another core has, which are asked for ahead.
     Claiming,
     /// Past the caches.
     Streaming,
-}
-
-/// Copies for one set of readers. The choice of stores is the writer's alone, and changes no byte.
-#[derive(Default)]
-pub(super) struct Copier {
-    countdown: AtomicU8,
-    far_votes: AtomicU8,
-}
-
-impl Copier {
-    /// Copies `data` into `shared`, which its readers have finished with and will read again.
-    #[inline]
-    pub(super) fn stage(&self, shared: SpanMut<'_>, data: Span<'_>) {
-        let streams = cfg!(target_arch = "x86_64")
-            && data.len().min(shared.len()) >= STREAM_FROM
-            && self.readers_are_far(shared);
-        copy(shared, data, if streams { Stores::Streaming } else { Stores::Claiming });
-    }
-
-    /// Starts to take back the first lines of a later copy, unless that copy will pass the caches
-    /// by or is to measure how long taking a line takes.
-    #[inline]
-    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-    pub(super) fn expect(&self, shared: *const u8, len: usize) {
-        let is_cached = len < STREAM_FROM
-            || self.far_votes.load(Relaxed) <= MOST_VOTES / 2 && self.countdown.load(Relaxed) > 1;
-        #[cfg(target_arch = "x86_64")]
-        if is_cached {
-            x86::claim(shared, len.min(CLAIMED_AHEAD));
-        }
-    }
-
-    #[inline]
-    fn readers_are_far(&self, shared: SpanMut<'_>) -> bool {
-        match self.countdown.load(Relaxed).checked_sub(1) {
-            Some(left) => self.countdown.store(left, Relaxed),
-            None => self.probe(shared),
-        }
-        self.far_votes.load(Relaxed) > MOST_VOTES / 2
-    }
-
-    /// Times a store to a line that the readers had last.
-    #[cold]
-    fn probe(&self, shared: SpanMut<'_>) {
-        let time = |store: &dyn Fn()| {
-            fence(SeqCst);
-            let start = Instant::now();
-            store();
-            fence(SeqCst);
-            start.elapsed()
-        };
-        let overhead = time(&|| ());
-        let taken = time(&|| shared.write(shared.len() / 2, 0u8)).saturating_sub(overhead);
-        let votes = self.far_votes.load(Relaxed);
-        self.far_votes.store(
-            if taken > FAR { MOST_VOTES.min(votes + 1) } else { votes.saturating_sub(1) },
-            Relaxed,
-        );
-        self.countdown.store(COPIES_PER_PROBE - 1, Relaxed);
-    }
+    /// The CPU's string instruction.
+    String,
 }
 
 /// Copies `data` into a part of an output, which may be [`UNCACHEABLE`].
@@ -105,7 +31,7 @@ pub(crate) fn deliver(output: SpanMut<'_>, data: Span<'_>, is_uncacheable: bool)
 
 #[inline]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
+pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
     #[cfg(target_arch = "x86_64")]
     {
         let len = to.len().min(from.len());
@@ -115,6 +41,7 @@ fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
                 Stores::Plain => x86::copy::<false, false>,
                 Stores::Claiming => x86::copy::<true, false>,
                 Stores::Streaming => x86::copy::<false, true>,
+                Stores::String => x86::copy_string,
             };
             // SAFETY: the CPU has AVX2, and the spans are contiguous, apart and long enough.
             return unsafe { copy(to.as_mut_ptr(), from.as_ptr(), len) };
@@ -126,22 +53,28 @@ fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::asm;
-    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm_sfence};
+    use std::arch::x86_64::_mm_sfence;
+
+    use scoll::shared::prefetch;
 
     const LINE: usize = 64;
     pub(super) const LEAST: usize = 8 * LINE;
     /// How far ahead lines are asked for. The CPU's own prefetcher stops at every page.
-    const AHEAD: usize = 16 * LINE;
+    const AHEAD: usize = 64 * LINE;
 
-    /// Asks for lines in order to write them.
-    #[inline]
-    pub(super) fn claim(start: *const u8, len: usize) {
-        for at in (0..len).step_by(LINE) {
-            // SAFETY: a prefetch has no effect that a program can see, whatever its address.
-            unsafe {
-                asm!("prefetchw [{}]", in(reg) start.addr() + at, options(nomem, nostack, preserves_flags))
-            };
-        }
+    /// # Safety
+    /// Both are valid for `len` bytes, and do not overlap.
+    pub(super) unsafe fn copy_string(to: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: the caller's promise. Later stores stay behind all those of a string instruction.
+        unsafe {
+            asm!(
+                "rep movsb",
+                inout("rdi") to => _,
+                inout("rsi") from => _,
+                inout("rcx") len => _,
+                options(nostack, preserves_flags),
+            )
+        };
     }
 
     /// Moves one line. It is assembly so that the compiler cannot turn the loop into `memcpy`.
@@ -181,20 +114,16 @@ mod x86 {
                 }
             };
             for at in (0..AHEAD.min(len)).step_by(LINE) {
-                if CLAIM {
-                    claim(to.add(at), LINE)
-                } else {
-                    _mm_prefetch::<_MM_HINT_T0>(from.add(at).cast())
-                }
+                if CLAIM { prefetch::to_write(to.add(at)) } else { prefetch::to_read(from.add(at)) }
             }
             if head != 0 {
                 move_line!("vmovdqu", to, from);
             }
             let mut at = head;
             while at + AHEAD < end {
-                _mm_prefetch::<_MM_HINT_T0>(from.add(at + AHEAD).cast());
+                prefetch::to_read(from.add(at + AHEAD));
                 if CLAIM {
-                    claim(to.add(at + AHEAD), LINE);
+                    prefetch::to_write(to.add(at + AHEAD));
                 }
                 whole_line(at);
                 at += LINE;
@@ -222,8 +151,8 @@ mod tests {
     #[test]
     fn every_kind_of_store_copies_exactly_its_bytes() {
         let source: Vec<u8> = (0..5000).map(|at| (at % 251 + 1) as u8).collect();
-        for stores in [Stores::Plain, Stores::Claiming, Stores::Streaming] {
-            for len in (500..650).chain([0, 1, 1024, 1087, 1088, 1089, 4099]) {
+        for stores in [Stores::Plain, Stores::Claiming, Stores::Streaming, Stores::String] {
+            for len in (500..650).chain([0, 1, 4096, 4159, 4160, 4161, 4999]) {
                 for skew in 0..65 {
                     let (data, mut expected) = (&source[skew % 7..][..len], vec![0; len + 200]);
                     let mut found = expected.clone();

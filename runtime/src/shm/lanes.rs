@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bitvec::prelude::*;
 use bytemuck::{Pod, Zeroable};
-use scoll::shared::{Lane, Region};
+use scoll::shared::{Lane, Place, Region};
 use scoll::{Span, SpanMut};
 
-use super::copy::{self, Copier};
+use super::copier::Copier;
+use super::copy;
 use super::segment::LANES;
 use super::{Node, Segment};
 use crate::process::{Process, lock};
@@ -130,8 +131,16 @@ unsafe impl Region for TeamRegion {
         self.chunk_bytes
     }
 
+    fn place(&self, rank: usize) -> Place {
+        self.lease.process.station.node.places[self.lease.team[rank].index as usize]
+    }
+
     fn is_crowded(&self) -> bool {
         self.lease.process.is_crowded
+    }
+
+    fn peers_are_far(&self, load: &dyn Fn()) -> bool {
+        self.copier.measure_distance(load)
     }
 
     fn sleepers(&self) -> &AtomicU32 {

@@ -1,6 +1,7 @@
 //! The memory that the ranks of one host share, and what is built on it.
 
 mod bell;
+mod copier;
 mod copy;
 mod lanes;
 #[cfg(all(test, loom))]

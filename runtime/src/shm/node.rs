@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use scoll::shared::Place;
+
 use super::{Bell, Segment};
 
 pub(crate) struct Node {
@@ -9,6 +11,8 @@ pub(crate) struct Node {
     pub(crate) bell: Bell,
     /// The address of the rank at each index of the segment, in ascending order.
     pub(crate) members: Vec<u32>,
+    /// Where the rank at each index runs.
+    pub(crate) places: Vec<Place>,
     /// This rank's index.
     pub(crate) index: usize,
 }

@@ -16,7 +16,7 @@ use scoll::sync::{self, AtomicU32};
 use scoll::{Header, Span, SpanMut};
 
 use super::Segment;
-use super::copy::Copier;
+use super::copier::Copier;
 
 const LINE: usize = 64;
 const INLINE: usize = 16;

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use scoll::shared::Place;
 
 use super::exchange::{Exchange, Launch};
 use super::roster::{Card, Roster};
@@ -101,7 +102,7 @@ pub(super) fn join(
     let roster = launch
         .consult(Card::new(&settings), |cards| Roster::new(cards, salt))?
         .map_err(Error::Setting)?;
-    let Roster { salt, hosts, crowded } =
+    let Roster { salt, hosts, crowded, places } =
         Some(roster).filter(|roster| roster.is_for(size)).ok_or_else(garbled)?;
     let key = Key::derive(launcher::secret().unwrap_or_default().as_bytes(), &salt);
     let nodes = Nodes::new(&hosts, rank, settings.cluster.transport)?;
@@ -144,6 +145,12 @@ pub(super) fn join(
     let node = Node {
         bell: Bell::new(segment.clone(), name, index, bell),
         segment,
+        places: nodes
+            .members
+            .iter()
+            .map(|&member| places[member as usize])
+            .map(|[node, cache]| Place::new(node.into(), cache.into()))
+            .collect(),
         members: nodes.members,
         index,
     };

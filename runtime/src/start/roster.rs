@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use rustix::thread::CpuSet;
 use serde::{Deserialize, Serialize};
 
+use crate::cpus::Domain;
 use crate::settings::{Fingerprint, Settings, digest};
 
 #[derive(Serialize, Deserialize)]
@@ -16,6 +17,8 @@ pub(super) struct Card {
     host: u64,
     /// The CPUs that the rank may run on.
     cpus: Vec<u32>,
+    /// The NUMA node and the cache that hold them.
+    place: [u16; 2],
     fingerprint: Fingerprint,
 }
 
@@ -27,6 +30,8 @@ pub(super) struct Roster {
     pub(super) hosts: Vec<u32>,
     /// For each host, whether its machine has more ranks than CPUs for them.
     pub(super) crowded: Vec<bool>,
+    /// The NUMA node and the cache of each rank.
+    pub(super) places: Vec<[u16; 2]>,
 }
 
 impl Card {
@@ -38,12 +43,12 @@ impl Card {
         let network = std::fs::metadata("/proc/thread-self/ns/net").map_err(failed)?.ino();
         let allowed = rustix::thread::sched_getaffinity(None)
             .map_err(|error| format!("reading the CPU affinity: {error}"))?;
+        let allowed = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)));
         let mut cpus = vec![0; CpuSet::MAX_CPU / 32];
-        (0..CpuSet::MAX_CPU)
-            .filter(|&cpu| allowed.is_set(cpu))
-            .for_each(|cpu| cpus[cpu / 32] |= 1 << (cpu % 32));
+        allowed.iter().for_each(|cpu| cpus[cpu / 32] |= 1 << (cpu % 32));
+        let place = [Domain::Node, Domain::Cache].map(|domain| domain.holding(&allowed));
         let host = digest((&boot, network, &settings.cluster.host));
-        Ok(Self { machine: digest(boot), host, cpus, fingerprint: settings.fingerprint() })
+        Ok(Self { machine: digest(boot), host, cpus, place, fingerprint: settings.fingerprint() })
     }
 }
 
@@ -70,12 +75,14 @@ impl Roster {
         Ok(Self {
             salt,
             hosts,
+            places: cards.iter().map(|card| card.place).collect(),
             crowded: machine_of_host.iter().map(|machine| is_crowded(&machines[machine])).collect(),
         })
     }
 
     pub(super) fn is_for(&self, size: usize) -> bool {
         self.hosts.len() == size
+            && self.places.len() == size
             && self.hosts.iter().all(|&host| (host as usize) < self.crowded.len())
     }
 }

@@ -152,10 +152,12 @@ impl Team {
         let mut memory = self.memory.try_borrow_mut().map_err(|_| nested)?;
         let memory = memory.get_or_insert_with(|| process.requests.borrow_memory());
         self.heed()?;
-        let mut waiter = Waiter::new(process, self.journal(), Subject::Latest);
-        self.inner()
-            .run(call, memory.workspace(), || waiter.idle())
-            .map_err(|error| self.trace(error))
+        // Most short calls never get as far as waiting.
+        let (mut waiter, journal) = (None, self.journal());
+        let idle = move || {
+            waiter.get_or_insert_with(|| Waiter::new(process, journal, Subject::Latest)).idle()
+        };
+        self.inner().run(call, memory.workspace(), idle).map_err(|error| self.trace(error))
     }
 
     /// Adds up the terms of all ranks exactly. [`value`](ExactSum::value) then rounds once, so the

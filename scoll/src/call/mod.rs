@@ -72,6 +72,11 @@ impl<'a> Call<'a> {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn collective(&self) -> Collective {
+        self.collective
+    }
+
     /// The last call of a job: an allreduce that adds up `sum`, and agrees with no other call.
     #[doc(hidden)]
     pub fn finalize(sum: &'a mut [u64; 1]) -> Self {

@@ -9,8 +9,10 @@ use crate::{Signature, Span, SpanMut, sync};
 
 pub(super) const LINE: usize = 64;
 /// A post uses the slot and the chunk whose numbers are its step's, modulo these.
-pub(super) const SLOTS: usize = if cfg!(loom) { 4 } else { 32 };
+pub(super) const SLOTS: usize = if cfg!(loom) { 4 } else { 64 };
 pub(super) const CHUNKS: usize = if cfg!(loom) { 4 } else { 16 };
+/// The bytes of a slot before its data.
+pub(super) const HEADER: usize = core::mem::offset_of!(Slot, data);
 /// Data up to this length lies in the slot.
 pub(super) const INLINE: usize = 480;
 
@@ -34,7 +36,7 @@ impl Slot {
     /// The cache lines after the flag's own that `len` bytes of short data lie in.
     #[inline(always)]
     pub(super) fn later_lines(&self, len: usize) -> impl Iterator<Item = *const u8> {
-        let (start, end) = (self.first_line(), core::mem::offset_of!(Slot, data) + len);
+        let (start, end) = (self.first_line(), HEADER + len);
         let lines = if len <= INLINE { end.div_ceil(LINE) } else { 0 };
         (1..lines).map(move |line| start.wrapping_add(line * LINE))
     }
@@ -55,7 +57,7 @@ pub struct Board {
 }
 
 static_assertions::assert_eq_size!(Slot, [u8; 8 * LINE]);
-static_assertions::const_assert_eq!(core::mem::offset_of!(Slot, data), LINE / 2);
+static_assertions::const_assert_eq!(HEADER, LINE / 2);
 
 /// Where one member's lane is: a [`Board`], and chunks that start on a cache line.
 #[derive(Clone, Copy, Debug)]
@@ -71,12 +73,26 @@ impl Lane {
     pub const CHUNKS: usize = CHUNKS;
 }
 
+/// Where a member runs. Members with equal numbers share that part of the machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub(super) node: u32,
+    cache: u32,
+}
+
+impl Place {
+    /// On this NUMA node, behind this cache of the last level.
+    pub const fn new(node: u32, cache: u32) -> Self {
+        Self { node, cache }
+    }
+}
+
 /// The memory that the members of one team share, and the host's help in using it.
 ///
 /// # Safety
-/// All members' regions give the same lanes and chunk size, always. While any member's
-/// [`Team`](crate::Team) lives, the lanes stay valid and coherent, and nothing else uses them.
-/// Before a member makes its `Team`, every board is zeroed and every chunk initialised.
+/// All members' regions give the same lanes, chunk size, places and crowding, always. While any
+/// member's [`Team`](crate::Team) lives, the lanes stay valid and coherent, and nothing else uses
+/// them. Before a member makes its `Team`, every board is zeroed and every chunk initialised.
 pub unsafe trait Region {
     /// The lane of each member, by rank.
     fn lanes(&self) -> &[Lane];
@@ -84,8 +100,19 @@ pub unsafe trait Region {
     /// The bytes in a chunk: a multiple of 64, and below 2^32.
     fn chunk_bytes(&self) -> usize;
 
+    /// Where the member `rank` runs. Members that are close meet first.
+    fn place(&self, _rank: usize) -> Place {
+        Place::default()
+    }
+
     /// Whether ranks take turns on the cores, so that each should do all it can before it waits.
     fn is_crowded(&self) -> bool {
+        false
+    }
+
+    /// Whether the other members are behind another cache. It is asked now and then, and may time
+    /// `load`, which reads a cache line that one of them has just written. Only hints depend on it.
+    fn peers_are_far(&self, _load: &dyn Fn()) -> bool {
         false
     }
 

@@ -60,10 +60,7 @@ pub(super) trait Route: Copy {
         let (args, rank) = (turn.args, turn.rank());
         let is_bcast = Self::FROM_ROOT && !Self::PERSONAL;
         if !(Self::FROM_ROOT || Self::TO_ROOT) || turn.is_root() && !is_bcast {
-            turn.deliver(
-                Self::room(args, rank).clip(part.clone()),
-                Self::data(args, rank).clip(part),
-            );
+            turn.keep(Self::room(args, rank).clip(part.clone()), Self::data(args, rank).clip(part));
         }
     }
 }
@@ -146,16 +143,19 @@ impl<R: Route> Stages for Exchange<R> {
                     }
                 },
             );
-            // This is done while the post is on its way, and while the input is in the cache.
-            if !R::FROM_ROOT {
+            // This is done while the post is on its way, and while the input is in the cache. The
+            // root of a gather would only wait at first, so it does it all then.
+            if R::TO_ROOT && stage.piece.start <= self.1.start {
+                R::keep_own(turn, self.1.clone());
+            } else if !Self::ONE_WAY {
                 R::keep_own(turn, stage.piece.clone());
             }
             return;
         }
         for distance in R::writers(turn) {
             let from = turn.ring().behind(turn.rank(), distance);
-            let post = stage.read(from);
-            let ours = if R::PERSONAL { post.clip(cell(distance, stage.len)) } else { post };
+            let ours =
+                stage.read_part(from, cell(if R::PERSONAL { distance } else { 1 }, stage.len));
             turn.deliver(R::room(args, from).clip(stage.piece.clone()), ours);
         }
     }

@@ -9,28 +9,36 @@
 //! A host provides the memory by implementing [`Region`].
 
 mod board;
+#[cfg(test)]
+mod counts;
+mod driver;
 mod exchange;
+mod grouping;
 mod lanes;
 mod pipeline;
-mod prefetch;
+#[doc(hidden)]
+pub mod prefetch;
 mod reduce;
+mod touch;
 
-pub use board::{Board, Lane, Region};
+pub use board::{Board, Lane, Place, Region};
+use driver::{AtOnce, Driver};
 pub(crate) use lanes::Lanes;
+use lanes::Turn;
 use scoll_core_types::logging::{self, ALGORITHM};
 
 use crate::fold::Fold;
 use crate::select::builtin_component;
 use crate::tuned::{Rules, TeamRules};
 use crate::{
-    Arena, Args, CallFacts, Choice, Collective, Context, Module, Result, SpanMut, Task, TeamFacts,
-    verbose,
+    Arena, Args, CallFacts, Choice, Collective, Context, Module, Result, Slots, SpanMut, Task,
+    TeamFacts, verbose,
 };
 use exchange::Exchange;
 use reduce::{ABOVE, ALL, Butterfly, NOBODY, OWNER, ROOT, Split};
 
 /// The most ranks in a team that `shared` takes.
-const MAX_RANKS: usize = reduce::RADIX.pow(pipeline::MAX_HOPS as u32);
+const MAX_RANKS: usize = grouping::RADIX.pow(pipeline::MAX_HOPS as u32);
 
 builtin_component!(SHARED: Shared, "shared", 50, |team| {
     let fits = team.size <= MAX_RANKS && cell_bytes(team) >= board::LINE;
@@ -62,7 +70,7 @@ fn passes_on(team: &TeamFacts, call: &CallFacts, rules: &TeamRules<'_>) -> bool 
 fn choice(team: &TeamFacts, call: &CallFacts) -> Choice {
     use Collective::*;
     let (algorithm, reason) = match call.collective {
-        Allreduce | Reduce if reduce::is_long(team.size, call.bytes) => {
+        Allreduce | Reduce if call.bytes > reduce::longest_butterfly(team) => {
             ("split", "the message is long, so every rank reduces a share")
         }
         Allreduce | Reduce => ("butterfly", "sharing out the work would cost more than it saves"),
@@ -92,48 +100,70 @@ fn start_unusual<'a>(cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
 
 type Start = for<'a> fn(&'a Lanes<'a>, &'a Args<'a>, SpanMut<'a>, Arena<'a>) -> Result<Task<'a>>;
 
-/// A function for each slot, so that each is compiled for its own collective.
-static STARTS: [Start; Collective::ALL.len()] = {
-    let mut starts = [start_for(Collective::Barrier); Collective::ALL.len()];
-    let mut slot = 0;
-    while slot < starts.len() {
-        starts[slot] = start_for(Collective::ALL[slot]);
-        slot += 1;
-    }
-    starts
-};
+macro_rules! starts {
+    ($($slot:literal)*) => {[$(
+        |lanes, args, scratch, arena| {
+            dispatch(Collective::ALL[$slot], Turn::new(lanes, args, scratch), arena)
+        }
+    ),*]};
+}
 
-const fn start_for(collective: Collective) -> Start {
-    macro_rules! start {
-        (|$turn:ident, $arena:ident| $body:expr) => {
-            |lanes, args, scratch, $arena| {
-                let $turn = lanes.queue(args, scratch);
-                $body
-            }
-        };
-        (|$turn:ident| $stages:expr) => {
-            start!(|$turn, arena| {
-                let stages = $stages;
-                pipeline::start($turn, stages, arena)
-            })
-        };
-    }
+/// A function for each slot, so that each is compiled for its own collective.
+static STARTS: [Start; Collective::ALL.len()] = starts!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
+
+/// Hands the algorithm for a collective to `driver`.
+#[inline(always)]
+fn dispatch<'a, D: Driver<'a>>(collective: Collective, turn: Turn<'a>, driver: D) -> D::Output {
     use Collective::*;
+    let block = 0..turn.block_bytes();
     match collective {
-        Barrier => start!(|turn| Butterfly::<NOBODY>),
-        Allreduce => start!(|turn, arena| reduce::start::<ALL>(turn, arena)),
-        Reduce => start!(|turn, arena| reduce::start::<ROOT>(turn, arena)),
-        Scan | Exscan => start!(|turn| Butterfly::<ABOVE>),
-        ReduceScatter | ReduceScatterBlock => start!(|turn| Split::<OWNER>::new(&turn)),
-        Bcast => start!(|turn| Exchange(exchange::Bcast, 0..turn.block_bytes())),
-        Gather => start!(|turn| Exchange(exchange::Gather, 0..turn.block_bytes())),
-        Scatter => start!(|turn| Exchange(exchange::Scatter, 0..turn.block_bytes())),
-        Allgather => start!(|turn| Exchange(exchange::Allgather, 0..turn.block_bytes())),
-        Alltoall => start!(|turn| Exchange(exchange::Alltoall, 0..turn.block_bytes())),
-        Allgatherv => start!(|turn| Exchange(exchange::Allgather, 0..turn.args.output.longest())),
-        Gatherv => start!(|turn, arena| arena.place(exchange::varied(turn, exchange::Gather))),
-        Scatterv => start!(|turn, arena| arena.place(exchange::varied(turn, exchange::Scatter))),
-        _ => start!(|turn, arena| arena.place(exchange::varied(turn, exchange::Alltoall))),
+        Barrier => driver.drive(turn, Butterfly::<NOBODY>),
+        Allreduce => reduce::dispatch::<ALL, D>(turn, driver),
+        Reduce => reduce::dispatch::<ROOT, D>(turn, driver),
+        Scan | Exscan => driver.drive(turn, Butterfly::<ABOVE>),
+        ReduceScatter | ReduceScatterBlock => driver.drive(turn, Split::<OWNER>::new(&turn)),
+        Bcast => driver.drive(turn, Exchange(exchange::Bcast, block)),
+        Gather => driver.drive(turn, Exchange(exchange::Gather, block)),
+        Scatter => driver.drive(turn, Exchange(exchange::Scatter, block)),
+        Allgather => driver.drive(turn, Exchange(exchange::Allgather, block)),
+        Alltoall => driver.drive(turn, Exchange(exchange::Alltoall, block)),
+        Allgatherv => {
+            driver.drive(turn, Exchange(exchange::Allgather, 0..turn.args.output.longest()))
+        }
+        Gatherv => driver.drive_varied(turn, exchange::Gather),
+        Scatterv => driver.drive_varied(turn, exchange::Scatter),
+        _ => driver.drive_varied(turn, exchange::Alltoall),
+    }
+}
+
+/// A bit for each collective that always comes to this module first, and that no rule covers.
+pub(crate) fn own_slots(slots: &Slots, rules: &TeamRules<'_>) -> u32 {
+    let is_own = |&&collective: &&Collective| {
+        let top = slots.stack(collective).next();
+        !rules.cover(collective)
+            && top.is_some_and(|(_, offer)| core::ptr::addr_eq(offer.module, &SHARED))
+    };
+    Collective::ALL.iter().filter(is_own).map(|&collective| 1 << collective as u32).sum()
+}
+
+/// Tries to finish a short call of one of the [`own_slots`] at once. If that fails, the call must
+/// be started in the usual way before any other, and goes on from where this stopped.
+/// `collective` is that of `args`, apart so that the compiler sees a constant.
+#[inline(always)]
+pub(crate) fn attempt<'a>(
+    collective: Collective,
+    lanes: &'a Lanes<'a>,
+    args: &'a Args<'a>,
+    scratch: SpanMut<'a>,
+) -> bool {
+    let turn = Turn::new(lanes, args, scratch);
+    if args.element_size() > lanes.longest_element {
+        false
+    } else if let Some(turn) = turn.of_pair() {
+        // With one peer the same code has no loops.
+        dispatch(collective, turn, AtOnce)
+    } else {
+        dispatch(collective, turn, AtOnce)
     }
 }
 

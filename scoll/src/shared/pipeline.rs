@@ -11,7 +11,7 @@ use core::task::Poll;
 
 use super::board::{CHUNKS, LINE};
 use super::lanes::{RETIRE_EVERY, Stall, Turn};
-use crate::{Arena, Result, Span, SpanMut, Task};
+use crate::{Result, Span, SpanMut};
 
 pub(super) const MAX_HOPS: usize = if cfg!(loom) { 1 } else { 3 };
 
@@ -78,7 +78,12 @@ impl<'a> Stage<'_, 'a> {
     /// What a source, or this rank itself, posted in the stage before.
     #[inline(always)]
     pub(super) fn read(&self, rank: usize) -> Span<'a> {
-        self.turn.post(rank, self.step - 1)
+        self.read_part(rank, 0..usize::MAX)
+    }
+
+    #[inline(always)]
+    pub(super) fn read_part(&self, rank: usize, part: Range<usize>) -> Span<'a> {
+        self.turn.post(rank, self.step - 1, part)
     }
 
     /// Lets `fill` write the post, if `stages` says that there is one, and publishes it.
@@ -91,34 +96,10 @@ impl<'a> Stage<'_, 'a> {
     }
 }
 
-/// Builds the future of a call.
 #[inline(always)]
-pub(super) fn start<'a>(
-    mut turn: Turn<'a>,
-    stages: impl Stages + 'a,
-    arena: Arena<'a>,
-) -> Result<Task<'a>> {
-    if stages.hops(&turn) == 1
-        && stages.bytes(&turn).len() <= stages.longest_piece(&turn).min(SHORTEST_PIECE)
-    {
-        let mut posted = false;
-        return arena.place(poll_fn(
-            #[inline(always)]
-            move |_| {
-                if let Some(stall) = one_round(&mut turn, &stages, &mut posted) {
-                    return turn.diagnose(stall);
-                }
-                turn.end(stages.hears_from_all(&turn));
-                Poll::Ready(Ok(()))
-            },
-        ));
-    }
-    arena.place(async move {
-        poll_fn(|_| if turn.begin() { Poll::Ready(()) } else { Poll::Pending }).await;
-        rounds(&turn, &stages, 0).await?;
-        turn.end(stages.hears_from_all(&turn));
-        Ok(())
-    })
+pub(super) fn is_one_step(turn: &Turn<'_>, stages: &impl Stages) -> bool {
+    stages.hops(turn) == 1
+        && stages.bytes(turn).len() <= stages.longest_piece(turn).min(SHORTEST_PIECE)
 }
 
 /// Begins a call and takes its first step, as far as that is possible now. It is all of a short
@@ -129,7 +110,7 @@ pub(super) fn one_round(
     stages: &impl Stages,
     posted: &mut bool,
 ) -> Option<Stall> {
-    if !*posted && !turn.begin() {
+    if !turn.begin() {
         return Some(Stall::Queue);
     }
     let turn = &{ *turn };
@@ -151,6 +132,7 @@ pub(super) fn one_round(
     if let Some(stall) = turn.arrivals(stages.sources(&stage(1)), 0, stages.bytes(turn).len()) {
         return Some(stall);
     }
+    turn.look_beyond(0);
     stages.work(&stage(1));
     turn.retire(1);
     stages.finish(turn);

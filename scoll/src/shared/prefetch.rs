@@ -2,10 +2,11 @@
 #![allow(unsafe_code)]
 
 macro_rules! hint {
-    ($name:ident, $x86:literal, $arm:literal) => {
+    ($(#[$doc:meta])* $name:ident, $x86:literal, $arm:literal) => {
+        $(#[$doc])*
         #[inline(always)]
         #[allow(unused_variables, reason = "other CPUs have no hint")]
-        pub(super) fn $name(line: *const u8) {
+        pub fn $name(line: *const u8) {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: a prefetch has no effect that a program can see, whatever its address.
             unsafe {
@@ -20,5 +21,9 @@ macro_rules! hint {
     };
 }
 
-hint!(to_read, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
-hint!(to_write, "prefetchw [{}]", "prfm pstl1keep, [{}]");
+hint!(
+/// Asks for a copy of the line.
+to_read, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
+hint!(
+/// Takes the line from every other core.
+to_write, "prefetchw [{}]", "prfm pstl1keep, [{}]");

@@ -3,36 +3,44 @@
 
 use core::ops::Range;
 
+use super::driver::Driver;
 use super::exchange::{behind, cell};
+use super::grouping::{Hop, Hops, RADIX};
 use super::lanes::Turn;
-use super::pipeline::{self, Stage, Stages};
+use super::pipeline::{Stage, Stages};
 use crate::call::Blocks;
 use crate::fold::fold;
-use crate::{Arena, Collective, Result, Span, SpanMut, Task};
+use crate::{Collective, Span, SpanMut, TeamFacts};
 
-/// A rank waits for fewer peers than this at each level of the butterfly. Runs of a power of two
-/// are subtrees of the tree, so the levels keep its order.
-pub(super) const RADIX: usize = 8;
+/// About the bytes that a rank could read in the time of one more hop, if it has a core to itself
+/// and if it has not, and in the time of looking at one more flag.
+const HOP_BYTES: [usize; 2] = [8 << 10, 32 << 10];
+const FLAG_BYTES: usize = 256;
 
-/// About the bytes that a rank could read in the time of one more hop.
-const HOP_BYTES: usize = 8 << 10;
-
-/// Whether [`Split`] beats [`Butterfly`]. In the one a rank reads about twice the length, and in
-/// the other the length from each peer.
-#[inline(always)]
-pub(super) fn is_long(size: usize, len: usize) -> bool {
-    size.saturating_sub(2).saturating_mul(len) > HOP_BYTES
+/// Above this length [`Split`] beats [`Butterfly`]. In the one a rank reads about twice the length
+/// and two flags of every rank, and in the other the length from each of a few peers.
+pub(super) fn longest_butterfly(team: &TeamFacts) -> usize {
+    let others = team.size - 1;
+    let full_hops = others.checked_ilog(RADIX).unwrap_or(0);
+    let peers = (RADIX - 1) * full_hops as usize + others / RADIX.pow(full_hops);
+    let overhead = HOP_BYTES[usize::from(team.is_crowded)] + 2 * FLAG_BYTES * (others - peers);
+    overhead.checked_div(peers.saturating_sub(1)).unwrap_or(usize::MAX)
 }
 
-/// Builds the future of a reduce or an allreduce.
+/// Hands the algorithm for a reduce or an allreduce to `driver`.
 #[inline(always)]
-pub(super) fn start<'a, const TO: u8>(turn: Turn<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
-    if is_long(turn.size(), turn.block_bytes()) {
-        let split = Split::<TO>::new(&turn);
-        pipeline::start(turn, split, arena)
+pub(super) fn dispatch<'a, const TO: u8, D: Driver<'a>>(turn: Turn<'a>, driver: D) -> D::Output {
+    if turn.size() > 2 && turn.block_bytes() > turn.longest_butterfly() {
+        driver.drive(turn, Split::<TO>::new(&turn))
     } else {
-        pipeline::start(turn, Butterfly::<TO>, arena)
+        driver.drive(turn, Butterfly::<TO>)
     }
+}
+
+/// Only a closure that is an argument can be told to be inlined.
+#[inline(always)]
+fn operands<'a, F: Fn(usize) -> Span<'a>>(operand: F) -> F {
+    operand
 }
 
 // Who gets the result. They are constants, so that each case is compiled on its own.
@@ -45,54 +53,55 @@ pub(super) const OWNER: u8 = 3;
 /// There is no data, as in a barrier.
 pub(super) const NOBODY: u8 = 4;
 
-/// A rank's place at one level of the butterfly: among up to [`RADIX`] runs of ranks, each of
-/// which knows its own total.
+/// A rank's place at one hop of the butterfly: among up to [`RADIX`] runs of ranks, each of which
+/// knows its own total.
 #[derive(Clone, Copy)]
-struct Level {
-    first: usize,
-    /// A run has `1 << shift` ranks, unless it is the team's last.
-    shift: u32,
+struct Level<'a> {
     runs: usize,
     own: usize,
-    offset: usize,
-    last_rank: usize,
+    /// With none, each run is the rank of that number.
+    hop: Option<&'a Hop>,
 }
 
-impl Level {
-    #[inline(always)]
-    fn new(stage: &Stage<'_, '_>, level: usize) -> Self {
-        let (rank, last_rank, shift) =
-            (stage.turn.rank(), stage.turn.size() - 1, level as u32 * RADIX.ilog2());
-        let is_top = level + 1 == stage.hops;
-        let first = if is_top { 0 } else { rank & !((RADIX << shift) - 1) };
-        let runs = ((last_rank - first) >> shift) + 1;
-        let runs = if is_top { runs } else { runs.min(RADIX) };
-        Self {
-            first,
-            shift,
-            runs,
-            own: (rank - first) >> shift,
-            offset: rank & ((1 << shift) - 1),
-            last_rank,
-        }
-    }
-
+impl Level<'_> {
     /// The rank whose post gives the total of `run`.
     #[inline(always)]
     fn speaker(self, run: usize) -> usize {
-        let rank = self.first + (run << self.shift) + self.offset;
-        if self.shift == 0 { rank } else { rank.min(self.last_rank) }
+        match self.hop {
+            Some(hop) => hop.speakers[run].into(),
+            None => run,
+        }
     }
 }
 
-/// At each level every rank posts the total of its run, and reduces those of the neighbouring
+/// At each hop every rank posts the total of its run, and reduces those of the neighbouring
 /// runs. Up to [`RADIX`] ranks take a single hop.
 pub(super) struct Butterfly<const TO: u8>;
 
 impl<const TO: u8> Butterfly<TO> {
+    #[inline(always)]
+    fn grouped<'a>(turn: &Turn<'a>) -> &'a Hops {
+        let is_exact = turn.args.kernel.is_none_or(|kernel| kernel.is_exact());
+        if TO != ABOVE && is_exact {
+            &turn.grouping().in_any_order
+        } else {
+            &turn.grouping().in_order
+        }
+    }
+
+    /// That of the hop which a stage reads.
+    #[inline(always)]
+    fn level<'a>(stage: &Stage<'_, 'a>) -> Level<'a> {
+        if stage.hops == 1 {
+            return Level { runs: stage.turn.size(), own: stage.turn.rank(), hop: None };
+        }
+        let hop = &Self::grouped(stage.turn)[stage.index - 1];
+        Level { runs: hop.runs.into(), own: hop.own.into(), hop: Some(hop) }
+    }
+
     /// The number of runs whose totals a stage needs.
     #[inline(always)]
-    fn wanted(stage: &Stage<'_, '_>, level: Level) -> usize {
+    fn wanted(stage: &Stage<'_, '_>, level: Level<'_>) -> usize {
         match TO {
             _ if stage.index < stage.hops => level.runs,
             ROOT if !stage.turn.is_root() => 0,
@@ -107,7 +116,7 @@ impl<const TO: u8> Stages for Butterfly<TO> {
 
     #[inline(always)]
     fn hops(&self, turn: &Turn<'_>) -> usize {
-        1 + usize::from(turn.size() > RADIX) + usize::from(turn.size() > RADIX * RADIX)
+        if turn.size() <= RADIX { 1 } else { Self::grouped(turn).len() }
     }
 
     #[inline(always)]
@@ -133,10 +142,10 @@ impl<const TO: u8> Stages for Butterfly<TO> {
 
     #[inline(always)]
     fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
-        let level = Level::new(stage, stage.index - 1);
-        (0..Self::wanted(stage, level))
-            .filter(move |&run| run != level.own)
-            .map(move |run| level.speaker(run))
+        let level = Self::level(stage);
+        let wanted = Self::wanted(stage, level);
+        (0..wanted - usize::from(level.own < wanted))
+            .map(move |other| level.speaker(other + usize::from(other >= level.own)))
     }
 
     #[inline(always)]
@@ -156,21 +165,31 @@ impl<const TO: u8> Stages for Butterfly<TO> {
             );
             return;
         }
-        let level = Level::new(stage, stage.index - 1);
-        let total = |run| {
-            if stage.index == 1 && run == level.own {
-                input
-            } else {
-                stage.read(level.speaker(run))
-            }
-        };
-        stage.publish(self, |post| fold(args, turn.scratch, level.runs, post, total));
+        let level = Self::level(stage);
+        let total = operands(
+            #[inline(always)]
+            |run| {
+                if stage.index == 1 && run == level.own {
+                    input
+                } else {
+                    stage.read(level.speaker(run))
+                }
+            },
+        );
+        stage.publish(
+            self,
+            #[inline(always)]
+            |post| fold(args, turn.scratch, level.runs, post, total),
+        );
         if TO == ABOVE {
             // The prefix within the own run, if there is one yet, follows the lower runs.
-            let has_inner = args.collective == Collective::Scan || level.offset > 0;
+            let has_inner =
+                args.collective == Collective::Scan || level.hop.is_some_and(|hop| !hop.leads);
             let inner = if stage.index == 1 { input } else { *output };
-            let operand =
-                |run| if run == level.own { inner } else { stage.read(level.speaker(run)) };
+            let operand = operands(
+                #[inline(always)]
+                |run| if run == level.own { inner } else { stage.read(level.speaker(run)) },
+            );
             turn.deliver_fold(output, level.own + usize::from(has_inner), operand);
         } else if stage.index == stage.hops {
             turn.deliver_fold(output, Self::wanted(stage, level), total);
@@ -232,7 +251,7 @@ impl<const TO: u8> Split<TO> {
     fn operand<'a>(&self, stage: &Stage<'_, 'a>, from: usize) -> Span<'a> {
         match stage.turn.ring().behind(stage.turn.rank(), from) {
             0 => self.input(stage, from),
-            distance => stage.read(from).clip(cell(distance, stage.len)),
+            distance => stage.read_part(from, cell(distance, stage.len)),
         }
     }
 }
@@ -277,7 +296,10 @@ impl<const TO: u8> Stages for Split<TO> {
     #[inline(always)]
     fn work(&self, stage: &Stage<'_, '_>) {
         let (turn, rank) = (stage.turn, stage.turn.rank());
-        let operand = |from| self.operand(stage, from);
+        let operand = operands(
+            #[inline(always)]
+            |from| self.operand(stage, from),
+        );
         match stage.index {
             0 => stage.publish(
                 self,

@@ -1,10 +1,11 @@
 //! The shared-memory algorithms, with ranks polled in seeded orders.
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::cell::Cell;
 use std::ptr::NonNull;
 
 use scoll::kernels::{Max, Sum, UserOp};
-use scoll::shared::{Board, Lane, Region};
+use scoll::shared::{Board, Lane, Place, Region};
 use scoll::{Call, Departure, Error};
 
 use crate::job::{Job, framework};
@@ -16,6 +17,8 @@ struct Heap {
     layout: Layout,
     chunk_bytes: usize,
     crowded: bool,
+    /// It changes at each measurement.
+    far: Cell<bool>,
 }
 
 impl Heap {
@@ -30,7 +33,13 @@ impl Heap {
             let start = NonNull::new(alloc_zeroed(layout)).unwrap();
             Lane { board: start.cast(), chunks: start.add(size_of::<Board>()) }
         };
-        Self { lanes: (0..size).map(lane).collect(), layout, chunk_bytes, crowded }
+        Self {
+            lanes: (0..size).map(lane).collect(),
+            layout,
+            chunk_bytes,
+            crowded,
+            far: Cell::new(true),
+        }
     }
 }
 
@@ -51,6 +60,19 @@ unsafe impl Region for Heap {
 
     fn chunk_bytes(&self) -> usize {
         self.chunk_bytes
+    }
+
+    /// Caches of an awkward size, on nodes that alternate, in teams of every other size.
+    fn place(&self, rank: usize) -> Place {
+        match self.lanes.len() / 2 % 2 {
+            0 => Place::new(rank as u32 % 2, rank as u32 / 6),
+            _ => Place::default(),
+        }
+    }
+
+    fn peers_are_far(&self, load: &dyn Fn()) -> bool {
+        load();
+        self.far.replace(!self.far.get())
     }
 
     fn is_crowded(&self) -> bool {
@@ -78,6 +100,15 @@ fn every_collective_follows_the_tree_at_1_to_18_ranks() {
         with_job(size, 1280, "shared", |job| {
             job.check::<Brackets>(Case::all(size, &[3]), "shared")
         });
+    }
+}
+
+#[test]
+fn long_reductions_follow_the_tree_whether_peers_are_near_or_far() {
+    for size in [2, 4, 6] {
+        // Enough steps for the distance to be measured several times.
+        let cases = Case::all(size, &[1, 700, 1500, 2, 2999, 4001]);
+        with_job(size, 32 << 10, "shared", |job| job.check::<Matrices>(cases, "shared"));
     }
 }
 

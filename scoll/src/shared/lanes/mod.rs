@@ -5,25 +5,31 @@
 //! of `s`. So no byte is read and written at once.
 #![allow(unsafe_code)]
 
+mod stall;
 mod turn;
 
 use core::cell::Cell;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-pub(super) use turn::{RETIRE_EVERY, Stall, Turn};
+pub(super) use stall::Stall;
+pub(super) use turn::{RETIRE_EVERY, Turn};
 
 use super::board::{Board, CHUNKS, INLINE, Lane, Region, SLOTS, Slot};
-use super::prefetch;
+use super::grouping::Grouping;
+use super::{prefetch, touch};
 use crate::queue::Queue;
-use crate::{Args, Departure, Error, Group, Result, SpanMut, TeamFacts};
+use crate::{Departure, Error, Group, Result, TeamFacts};
 
 /// Flags are 32 bits of a step, so one that is never rewritten would one day look new. This
 /// often, a rank makes all its old flags recent.
 const SCRUB_EVERY: u64 = 1 << 29;
 
+/// The distance to the peers is measured once in this many steps.
+const MEASURE_EVERY: u64 = 256;
+
 /// Looks at a flag within one poll. Most waits end within them, and sooner than by a new poll.
-const LOOKS: usize = 16;
+const LOOKS: usize = 64;
 
 const LEFT: u32 = 1;
 const FAILED: u32 = 2;
@@ -42,7 +48,12 @@ pub(crate) struct Lanes<'t> {
     pub(super) longest_element: usize,
     uncacheable_bytes: usize,
     crowded: bool,
+    grouping: Grouping,
+    longest_butterfly: usize,
     queue: Queue,
+    /// Whether the newest call has made its post in an attempt. Only the thread that starts calls
+    /// touches it.
+    has_posted: Cell<bool>,
     // Only the call that is being served touches the rest.
     /// The first step that this rank has not retired. Steps count from 0.
     step: Cell<u64>,
@@ -50,10 +61,12 @@ pub(crate) struct Lanes<'t> {
     floor: Cell<u64>,
     scrubbed: Cell<u64>,
     last_len: Cell<usize>,
+    /// Whether a cache line takes so long between ranks that it pays to ask for some on a guess.
+    is_far: Cell<bool>,
 }
 
 impl<'t> Lanes<'t> {
-    /// Also enters the chunk size in `team`.
+    /// Also enters what it knows of the region in `team`.
     pub(crate) fn new(
         region: &'t dyn Region,
         group: Group<'t>,
@@ -61,7 +74,7 @@ impl<'t> Lanes<'t> {
         team: &mut TeamFacts,
     ) -> Result<Self> {
         Error::check_length("the region's list of lanes", region.lanes().len(), group.size())?;
-        team.chunk_bytes = Some(region.chunk_bytes());
+        (team.chunk_bytes, team.is_crowded) = (Some(region.chunk_bytes()), region.is_crowded());
         Ok(Self {
             region,
             lanes: region.lanes(),
@@ -75,12 +88,16 @@ impl<'t> Lanes<'t> {
             fold_bytes: super::fold_bytes(team),
             longest_element: super::longest_element(team),
             uncacheable_bytes: region.uncacheable_bytes(),
-            crowded: region.is_crowded(),
+            crowded: team.is_crowded,
+            grouping: Grouping::new(group.size(), rank, &|rank| region.place(rank)),
+            longest_butterfly: super::reduce::longest_butterfly(team),
             queue: Queue::default(),
             step: Cell::new(0),
             floor: Cell::new(0),
             scrubbed: Cell::new(0),
             last_len: Cell::new(0),
+            is_far: Cell::new(false),
+            has_posted: Cell::new(false),
         })
     }
 
@@ -89,14 +106,18 @@ impl<'t> Lanes<'t> {
         self.lanes.len()
     }
 
+    /// Whether no call is using them or waiting to.
+    #[inline(always)]
+    pub(crate) fn are_idle(&self) -> bool {
+        self.queue.is_empty()
+    }
+
     /// Starts to take back the lines of this rank's next post, so that they are on their way while
     /// the call that will write them is still being set up. Any earlier, and a reader that polls
-    /// them would take them away again.
+    /// them would take them away again. The lanes must be idle.
     #[inline(always)]
     pub(crate) fn expect_post(&self) {
-        if self.queue.is_empty() {
-            self.claim_lines(self.step.get());
-        }
+        self.claim_lines(self.step.get());
     }
 
     /// A post is likely to be as long as the last one.
@@ -105,12 +126,6 @@ impl<'t> Lanes<'t> {
         let slot = self.slot(self.own, step);
         prefetch::to_write(slot.first_line());
         slot.later_lines(self.last_len.get()).for_each(prefetch::to_write);
-    }
-
-    /// Joins the queue for the lanes.
-    #[inline(always)]
-    pub(super) fn queue(&'t self, args: &'t Args<'t>, scratch: SpanMut<'t>) -> Turn<'t> {
-        Turn::new(self, args, scratch, self.queue.join())
     }
 
     /// Tells ranks that wait for this one to give up.
@@ -146,9 +161,11 @@ impl<'t> Lanes<'t> {
         }
     }
 
-    /// Looks at a flag a few times more, and meanwhile fetches `len` bytes of data that follow it.
+    /// Looks at a flag a few times more. If the writer is far, that also fetches the `len` bytes of
+    /// data that follow it.
     #[inline(never)]
     fn linger(&self, slot: &Slot, flag: u32, len: usize) -> bool {
+        let len = if self.is_far.get() { len } else { 0 };
         (0..if self.crowded { 0 } else { LOOKS }).any(|_| {
             core::hint::spin_loop();
             slot.later_lines(len).for_each(prefetch::to_read);
@@ -158,8 +175,9 @@ impl<'t> Lanes<'t> {
 
     /// The steps that `rank` has retired. Ranks are never 2^31 steps apart.
     fn retired(&self, rank: usize) -> u64 {
-        let own = self.step.get();
-        let ahead = self.board(self.lanes[rank]).retired.0.load(Acquire).wrapping_sub(own as u32);
+        let (own, retired) = (self.step.get(), &self.board(self.lanes[rank]).retired.0);
+        touch::polls(retired);
+        let ahead = retired.load(Acquire).wrapping_sub(own as u32);
         own.wrapping_add_signed((ahead as i32).into())
     }
 
@@ -175,6 +193,20 @@ impl<'t> Lanes<'t> {
         }
         self.floor.set(floor);
         None
+    }
+
+    /// Says how far this rank has read.
+    #[inline(never)]
+    fn announce(&self, before: u64, step: u64) {
+        let retired = &self.board(self.own).retired.0;
+        touch::signals(retired);
+        retired.store(step as u32, Release);
+        self.region.wake();
+        if before / MEASURE_EVERY != step / MEASURE_EVERY && !self.crowded {
+            // Every rank keeps writing this word, and it is seldom read.
+            let opposite = (self.rank + self.size() / 2) % self.size();
+            self.is_far.set(self.region.peers_are_far(&|| _ = self.retired(opposite)));
+        }
     }
 
     #[cold]
@@ -202,7 +234,7 @@ mod tests {
     use std::boxed::Box;
 
     use super::*;
-    use crate::Call;
+    use crate::{Call, SpanMut};
 
     struct Boards([Lane; 2]);
 
@@ -228,7 +260,7 @@ mod tests {
         let args = Call::barrier().check(&team, 0, None).unwrap();
         let call_at = |lanes: &Lanes<'_>, step, body: &dyn Fn(&Turn<'_>)| {
             lanes.step.set(step);
-            let mut turn = lanes.queue(&args, SpanMut::EMPTY);
+            let mut turn = Turn::new(lanes, &args, SpanMut::EMPTY).queued();
             assert!(turn.begin());
             body(&turn);
             turn.end(false);

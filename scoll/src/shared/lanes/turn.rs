@@ -1,15 +1,17 @@
 //! What one call does on the lanes: claiming room, publishing, reading and retiring.
 
+use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::task::Poll;
 
 use scoll_topo::pattern::Ring;
 
-use super::{LEFT, Lanes, SCRUB_EVERY, flag};
+use super::{Lanes, SCRUB_EVERY, Stall, flag};
 use crate::fold::fold;
-use crate::shared::board::{CHUNKS, INLINE, SLOTS};
-use crate::shared::prefetch;
-use crate::{Args, Departure, Error, Result, Signature, Span, SpanMut, sync};
+use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, SLOTS};
+use crate::shared::grouping::Grouping;
+use crate::shared::{prefetch, touch};
+use crate::{Args, Error, Result, Signature, Span, SpanMut};
 
 /// A rank says how far it has read only at multiples of this many steps, since each time costs
 /// it a cache miss if a writer is watching.
@@ -18,49 +20,52 @@ pub(crate) const RETIRE_EVERY: u64 = if cfg!(loom) { 2 } else { 4 };
 /// How many steps ahead lines are fetched.
 const PREFETCH_STEPS: u64 = 2;
 
-/// What a call is waiting for.
-#[derive(Clone, Copy)]
-pub(crate) enum Stall {
-    /// The team's earlier calls.
-    Queue,
-    /// That `rank` retires the steps below `needed`.
-    Room { rank: usize, needed: u64 },
-    /// That `rank` publishes `step` of this same call.
-    Post { rank: usize, step: u64 },
-}
+/// The bytes of each operand that are on their way from a far peer while others are reduced.
+const FETCHED_AHEAD: usize = 2 << 10;
+/// Above this, `memcpy` is the quickest within a core's own memory.
+const LONG_COPY: usize = 8 << 10;
 
 /// One call's use of the lanes. Its steps count from 0.
 ///
-/// The pipeline keeps these rules, on which the safety of the spans rests: `begin` comes first,
-/// `claim` before `room`, and `arrivals` before `post`; and a span is not used after `retire`.
+/// The pipeline keeps these rules, on which the safety of the spans rests: `queued` and `begin`
+/// come first, `claim` before `room`, and `arrivals` before `post`; and no span outlives `retire`.
 #[derive(Clone, Copy)]
 pub(crate) struct Turn<'a> {
     lanes: &'a Lanes<'a>,
     pub(crate) args: &'a Args<'a>,
     pub(crate) scratch: SpanMut<'a>,
+    rank: usize,
+    size: usize,
     ticket: u32,
     first: u64,
 }
 
 impl<'a> Turn<'a> {
     #[inline(always)]
-    pub(super) fn new(
-        lanes: &'a Lanes<'a>,
-        args: &'a Args<'a>,
-        scratch: SpanMut<'a>,
-        ticket: u32,
-    ) -> Self {
-        Self { lanes, args, scratch, ticket, first: 0 }
+    pub(crate) fn new(lanes: &'a Lanes<'a>, args: &'a Args<'a>, scratch: SpanMut<'a>) -> Self {
+        Self { lanes, args, scratch, rank: lanes.rank, size: lanes.size(), ticket: 0, first: 0 }
+    }
+
+    /// The same, if the team has two ranks, in a form that tells the compiler so.
+    #[inline(always)]
+    pub(crate) fn of_pair(self) -> Option<Self> {
+        if self.size == 2 { Some(Self { rank: self.rank & 1, size: 2, ..self }) } else { None }
+    }
+
+    /// Joins the queue for the lanes.
+    #[inline(always)]
+    pub(crate) fn queued(self) -> Self {
+        Self { ticket: self.lanes.queue.join(), ..self }
     }
 
     #[inline(always)]
     pub(crate) fn rank(&self) -> usize {
-        self.lanes.rank
+        self.rank
     }
 
     #[inline(always)]
     pub(crate) fn size(&self) -> usize {
-        self.lanes.size()
+        self.size
     }
 
     /// The longest post.
@@ -79,6 +84,16 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub(crate) fn fold_bytes(&self) -> usize {
         self.lanes.fold_bytes
+    }
+
+    #[inline(always)]
+    pub(crate) fn longest_butterfly(&self) -> usize {
+        self.lanes.longest_butterfly
+    }
+
+    #[inline(always)]
+    pub(in crate::shared) fn grouping(&self) -> &'a Grouping {
+        &self.lanes.grouping
     }
 
     #[inline(always)]
@@ -115,6 +130,18 @@ impl<'a> Turn<'a> {
         true
     }
 
+    /// Leaves word for the call's next turn, which will go on from here.
+    #[inline(always)]
+    pub(crate) fn hand_over(&self, has_posted: bool) {
+        self.lanes.has_posted.set(has_posted);
+    }
+
+    /// Whether an earlier turn of this call has made its post.
+    #[inline(always)]
+    pub(crate) fn take_over(&self) -> bool {
+        self.lanes.has_posted.take()
+    }
+
     /// Lets the next call begin. `heard_from_all` says that this rank has read, directly or not,
     /// a post of every other, which shows for free that all have retired the earlier calls.
     #[inline(always)]
@@ -141,7 +168,7 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub(crate) fn room(&self, step: usize, len: usize) -> SpanMut<'a> {
         let (start, len) = self.lanes.data(self.lanes.own, self.first + step as u64, len);
-        sync::writes(start, len);
+        touch::writes(start, len);
         // SAFETY: it is within the own lane; `claim` saw its last readers retire, and the next
         // ones wait for `publish`.
         unsafe { SpanMut::from_raw(start, len) }
@@ -152,7 +179,7 @@ impl<'a> Turn<'a> {
     pub(crate) fn publish(&self, step: usize, len: usize) {
         let (lanes, step) = (self.lanes, self.first + step as u64);
         let slot = lanes.slot(lanes.own, step);
-        sync::writes(slot.first_line(), 1);
+        touch::writes(slot.first_line(), HEADER);
         // SAFETY: as in `room`.
         unsafe {
             slot.len.get().write(len as u32);
@@ -184,6 +211,7 @@ impl<'a> Turn<'a> {
         let (lanes, step) = (self.lanes, self.first + step as u64);
         for rank in ranks {
             let (slot, stall) = (lanes.slot(lanes.lanes[rank], step), Stall::Post { rank, step });
+            touch::polls(&slot.flag);
             if slot.flag.load(Acquire) == flag(step) {
                 // The writer may be running ahead.
                 prefetch::to_read(
@@ -192,7 +220,7 @@ impl<'a> Turn<'a> {
             } else if !lanes.linger(slot, flag(step), len) {
                 return Some(stall);
             }
-            sync::reads(slot.first_line(), 1);
+            touch::reads(slot.first_line(), HEADER);
             // SAFETY: the flag shows that it is written, and it stays until this rank retires it.
             if unsafe { *slot.signature.get() } != self.args.signature {
                 return Some(stall);
@@ -202,60 +230,44 @@ impl<'a> Turn<'a> {
     }
 
     /// Whether to wait for a stall to pass, or what error it is.
-    #[inline(never)]
-    pub(crate) fn diagnose(self, stall: Stall) -> Poll<Result<()>> {
-        let (Stall::Room { rank, .. } | Stall::Post { rank, .. }) = stall else {
-            return Poll::Pending;
-        };
-        let lane = self.lanes.lanes[rank];
-        // This comes first, since the rank may have done its part just before it closed its lane.
-        let closed = self.lanes.board(lane).closed.0.load(Acquire);
-        match stall {
-            Stall::Room { needed, .. } if self.lanes.retired(rank) >= needed => Poll::Pending,
-            Stall::Post { step, .. }
-                if self.lanes.slot(lane, step).flag.load(Acquire) == flag(step) =>
-            {
-                sync::reads(self.lanes.slot(lane, step).first_line(), 1);
-                // SAFETY: as in `arrivals`.
-                match unsafe { *self.lanes.slot(lane, step).signature.get() } {
-                    same if same == self.args.signature => Poll::Pending,
-                    theirs => Poll::Ready(Err(self.mismatch(self.args.signature, rank, theirs))),
-                }
-            }
-            _ if closed == 0 => {
-                self.lanes.region.awaits(self.lanes.group.address(rank));
-                Poll::Pending
-            }
-            _ => {
-                let departure = if closed == LEFT { Departure::Left } else { Departure::Failed };
-                Poll::Ready(Err(Error::PeerLost {
-                    peer: self.lanes.group.address(rank),
-                    departure,
-                }))
-            }
-        }
+    #[inline(always)]
+    pub(crate) fn diagnose(&self, stall: Stall) -> Poll<Result<()>> {
+        self.lanes
+            .diagnose(stall, self.args.signature)
+            .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending)
     }
 
-    /// The data of a post that has arrived, or that this rank has published.
+    /// A part of the data of a post that has arrived, or that this rank has published.
     #[inline(always)]
-    pub(crate) fn post(&self, rank: usize, step: usize) -> Span<'a> {
+    pub(crate) fn post(&self, rank: usize, step: usize, part: Range<usize>) -> Span<'a> {
         let (lane, step) = (self.lanes.lanes[rank], self.first + step as u64);
         // SAFETY: as in `arrivals`; and `data` keeps any length within the lane.
-        unsafe {
+        let data = unsafe {
             let (start, len) =
                 self.lanes.data(lane, step, self.lanes.slot(lane, step).len.get().read() as usize);
-            sync::reads(start, len);
-            Span::from_raw(start, len)
-        }
+            Span::from_raw(start, len).clip(part)
+        };
+        touch::reads(data.as_ptr(), data.len());
+        data
     }
 
     /// Gives up the posts of the call's first `steps` steps.
     #[inline(always)]
     pub(crate) fn retire(&self, steps: usize) {
         let step = self.first + steps as u64;
-        if step / RETIRE_EVERY != self.lanes.step.replace(step) / RETIRE_EVERY {
-            self.lanes.board(self.lanes.own).retired.0.store(step as u32, Release);
-            self.lanes.region.wake();
+        let before = self.lanes.step.replace(step);
+        if step / RETIRE_EVERY != before / RETIRE_EVERY {
+            self.lanes.announce(before, step);
+        }
+    }
+
+    /// Starts to take back the lines of the post after `step`, as soon as that step has arrived. In
+    /// a run of short calls they are then here in time. From a near peer they would come too early,
+    /// and be taken away again.
+    #[inline(always)]
+    pub(crate) fn look_beyond(&self, step: usize) {
+        if self.lanes.is_far.get() {
+            self.lanes.claim_lines(self.first + step as u64 + 1);
         }
     }
 
@@ -283,7 +295,10 @@ impl<'a> Turn<'a> {
         operand: impl Fn(usize) -> Span<'a>,
     ) {
         if count <= 1 {
-            return (0..count).for_each(|only| self.deliver(output, operand(only)));
+            if count == 1 {
+                self.deliver(output, operand(0));
+            }
+            return;
         }
         // A kernel's stores would first read a long output from memory. In place it has to be read.
         let detour = self.bypasses_caches() && !self.args.in_place;
@@ -293,9 +308,50 @@ impl<'a> Turn<'a> {
             }
             false => (output, self.scratch),
         };
-        fold(self.args, scratch, count, sum, operand);
+        if sum.len() > FETCHED_AHEAD && self.lanes.is_far.get() {
+            self.fold_from_afar(scratch, count, sum, &operand);
+        } else {
+            fold(self.args, scratch, count, sum, operand);
+        }
         if detour {
             self.deliver(output, *sum);
+        }
+    }
+
+    /// A kernel alone keeps too few lines on their way, so this asks for each part of the operands
+    /// while the one before is reduced.
+    #[inline(never)]
+    fn fold_from_afar(
+        &self,
+        scratch: SpanMut<'a>,
+        count: usize,
+        sum: SpanMut<'a>,
+        operand: &dyn Fn(usize) -> Span<'a>,
+    ) {
+        let part = FETCHED_AHEAD.next_multiple_of(self.args.element_size());
+        let fetch = |start: usize| {
+            for data in (0..count).map(|index| operand(index).clip(start..start + part)) {
+                let is_own = data.overlaps(self.args.input.all) || data.overlaps(*sum);
+                for at in (0..if is_own { 0 } else { data.len() }).step_by(LINE) {
+                    prefetch::to_read(data.as_ptr().wrapping_add(at));
+                }
+            }
+        };
+        fetch(0);
+        for start in (0..sum.len()).step_by(part) {
+            fetch(start + part);
+            let operand = |index| operand(index).clip(start..start + part);
+            fold(self.args, scratch, count, sum.clip(start..start + part), operand);
+        }
+    }
+
+    /// Copies from the call's input into its output.
+    #[inline(always)]
+    pub(crate) fn keep(&self, output: SpanMut<'_>, input: Span<'_>) {
+        if input.len() > LONG_COPY && !self.bypasses_caches() {
+            output.copy_from(input);
+        } else {
+            self.deliver(output, input);
         }
     }
 
@@ -309,15 +365,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    #[cold]
-    pub(crate) fn mismatch(self, ours: Signature, rank: usize, theirs: Signature) -> Error {
-        let address = |rank| self.lanes.group.address(rank);
-        Error::Mismatch {
-            team: self.lanes.team,
-            rank: address(self.rank()),
-            ours,
-            peer: address(rank),
-            theirs,
-        }
+    pub(crate) fn mismatch(&self, ours: Signature, rank: usize, theirs: Signature) -> Error {
+        self.lanes.mismatch(ours, rank, theirs)
     }
 }

@@ -140,8 +140,8 @@ fn submit<'k>(comm: Handle<Comm>, keep: &'k Keep, plan: Plan<'k>, form: Form) ->
 }
 
 #[inline(always)]
-fn is_common<N: Integer>(form: Form) -> bool {
-    matches!(form, Form::Blocking) && N::KIND == c_int::KIND
+fn is_common<N: Integer>(form: Form, comm: &Comm) -> bool {
+    matches!(form, Form::Blocking) && N::KIND == c_int::KIND && comm.remote_size().is_none()
 }
 
 #[inline(never)]
@@ -163,13 +163,14 @@ fn equal_movement<N: Integer>(
     send: (Address, Equal<i64>),
     receive: (Address, Equal<i64>),
     root: c_int,
-    comm: Handle<Comm>,
+    handle: Handle<Comm>,
     form: Form,
 ) -> Result {
-    if !is_common::<N>(form) {
-        return movement(collective, send, receive, root, comm, form);
+    let comm = handle.get()?;
+    if !is_common::<N>(form, comm) {
+        return movement(collective, send, receive, root, handle, form);
     }
-    let (keep, comm) = (Keep::new(), comm.get()?);
+    let keep = Keep::new();
     plan(collective, &keep, send, receive, None, root, comm)?.run(comm)
 }
 
@@ -237,14 +238,14 @@ macro_rules! reductions {
         #[inline(always)]
         pub(crate) fn $name<N: Integer>(
             from: Address, to: Address, count: N, datatype: Type, op: Handle<Op>,
-            $($root: c_int,)? comm: Handle<Comm>, form: Form,
+            $($root: c_int,)? handle: Handle<Comm>, form: Form,
         ) -> Result {
-            let (count, root) = (count.wide(), 0 $(+ $root)?);
-            let Some(reducer) = Reducer::common(op, datatype)?.filter(|_| is_common::<N>(form))
+            let (count, root, comm) = (count.wide(), 0 $(+ $root)?, handle.get()?);
+            let Some(reducer) = Reducer::common(op, datatype)?.filter(|_| is_common::<N>(form, comm))
             else {
-                return reduction($collective, [from, to], count, datatype, op, root, comm, form);
+                return reduction($collective, [from, to], count, datatype, op, root, handle, form);
             };
-            let (keep, side, comm) = (Keep::new(), (count, reducer), comm.get()?);
+            let (keep, side) = (Keep::new(), (count, reducer));
             plan($collective, &keep, (from, side), (to, side), Some(reducer), root, comm)?.run(comm)
         }
     )*};
