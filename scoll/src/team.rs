@@ -137,8 +137,20 @@ impl<'t> Team<'t> {
 
     /// Makes a call and returns when this rank's part is done. Whenever it has to wait it calls
     /// `idle`, whose error ends the call and fails the team.
-    #[inline(always)]
+    #[inline]
     pub fn run(
+        &self,
+        call: Call<'_>,
+        workspace: Workspace<'_>,
+        mut idle: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        RUNS[call.collective() as usize](self, call, workspace, &mut idle)
+    }
+
+    /// The same, inlined into a caller that knows its collective to be `Collective::ALL[SLOT]`.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn run_as<const SLOT: u8>(
         &self,
         call: Call<'_>,
         workspace: Workspace<'_>,
@@ -146,6 +158,10 @@ impl<'t> Team<'t> {
     ) -> Result<()> {
         // Only copies have their addresses taken, so that a short call stays in registers.
         let Workspace { arena, scratch } = workspace;
+        if call.collective() as u8 != SLOT {
+            let run = RUNS[call.collective() as usize];
+            return run(self, call, Workspace { arena, scratch }, &mut { idle });
+        }
         let Some(lanes) = self.lanes_for(call.collective()) else {
             return self.run_unchecked(call, Workspace { arena, scratch }, &mut { idle });
         };
@@ -153,7 +169,7 @@ impl<'t> Team<'t> {
         let mut args = self.check(call)?;
         let scratch = self.bare.number(&mut args, scratch)?;
         let unwinding = FailsOnDrop(self);
-        let has_finished = shared::attempt(call.collective(), lanes, &args, scratch);
+        let has_finished = shared::attempt::<SLOT>(lanes, &args, scratch);
         core::mem::forget(unwinding);
         if has_finished {
             return Ok(());
@@ -241,6 +257,19 @@ impl<'t> Team<'t> {
             self.spec().hosts.inspect(|hosts| hosts.fail(error));
         })
     }
+}
+
+type Run = fn(&Team<'_>, Call<'_>, Workspace<'_>, &mut dyn FnMut() -> Result<()>) -> Result<()>;
+
+static RUNS: [Run; Collective::ALL.len()] = shared::for_each_slot!(run);
+
+fn run<const SLOT: u8>(
+    team: &Team<'_>,
+    call: Call<'_>,
+    workspace: Workspace<'_>,
+    idle: &mut dyn FnMut() -> Result<()>,
+) -> Result<()> {
+    team.run_as::<SLOT>(call, workspace, idle)
 }
 
 /// Fails the team if an operator panics.

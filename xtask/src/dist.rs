@@ -9,8 +9,6 @@ use xshell::{Shell, cmd};
 
 const LIBRARY: &str = "libmpi_abi.so";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// The variable in which `cargo xtask test` passes on its choice of crates.
-pub(crate) const TESTED_CRATES: &str = "XTASK_TESTED_CRATES";
 
 #[derive(clap::Args, Default)]
 pub(crate) struct Arguments {
@@ -27,8 +25,7 @@ fn build(sh: &Shell, arguments: &Arguments) -> Result<(PathBuf, PathBuf)> {
     let target = crate::target_dir(sh);
     if arguments.debug {
         // With a test among the targets, the dependencies have the features of `cargo test`.
-        let crates = sh.var(TESTED_CRATES).ok().filter(|flag| !flag.is_empty());
-        cmd!(sh, "cargo build --locked {crates...} --lib --bins --test dist").run()?;
+        cmd!(sh, "cargo build --locked --lib --bins --test dist").run()?;
         return Ok((target.join("debug"), target.join("debug")));
     }
     let verbs = arguments.verbs.then_some("--features=scoll-cli/verbs,scoll-capi/verbs");

@@ -85,17 +85,21 @@ fn lint(sh: &Shell, crates: Option<&str>) -> Result<()> {
         .run()?)
 }
 
+fn test(sh: &Shell, crates: &Crates) -> Result<()> {
+    cmd!(sh, "cargo test --locked").run()?;
+    if crates.flag().is_some() {
+        cmd!(sh, "cargo test --locked --package scoll-transport-verbs").run()?;
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let task = Task::parse();
     let sh = Shell::new()?;
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new(".")));
     match task {
         Task::Lint(crates) => lint(&sh, crates.flag()),
-        Task::Test(crates) => {
-            let flag = crates.flag();
-            sh.set_var(dist::TESTED_CRATES, flag.unwrap_or_default());
-            Ok(cmd!(sh, "cargo test --locked {flag...}").run()?)
-        }
+        Task::Test(crates) => test(&sh, &crates),
         Task::Dist(arguments) => {
             dist::run(&sh, &arguments).map(|prefix| println!("{}", prefix.display()))
         }

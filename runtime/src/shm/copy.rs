@@ -150,7 +150,7 @@ mod tests {
 
     #[test]
     fn every_kind_of_store_copies_exactly_its_bytes() {
-        let source: Vec<u8> = (0..5000).map(|at| (at % 251 + 1) as u8).collect();
+        let source: Vec<u8> = (0..5010).map(|at| (at % 251 + 1) as u8).collect();
         for stores in [Stores::Plain, Stores::Claiming, Stores::Streaming, Stores::String] {
             for len in (500..650).chain([0, 1, 4096, 4159, 4160, 4161, 4999]) {
                 for skew in 0..65 {

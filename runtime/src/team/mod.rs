@@ -144,8 +144,14 @@ impl Team {
     }
 
     /// Makes any call, and returns when this rank's part is done.
-    #[inline(always)]
     pub fn run(&self, call: Call<'_>) -> Result<()> {
+        self.run_as::<{ u8::MAX }>(call)
+    }
+
+    /// The same, and quicker if the collective is `Collective::ALL[SLOT]`.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn run_as<const SLOT: u8>(&self, call: Call<'_>) -> Result<()> {
         let process = self.process();
         let nested =
             scoll::Error::Invalid("an operator cannot make calls on the team that runs it");
@@ -157,7 +163,9 @@ impl Team {
         let idle = move || {
             waiter.get_or_insert_with(|| Waiter::new(process, journal, Subject::Latest)).idle()
         };
-        self.inner().run(call, memory.workspace(), idle).map_err(|error| self.trace(error))
+        self.inner()
+            .run_as::<SLOT>(call, memory.workspace(), idle)
+            .map_err(|error| self.trace(error))
     }
 
     /// Adds up the terms of all ranks exactly. [`value`](ExactSum::value) then rounds once, so the

@@ -49,7 +49,7 @@ impl Grouping {
         let mut ranks = Vec::from_iter(0..size as u16);
         let bits = || 1..=RADIX.ilog2();
         let widths = bits().flat_map(|first| bits().map(move |second| (first, second)));
-        let trees = widths.filter_map(|widths| Row::new(ranks.clone(), place).as_tree(widths));
+        let trees = widths.filter_map(|widths| Row::new(ranks.clone(), place).into_tree(widths));
         let Some(tree) = trees.min_by_key(Row::time) else { return Self::default() };
         ranks.sort_unstable_by_key(|&rank| (place(rank.into()), rank));
         let sorted = (0..HOP_TIMES.len() as u8)
@@ -94,7 +94,7 @@ impl Row {
     }
 
     /// The first two hops join two to the power of these many runs.
-    fn as_tree(mut self, (first, second): (u32, u32)) -> Option<Self> {
+    fn into_tree(mut self, (first, second): (u32, u32)) -> Option<Self> {
         let ends = [first, first + second, first + second + RADIX.ilog2()];
         for (gap, before) in self.gaps.iter_mut().zip(1u32..) {
             gap.hop = ends.iter().filter(|&&end| before.trailing_zeros() >= end).count() as u8;

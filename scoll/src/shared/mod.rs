@@ -100,23 +100,38 @@ fn start_unusual<'a>(cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
 
 type Start = for<'a> fn(&'a Lanes<'a>, &'a Args<'a>, SpanMut<'a>, Arena<'a>) -> Result<Task<'a>>;
 
-macro_rules! starts {
-    ($($slot:literal)*) => {[$(
-        |lanes, args, scratch, arena| {
-            dispatch(Collective::ALL[$slot], Turn::new(lanes, args, scratch), arena)
-        }
-    ),*]};
+/// An array with the instance of a function for each slot, so that each is compiled for its own
+/// collective.
+macro_rules! for_each_slot {
+    ($function:ident) => {
+        $crate::shared::for_each_slot!($function; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16)
+    };
+    ($function:ident; $($slot:literal)*) => { [$($function::<$slot>),*] };
 }
+pub(crate) use for_each_slot;
 
-/// A function for each slot, so that each is compiled for its own collective.
-static STARTS: [Start; Collective::ALL.len()] = starts!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
+static STARTS: [Start; Collective::ALL.len()] = for_each_slot!(start);
+
+fn start<'a, const SLOT: u8>(
+    lanes: &'a Lanes<'a>,
+    args: &'a Args<'a>,
+    scratch: SpanMut<'a>,
+    arena: Arena<'a>,
+) -> Result<Task<'a>> {
+    dispatch::<SLOT, _>(Turn::new(lanes, args, scratch), arena)
+}
 
 /// Hands the algorithm for a collective to `driver`.
 #[inline(always)]
-fn dispatch<'a, D: Driver<'a>>(collective: Collective, turn: Turn<'a>, driver: D) -> D::Output {
-    use Collective::*;
+fn dispatch<'a, const SLOT: u8, D: Driver<'a>>(turn: Turn<'a>, driver: D) -> D::Output {
+    // With a `match`, the compiler would inline every algorithm and then discard all but one.
+    macro_rules! select {
+        ($($($name:ident)|+ => $then:expr,)+ _ => $otherwise:expr,) => {
+            $(if const { $(SLOT == Collective::$name as u8)||+ } { $then } else)+ { $otherwise }
+        };
+    }
     let block = 0..turn.block_bytes();
-    match collective {
+    select! {
         Barrier => driver.drive(turn, Butterfly::<NOBODY>),
         Allreduce => reduce::dispatch::<ALL, D>(turn, driver),
         Reduce => reduce::dispatch::<ROOT, D>(turn, driver),
@@ -127,9 +142,7 @@ fn dispatch<'a, D: Driver<'a>>(collective: Collective, turn: Turn<'a>, driver: D
         Scatter => driver.drive(turn, Exchange(exchange::Scatter, block)),
         Allgather => driver.drive(turn, Exchange(exchange::Allgather, block)),
         Alltoall => driver.drive(turn, Exchange(exchange::Alltoall, block)),
-        Allgatherv => {
-            driver.drive(turn, Exchange(exchange::Allgather, 0..turn.args.output.longest()))
-        }
+        Allgatherv => driver.drive(turn, Exchange(exchange::Allgather, 0..turn.args.output.longest())),
         Gatherv => driver.drive_varied(turn, exchange::Gather),
         Scatterv => driver.drive_varied(turn, exchange::Scatter),
         _ => driver.drive_varied(turn, exchange::Alltoall),
@@ -148,10 +161,9 @@ pub(crate) fn own_slots(slots: &Slots, rules: &TeamRules<'_>) -> u32 {
 
 /// Tries to finish a short call of one of the [`own_slots`] at once. If that fails, the call must
 /// be started in the usual way before any other, and goes on from where this stopped.
-/// `collective` is that of `args`, apart so that the compiler sees a constant.
+/// `SLOT` is the collective of `args`.
 #[inline(always)]
-pub(crate) fn attempt<'a>(
-    collective: Collective,
+pub(crate) fn attempt<'a, const SLOT: u8>(
     lanes: &'a Lanes<'a>,
     args: &'a Args<'a>,
     scratch: SpanMut<'a>,
@@ -161,9 +173,9 @@ pub(crate) fn attempt<'a>(
         false
     } else if let Some(turn) = turn.of_pair() {
         // With one peer the same code has no loops.
-        dispatch(collective, turn, AtOnce)
+        dispatch::<SLOT, _>(turn, AtOnce)
     } else {
-        dispatch(collective, turn, AtOnce)
+        dispatch::<SLOT, _>(turn, AtOnce)
     }
 }
 

@@ -20,12 +20,10 @@ const SUCCESS: &str = "the guest has finished";
 
 /// Runs the verbs crate's own tests, and then `command`.
 pub(super) fn run_with_device(sh: &Shell, built: &Path, command: &[OsString]) -> Result<()> {
-    let listing = cmd!(
-        sh,
-        "cargo test --locked --release --package scoll-transport-verbs --test device --no-run"
-    )
-    .ignore_stdout()
-    .read_stderr()?;
+    let listing =
+        cmd!(sh, "cargo test --locked --package scoll-transport-verbs --test device --no-run")
+            .ignore_stdout()
+            .read_stderr()?;
     let tests = listing
         .rsplit_once('(')
         .map(|(_, path)| sh.current_dir().join(path.trim_end_matches(')')))
@@ -39,12 +37,10 @@ pub(super) fn run_with_device(sh: &Shell, built: &Path, command: &[OsString]) ->
     println!("there is no RDMA device, so this runs in a guest with Soft-RoCE");
     let parts = crate::target_dir(sh).join("rdma-guest");
     debian::once(sh, &parts, || unpack(sh)).context(NEEDS)?;
-    let programs = sh.read_dir(built)?.into_iter().chain(sh.read_dir(built.join("examples"))?);
-    let is_wanted = |path: &PathBuf| {
-        path.is_file() && path.extension().is_none() && !path.to_string_lossy().contains("/.")
-    };
-    let programs =
-        programs.filter(is_wanted).chain(commands.iter().map(|command| command[0].clone().into()));
+    let programs = ["scoll", "cluster-rank", "examples/conjugate_gradient"]
+        .map(|program| built.join(program))
+        .into_iter()
+        .chain(commands.iter().map(|command| command[0].clone().into()));
     boot(sh, &parts, &image(sh, &parts, programs, &commands).context(NEEDS)?)
 }
 

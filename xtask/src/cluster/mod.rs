@@ -92,9 +92,10 @@ pub(crate) fn suite(sh: &Shell, arguments: &Arguments) -> Result<()> {
         "--features=scoll-xtask/rank",
     ];
     let verbs = arguments.is_verbs().then_some("--features=scoll-cli/verbs");
-    cmd!(sh, "cargo build --locked --release {programs...} {verbs...}").run()?;
-    let built = crate::target_dir(sh).join("release");
     let mut again = vec![std::env::current_exe()?.into_os_string()];
+    // It shares its build with the tests, whose checks for overflow it keeps.
+    cmd!(sh, "cargo build --locked {programs...} {verbs...}").run()?;
+    let built = crate::target_dir(sh).join("debug");
     again.extend(std::env::args_os().skip(1).chain(["--inside".into(), built.clone().into()]));
     if arguments.is_verbs() {
         guest::run_with_device(sh, &built, &again)

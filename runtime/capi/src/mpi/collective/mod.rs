@@ -1,7 +1,7 @@
 //! The collectives, in all their forms.
 //!
-//! The common calls have all of this and of the runtime inlined into their exports, which keep only
-//! what their own collective needs. The rest share one copy.
+//! Each common call has all of this and of the runtime inlined into one function, which keeps only
+//! what its own collective, the `SLOT`, needs. The rest share one copy.
 
 pub(crate) mod neighbor;
 mod side;
@@ -28,8 +28,8 @@ pub(super) struct Plan<'k> {
 
 impl Plan<'_> {
     #[inline(always)]
-    fn run(self, comm: &Comm) -> Result {
-        comm.team()?.run(self.call)?;
+    fn run_as<const SLOT: u8>(self, comm: &Comm) -> Result {
+        comm.team()?.run_as::<SLOT>(self.call)?;
         self.finish();
         Ok(())
     }
@@ -134,14 +134,14 @@ fn plan<'k>(
 #[inline(never)]
 fn submit<'k>(comm: Handle<Comm>, keep: &'k Keep, plan: Plan<'k>, form: Form) -> Result {
     match form {
-        Form::Blocking => plan.run(comm.get()?),
+        Form::Blocking => Ok(comm.get()?.team()?.run(plan.call).map(|()| plan.finish())?),
         _ => Request::submit(comm, keep, Job::Collective(plan.into()), form),
     }
 }
 
 #[inline(always)]
-fn is_common<N: Integer>(form: Form, comm: &Comm) -> bool {
-    matches!(form, Form::Blocking) && N::KIND == c_int::KIND && comm.remote_size().is_none()
+fn is_common<N: Integer>(form: Form) -> bool {
+    matches!(form, Form::Blocking) && N::KIND == c_int::KIND
 }
 
 #[inline(never)]
@@ -158,20 +158,61 @@ fn movement(
 }
 
 #[inline(always)]
-fn equal_movement<N: Integer>(
-    collective: Collective,
+fn equal_movement<N: Integer, const SLOT: u8>(
     send: (Address, Equal<i64>),
     receive: (Address, Equal<i64>),
     root: c_int,
     handle: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let comm = handle.get()?;
-    if !is_common::<N>(form, comm) {
-        return movement(collective, send, receive, root, handle, form);
+    if !is_common::<N>(form) {
+        return movement(Collective::ALL[SLOT as usize], send, receive, root, handle, form);
+    }
+    common_movement::<SLOT>(send, receive, root, handle)
+}
+
+/// Were it always inlined, every form of the call would get a copy, only to discard it.
+#[inline]
+fn common_movement<const SLOT: u8>(
+    send: (Address, Equal<i64>),
+    receive: (Address, Equal<i64>),
+    root: c_int,
+    handle: Handle<Comm>,
+) -> Result {
+    let (comm, collective) = (handle.get()?, Collective::ALL[SLOT as usize]);
+    if comm.remote_size().is_some() {
+        return movement(collective, send, receive, root, handle, Form::Blocking);
     }
     let keep = Keep::new();
-    plan(collective, &keep, send, receive, None, root, comm)?.run(comm)
+    plan(collective, &keep, send, receive, None, root, comm)?.run_as::<SLOT>(comm)
+}
+
+#[inline]
+fn common_reduction<const SLOT: u8>(
+    [from, to]: [Address; 2],
+    count: i64,
+    datatype: Type,
+    op: Handle<Op>,
+    root: c_int,
+    handle: Handle<Comm>,
+) -> Result {
+    let (comm, collective) = (handle.get()?, Collective::ALL[SLOT as usize]);
+    let Some(reducer) = Reducer::common(op, datatype)?.filter(|_| comm.remote_size().is_none())
+    else {
+        return reduction(
+            collective,
+            [from, to],
+            count,
+            datatype,
+            op,
+            root,
+            handle,
+            Form::Blocking,
+        );
+    };
+    let (keep, side) = (Keep::new(), (count, reducer));
+    plan(collective, &keep, (from, side), (to, side), Some(reducer), root, comm)?
+        .run_as::<SLOT>(comm)
 }
 
 #[inline(never)]
@@ -197,7 +238,7 @@ fn reduction(
 
 #[inline(always)]
 pub(crate) fn barrier(comm: Handle<Comm>, form: Form) -> Result {
-    equal_movement::<c_int>(Barrier, UNUSED, UNUSED, 0, comm, form)
+    equal_movement::<c_int, { Barrier as u8 }>(UNUSED, UNUSED, 0, comm, form)
 }
 
 #[inline(always)]
@@ -209,7 +250,13 @@ pub(crate) fn bcast<N: Integer>(
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    equal_movement::<N>(Bcast, UNUSED, (buffer, Equal(count.wide(), datatype)), root, comm, form)
+    equal_movement::<N, { Bcast as u8 }>(
+        UNUSED,
+        (buffer, Equal(count.wide(), datatype)),
+        root,
+        comm,
+        form,
+    )
 }
 
 macro_rules! equal_movements {
@@ -221,7 +268,7 @@ macro_rules! equal_movements {
         ) -> Result {
             let send = (from, Equal(sent.wide(), send_type));
             let receive = (to, Equal(received.wide(), receive_type));
-            equal_movement::<N>($collective, send, receive, 0 $(+ $root)?, comm, form)
+            equal_movement::<N, { $collective as u8 }>(send, receive, 0 $(+ $root)?, comm, form)
         }
     )*};
 }
@@ -240,13 +287,11 @@ macro_rules! reductions {
             from: Address, to: Address, count: N, datatype: Type, op: Handle<Op>,
             $($root: c_int,)? handle: Handle<Comm>, form: Form,
         ) -> Result {
-            let (count, root, comm) = (count.wide(), 0 $(+ $root)?, handle.get()?);
-            let Some(reducer) = Reducer::common(op, datatype)?.filter(|_| is_common::<N>(form, comm))
-            else {
+            let (count, root) = (count.wide(), 0 $(+ $root)?);
+            if !is_common::<N>(form) {
                 return reduction($collective, [from, to], count, datatype, op, root, handle, form);
-            };
-            let (keep, side) = (Keep::new(), (count, reducer));
-            plan($collective, &keep, (from, side), (to, side), Some(reducer), root, comm)?.run(comm)
+            }
+            common_reduction::<{ $collective as u8 }>([from, to], count, datatype, op, root, handle)
         }
     )*};
 }
