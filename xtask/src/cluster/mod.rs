@@ -35,6 +35,9 @@ pub(crate) struct Arguments {
     /// How long a soak lasts at least
     #[arg(long, default_value_t = 60)]
     seconds: u64,
+    /// Uses an optimised build instead of the tests', as `measure` needs for true figures
+    #[arg(long)]
+    release: bool,
     /// The folder of the built programs, for a run inside a namespace or a guest
     #[arg(long, hide = true)]
     inside: Option<PathBuf>,
@@ -93,9 +96,10 @@ pub(crate) fn suite(sh: &Shell, arguments: &Arguments) -> Result<()> {
     ];
     let verbs = arguments.is_verbs().then_some("--features=scoll-cli/verbs");
     let mut again = vec![std::env::current_exe()?.into_os_string()];
-    // It shares its build with the tests, whose checks for overflow it keeps.
-    cmd!(sh, "cargo build --locked {programs...} {verbs...}").run()?;
-    let built = crate::target_dir(sh).join("debug");
+    let (release, folder) =
+        if arguments.release { (Some("--release"), "release") } else { (None, "debug") };
+    cmd!(sh, "cargo build --locked {release...} {programs...} {verbs...}").run()?;
+    let built = crate::target_dir(sh).join(folder);
     again.extend(std::env::args_os().skip(1).chain(["--inside".into(), built.clone().into()]));
     if arguments.is_verbs() {
         guest::run_with_device(sh, &built, &again)
