@@ -10,6 +10,8 @@ mod isa;
 mod kernel;
 mod operands;
 mod ops;
+#[cfg(target_feature = "sse2")]
+mod range;
 #[doc(hidden)]
 pub mod rare;
 mod select;

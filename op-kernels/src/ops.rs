@@ -129,9 +129,10 @@ macro_rules! native_reals {
 
             #[inline(always)]
             fn greater(self, other: Self) -> Self {
-                let bare = |a: Self, b: Self| if a > b { a } else { b }.to_bits();
+                let bare = if self > other { self } else { other }.to_bits();
                 let nan = <$bits>::from(self.is_nan() | other.is_nan()).wrapping_neg();
-                Self::from_bits(bare(self, other) & bare(other, self) | nan)
+                // It is negative only if both are, which orders the two zeros.
+                Self::from_bits(bare & (self.to_bits() | <$bits>::MAX >> 1) | nan)
             }
 
             #[inline(always)]

@@ -1,7 +1,15 @@
-//! Which CPUs share a core, a cache or a NUMA node, as the kernel reports it.
+//! Which CPUs a thread may use, and which share a core, a cache or a NUMA node, as the kernel reports it.
 
 use std::fs::{read_dir, read_to_string};
 use std::path::{Path, PathBuf};
+
+use rustix::thread::CpuSet;
+
+/// The CPUs that the calling thread may run on, in ascending order.
+pub fn allowed() -> std::io::Result<Vec<usize>> {
+    let set = rustix::thread::sched_getaffinity(None)?;
+    Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
+}
 
 /// Something that CPUs share.
 #[derive(Clone, Copy)]

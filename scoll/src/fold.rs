@@ -3,7 +3,7 @@
 use heapless::Vec;
 use scoll_op_kernels::Kernel;
 
-use crate::{Args, Group, Span, SpanMut};
+use crate::{Group, Span, SpanMut};
 
 const MAX_DEPTH: usize = Group::MAX_SIZE.ilog2() as usize + 1;
 
@@ -28,12 +28,12 @@ impl<'a> Fold<'a> {
     /// Only the last step writes `out`, so it may be one of the `count` operands.
     #[inline(always)]
     pub(crate) fn new(
-        args: &'a Args<'a>,
+        kernel: Option<Kernel<'a>>,
         scratch: SpanMut<'a>,
         count: usize,
         out: SpanMut<'a>,
     ) -> Self {
-        Self { kernel: args.kernel, scratch, out, pushed: 0, count, subtrees: Vec::new() }
+        Self { kernel, scratch, out, pushed: 0, count, subtrees: Vec::new() }
     }
 
     /// Where the next operand may be received.
@@ -50,7 +50,7 @@ impl<'a> Fold<'a> {
         for _ in 0..merges {
             let Some(left) = self.subtrees.pop() else { break };
             let merged = if last && self.subtrees.is_empty() { self.out } else { self.room() };
-            self.kernel.inspect(|kernel| kernel.apply(left, operand, merged));
+            combine(self.kernel, left, operand, merged);
             operand = *merged;
         }
         if last {
@@ -62,10 +62,23 @@ impl<'a> Fold<'a> {
     }
 }
 
+/// `out = left op right`, if the call has an operator.
+#[inline(always)]
+pub(crate) fn combine(
+    kernel: Option<Kernel<'_>>,
+    left: Span<'_>,
+    right: Span<'_>,
+    out: SpanMut<'_>,
+) {
+    if let Some(kernel) = kernel {
+        kernel.apply(left, right, out);
+    }
+}
+
 /// Reduces `count` operands that are all at hand. With none, `out` is left as it is.
 #[inline(always)]
 pub(crate) fn fold<'a>(
-    args: &'a Args<'a>,
+    kernel: Option<Kernel<'a>>,
     scratch: SpanMut<'a>,
     count: usize,
     out: SpanMut<'a>,
@@ -74,9 +87,9 @@ pub(crate) fn fold<'a>(
     match count {
         0 => {}
         1 => out.copy_from(operand(0)),
-        2 => args.combine(operand(0), operand(1), out),
+        2 => combine(kernel, operand(0), operand(1), out),
         _ => {
-            let mut fold = Fold::new(args, scratch, count, out);
+            let mut fold = Fold::new(kernel, scratch, count, out);
             for index in 0..count {
                 fold.push(operand(index));
             }

@@ -262,12 +262,12 @@ impl Drop for Slots {
     }
 }
 
-/// Declares a built-in component whose only setting is its priority.
+/// Declares a built-in component with its priority and any further setting.
 macro_rules! builtin_component {
-    ($static:ident: $type:ident, $name:literal, $priority:literal, |$team:ident| $module:expr) => {
-        pub(crate) struct $type([$crate::component::Setting; 1]);
+    ($static:ident: $type:ident, $name:literal, $priority:literal, $([$more:expr],)? |$team:ident| $module:expr) => {
+        pub(crate) struct $type([$crate::component::Setting; ["" $(, stringify!($more))?].len()]);
 
-        pub(crate) static $static: $type = $type([$crate::component::Setting::priority($priority)]);
+        pub(crate) static $static: $type = $type([$crate::component::Setting::priority($priority) $(, $more)?]);
 
         impl $crate::component::Component for $type {
             fn name(&self) -> &'static str {

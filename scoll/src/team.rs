@@ -159,8 +159,7 @@ impl<'t> Team<'t> {
         // Only copies have their addresses taken, so that a short call stays in registers.
         let Workspace { arena, scratch } = workspace;
         if call.collective() as u8 != SLOT {
-            let run = RUNS[call.collective() as usize];
-            return run(self, call, Workspace { arena, scratch }, &mut { idle });
+            return self.run(call, Workspace { arena, scratch }, idle);
         }
         let Some(lanes) = self.lanes_for(call.collective()) else {
             return self.run_unchecked(call, Workspace { arena, scratch }, &mut { idle });
@@ -197,8 +196,8 @@ impl<'t> Team<'t> {
         idle: &mut dyn FnMut() -> Result<()>,
     ) -> Result<()> {
         let mut args = self.check(call)?;
-        let scratch = self.bare.number(&mut args, workspace.scratch)?;
-        self.run_numbered(&args, scratch, workspace.arena, idle)
+        // SAFETY: the arguments are this team's, and the call is dropped in this function.
+        unsafe { self.start(&mut args, workspace) }?.finish(idle)
     }
 
     #[inline(never)]

@@ -81,7 +81,7 @@ fn every_component_equals_scalar_at_every_length_and_alignment() {
         // The other rows are further names for the same kernels.
         for row in RECORDS.iter().filter(|row| row.element.canonical() == row.element) {
             let model = Model::of(row.element);
-            let [left, right] = random_buffers(&model, row, 1400 / model.size);
+            let [left, right] = random_buffers(&model, row, 2400 / model.size);
             let mut whole = vec![0u8; left.len()];
             kernel(&base, row).apply(Span::new(&left), Span::new(&right), SpanMut::new(&mut whole));
             let short = (0..=600).step_by(model.size).map(|len| (len, len / model.size % 64));

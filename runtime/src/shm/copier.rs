@@ -8,14 +8,13 @@ use scoll::shared::prefetch;
 use scoll::{Span, SpanMut};
 
 use super::copy::{Stores, copy};
+use super::cpu::CPU;
 
 const LINE: usize = 64;
 /// Shorter data is worth neither a trip through memory nor the start of a string instruction.
-const CHOSEN_FROM: usize = 2 << 10;
+const CHOSEN_FROM: usize = 3 << 10;
 /// The most of a later copy whose lines are asked for early. A longer one has time to ask itself.
 const CLAIMED_AHEAD: usize = 4 << 10;
-/// Taking a line from a core that shares a cache is quicker than this, and from any other slower.
-const FAR: Duration = Duration::from_nanos(100);
 
 /// Threads move, and so do the cores of a virtual machine, so all is measured again and again:
 /// once in this many copies, which is odd so as not to fall in step with an algorithm.
@@ -118,7 +117,7 @@ impl Copier {
     #[cold]
     pub(super) fn measure_distance(&self, access: &dyn Fn()) -> bool {
         let overhead = time(|| ());
-        self.readers_are_far.cast(time(access).saturating_sub(overhead) > FAR);
+        self.readers_are_far.cast(time(access).saturating_sub(overhead) > CPU.far);
         self.readers_are_far.holds()
     }
 

@@ -8,8 +8,13 @@
 
 use scoll::{Span, SpanMut};
 
+use super::cpu::CPU;
+
 /// An output this long would not stay in the caches anyway.
 pub(crate) const UNCACHEABLE: usize = 8 << 20;
+
+/// Above this a copy makes up for a slow start, such as the string instruction has.
+pub(super) const LONG_COPY: usize = 8 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stores {
@@ -17,6 +22,8 @@ pub(super) enum Stores {
     Plain,
     /// To lines that another core has, which are asked for ahead.
     Claiming,
+    /// The same, from lines that this core will write next and so takes for its own.
+    Trading,
     /// Past the caches.
     Streaming,
     /// The CPU's string instruction.
@@ -26,7 +33,12 @@ pub(super) enum Stores {
 /// Copies `data` into a part of an output, which may be [`UNCACHEABLE`].
 #[inline]
 pub(crate) fn deliver(output: SpanMut<'_>, data: Span<'_>, is_uncacheable: bool) {
-    copy(output, data, if is_uncacheable { Stores::Streaming } else { Stores::Plain });
+    let stores = match is_uncacheable {
+        _ if data.len() > LONG_COPY && !CPU.streams_well => Stores::Claiming,
+        true => Stores::Streaming,
+        false => Stores::Plain,
+    };
+    copy(output, data, stores);
 }
 
 #[inline]
@@ -37,11 +49,9 @@ pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
         let len = to.len().min(from.len());
         let is_plain = to.is_contiguous() && from.is_contiguous();
         if len >= x86::LEAST && is_plain && !to.overlaps(from) && is_x86_feature_detected!("avx2") {
-            let copy = match stores {
-                Stores::Plain => x86::copy::<false, false>,
-                Stores::Claiming => x86::copy::<true, false>,
-                Stores::Streaming => x86::copy::<false, true>,
-                Stores::String => x86::copy_string,
+            let copy = match len > LONG_COPY && CPU.copies_halves {
+                true => x86::copier::<true>(stores),
+                false => x86::copier::<false>(stores),
             };
             // SAFETY: the CPU has AVX2, and the spans are contiguous, apart and long enough.
             return unsafe { copy(to.as_mut_ptr(), from.as_ptr(), len) };
@@ -57,14 +67,17 @@ mod x86 {
 
     use scoll::shared::prefetch;
 
+    use super::{CPU, Stores};
+
     const LINE: usize = 64;
+    const PAGE: usize = 4096;
     pub(super) const LEAST: usize = 8 * LINE;
-    /// How far ahead lines are asked for. The CPU's own prefetcher stops at every page.
-    const AHEAD: usize = 64 * LINE;
+    /// How far ahead lines are asked for in each of two halves, where the CPU does the rest.
+    const HALVES_AHEAD: usize = 8 * LINE;
 
     /// # Safety
     /// Both are valid for `len` bytes, and do not overlap.
-    pub(super) unsafe fn copy_string(to: *mut u8, from: *const u8, len: usize) {
+    unsafe fn copy_string(to: *mut u8, from: *const u8, len: usize) {
         // SAFETY: the caller's promise. Later stores stay behind all those of a string instruction.
         unsafe {
             asm!(
@@ -94,37 +107,83 @@ mod x86 {
         };
     }
 
+    /// The function for these stores, which may take both halves of a long copy at once.
+    #[inline]
+    pub(super) fn copier<const HALVES: bool>(
+        stores: Stores,
+    ) -> unsafe fn(*mut u8, *const u8, usize) {
+        match stores {
+            Stores::Plain => copy::<{ Stores::Plain as u8 }, HALVES>,
+            Stores::Claiming => copy::<{ Stores::Claiming as u8 }, HALVES>,
+            Stores::Trading => copy::<{ Stores::Trading as u8 }, HALVES>,
+            Stores::Streaming => copy::<{ Stores::Streaming as u8 }, HALVES>,
+            Stores::String => copy_string,
+        }
+    }
+
+    /// Where the second half of `len` bytes begins. Halves that are nearly whole pages apart would
+    /// compete for the same places in the caches.
+    fn half_of(len: usize) -> usize {
+        let half = len / 2 / LINE * LINE;
+        match (half + HALVES_AHEAD) % PAGE {
+            excess if excess < 2 * HALVES_AHEAD => half.saturating_sub(excess),
+            _ => half,
+        }
+    }
+
     /// # Safety
     /// The CPU has AVX2. Both are valid for `len` bytes, at least [`LEAST`], and do not overlap.
     #[target_feature(enable = "avx2")]
-    pub(super) unsafe fn copy<const CLAIM: bool, const STREAM: bool>(
-        to: *mut u8,
-        from: *const u8,
-        len: usize,
-    ) {
+    unsafe fn copy<const STORES: u8, const HALVES: bool>(to: *mut u8, from: *const u8, len: usize) {
+        let is = |stores: Stores| STORES == stores as u8;
+        let ask_for = |at: usize| {
+            let (to, from) = (to.wrapping_add(at), from.wrapping_add(at));
+            if is(Stores::Trading) {
+                prefetch::to_write(from)
+            } else {
+                prefetch::to_read(from)
+            }
+            if is(Stores::Trading) || is(Stores::Claiming) {
+                prefetch::to_write(to);
+            }
+        };
         let head = to.addr().wrapping_neg() % LINE;
         let end = head + (len - head) / LINE * LINE;
+        let (half, ahead) =
+            if HALVES { (half_of(end - head), HALVES_AHEAD) } else { (0, CPU.ahead) };
         // SAFETY: every line lies within `len`, and those from `head` on are aligned in `to`.
         unsafe {
             let whole_line = |at: usize| {
-                if STREAM {
+                if is(Stores::Streaming) {
                     move_line!("vmovntdq", to.add(at), from.add(at))
                 } else {
                     move_line!("vmovdqa", to.add(at), from.add(at))
                 }
             };
-            for at in (0..AHEAD.min(len)).step_by(LINE) {
-                if CLAIM { prefetch::to_write(to.add(at)) } else { prefetch::to_read(from.add(at)) }
+            for at in (0..ahead.min(len)).step_by(LINE) {
+                if is(Stores::Claiming) {
+                    prefetch::to_write(to.add(at))
+                } else {
+                    ask_for(at)
+                }
+                if HALVES {
+                    ask_for(half + at);
+                }
             }
             if head != 0 {
                 move_line!("vmovdqu", to, from);
             }
-            let mut at = head;
-            while at + AHEAD < end {
-                prefetch::to_read(from.add(at + AHEAD));
-                if CLAIM {
-                    prefetch::to_write(to.add(at + AHEAD));
+            for at in (head..head + half).step_by(LINE) {
+                if at + ahead < head + half {
+                    ask_for(at + ahead);
+                    ask_for(half + at + ahead);
                 }
+                whole_line(at);
+                whole_line(half + at);
+            }
+            let mut at = head + 2 * half;
+            while at + ahead < end {
+                ask_for(at + ahead);
                 whole_line(at);
                 at += LINE;
             }
@@ -135,7 +194,7 @@ mod x86 {
             if end != len {
                 move_line!("vmovdqu", to.add(len - LINE), from.add(len - LINE));
             }
-            if STREAM {
+            if is(Stores::Streaming) {
                 // Nothing else orders these stores before the flag that follows.
                 _mm_sfence();
             }
@@ -150,9 +209,13 @@ mod tests {
 
     #[test]
     fn every_kind_of_store_copies_exactly_its_bytes() {
-        let source: Vec<u8> = (0..5010).map(|at| (at % 251 + 1) as u8).collect();
-        for stores in [Stores::Plain, Stores::Claiming, Stores::Streaming, Stores::String] {
-            for len in (500..650).chain([0, 1, 4096, 4159, 4160, 4161, 4999]) {
+        let source: Vec<u8> = (0..20_010).map(|at| (at % 251 + 1) as u8).collect();
+        for stores in
+            [Stores::Plain, Stores::Claiming, Stores::Trading, Stores::Streaming, Stores::String]
+        {
+            for len in (500..650)
+                .chain([0, 1, 1087, 1088, 1089, 4096, 4159, 4160, 4161, 8193, 9280, 16_384, 19_999])
+            {
                 for skew in 0..65 {
                     let (data, mut expected) = (&source[skew % 7..][..len], vec![0; len + 200]);
                     let mut found = expected.clone();

@@ -7,12 +7,14 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bitvec::prelude::*;
 use bytemuck::{Pod, Zeroable};
-use scoll::shared::{Lane, Place, Region};
+use scoll::shared::{Lane, Place, Puller, Region, Source};
 use scoll::{Span, SpanMut};
 
 use super::copier::Copier;
-use super::copy;
-use super::segment::LANES;
+use super::copy::{self, LONG_COPY, Stores};
+use super::cpu::CPU;
+use super::puller::KernelPuller;
+use super::segment::{LANES, WIDE_CHUNK};
 use super::{Node, Segment};
 use crate::process::{Process, lock};
 
@@ -101,6 +103,7 @@ pub(crate) struct TeamRegion {
     /// A bit for each member's index.
     members: BitVec<u32>,
     copier: Copier,
+    puller: KernelPuller,
     lease: Lease,
 }
 
@@ -116,7 +119,8 @@ impl TeamRegion {
         let mut members = bitvec![u32, Lsb0; 0; segment.ranks().next_multiple_of(32)];
         team.iter().for_each(|id| members.set(id.index as usize, true));
         lease.team = team;
-        Self { lanes, chunk_bytes, members, copier: Copier::default(), lease }
+        let (copier, puller) = (Copier::default(), KernelPuller::new());
+        Self { lanes, chunk_bytes, members, copier, puller, lease }
     }
 }
 
@@ -139,6 +143,18 @@ unsafe impl Region for TeamRegion {
         self.lease.process.is_crowded
     }
 
+    fn longest_traded(&self) -> usize {
+        let are_close = (1..self.lanes.len()).all(|rank| self.place(rank) == self.place(0));
+        match self.chunk_bytes {
+            WIDE_CHUNK => CPU.longest_traded[usize::from(are_close)],
+            _ => 0,
+        }
+    }
+
+    fn puller(&self) -> Option<&dyn Puller> {
+        Some(&self.puller)
+    }
+
     fn peers_are_far(&self, load: &dyn Fn()) -> bool {
         self.copier.measure_distance(load)
     }
@@ -159,8 +175,14 @@ unsafe impl Region for TeamRegion {
         crate::watch::awaits(Some(address));
     }
 
-    fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>) {
-        self.copier.stage(chunk, data);
+    fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>, is_traded: bool) {
+        // These lines are near, so the writer's clock cannot tell the ways apart. A kernel that has
+        // read them has not taken them, though, and then the string instruction is the quicker.
+        match is_traded {
+            true if data.len() > LONG_COPY => copy::copy(chunk, data, Stores::String),
+            true => copy::copy(chunk, data, Stores::Claiming),
+            false => self.copier.stage(chunk, data),
+        }
     }
 
     fn expect(&self, chunk: *const u8, len: usize) {
@@ -168,10 +190,15 @@ unsafe impl Region for TeamRegion {
     }
 
     fn uncacheable_bytes(&self) -> usize {
-        copy::UNCACHEABLE
+        if CPU.streams_well { copy::UNCACHEABLE } else { usize::MAX }
     }
 
-    fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, is_uncacheable: bool) {
-        copy::deliver(output, data, is_uncacheable);
+    fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, from: Source, is_uncacheable: bool) {
+        match from {
+            _ if is_uncacheable => copy::deliver(output, data, true),
+            Source::Traded => copy::copy(output, data, Stores::Trading),
+            Source::Own if data.len() > LONG_COPY && CPU.streams_well => output.copy_from(data),
+            _ => copy::deliver(output, data, false),
+        }
     }
 }

@@ -3,11 +3,13 @@
 mod bell;
 mod copier;
 mod copy;
+mod cpu;
 mod lanes;
 #[cfg(all(test, loom))]
 mod models;
 mod node;
 mod pipe;
+mod puller;
 mod segment;
 
 pub(crate) use bell::Bell;

@@ -29,6 +29,7 @@ fn segment(ranks: usize) -> Arc<Segment> {
 
 struct Lanes {
     lanes: Vec<Lane>,
+    trades: bool,
     _segment: Arc<Segment>,
 }
 
@@ -39,7 +40,8 @@ unsafe impl Sync for Lanes {}
 
 fn lanes<const RANKS: usize>() -> Lanes {
     let segment = segment(RANKS);
-    Lanes { lanes: (0..RANKS).map(|rank| segment.lane(rank, 0).0).collect(), _segment: segment }
+    let lanes = (0..RANKS).map(|rank| segment.lane(rank, 0).0).collect();
+    Lanes { lanes, trades: false, _segment: segment }
 }
 
 // SAFETY: the lanes are new, and serve one team.
@@ -49,11 +51,15 @@ unsafe impl Region for Lanes {
     }
 
     fn chunk_bytes(&self) -> usize {
-        CHUNK
+        if self.trades { 4 * CHUNK } else { CHUNK }
     }
 
     fn is_crowded(&self) -> bool {
-        true
+        !self.trades
+    }
+
+    fn longest_traded(&self) -> usize {
+        if self.trades { usize::MAX } else { 0 }
     }
 }
 
@@ -120,6 +126,21 @@ fn a_long_call_goes_round_the_chunks() {
         assert!(buffer == sent);
     }
     check(1, lanes::<2>, ranks!(bcast; 0 1));
+}
+
+/// Rank 0 uses up its two traded chunks and goes on in its lane. Rank 1 then sends one back.
+#[test]
+fn a_traded_chunk_is_written_only_once_it_is_read() {
+    fn bcasts(lanes: &Lanes, rank: usize) {
+        lanes.rank(rank, |run| {
+            for (value, root) in (1..).zip([0, 0, 0, 1, 0]) {
+                let mut buffer = vec![if rank == root { value } else { 0u8 }; CHUNK];
+                run(Call::bcast(&mut buffer, root)).unwrap();
+                assert!(buffer == [value; CHUNK]);
+            }
+        });
+    }
+    check(1, || Lanes { trades: true, ..lanes::<2>() }, ranks!(bcasts; 0 1));
 }
 
 /// Here a rank learns that a slot is free from the later posts of its readers, not from a counter.

@@ -25,7 +25,7 @@ const BOARD_BYTES: usize = size_of::<Board>().next_multiple_of(PAGE);
 
 /// The first teams of a rank get wide lanes, later ones narrow lanes, and the rest none.
 const WIDE_LANES: usize = 4;
-pub(super) const LANES: usize = 15;
+pub(super) const LANES: usize = 13;
 pub(crate) const WIDE_CHUNK: usize = 64 << 10;
 const NARROW_CHUNK: usize = 8 << 10;
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use rustix::thread::CpuSet;
 use serde::{Deserialize, Serialize};
 
-use crate::cpus::Domain;
+use crate::cpus::{self, Domain};
 use crate::settings::{Fingerprint, Settings, digest};
 
 #[derive(Serialize, Deserialize)]
@@ -41,9 +41,8 @@ impl Card {
         };
         let boot = std::fs::read("/proc/sys/kernel/random/boot_id").map_err(failed)?;
         let network = std::fs::metadata("/proc/thread-self/ns/net").map_err(failed)?.ino();
-        let allowed = rustix::thread::sched_getaffinity(None)
-            .map_err(|error| format!("reading the CPU affinity: {error}"))?;
-        let allowed = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)));
+        let allowed =
+            cpus::allowed().map_err(|error| format!("reading the CPU affinity: {error}"))?;
         let mut cpus = vec![0; CpuSet::MAX_CPU / 32];
         allowed.iter().for_each(|cpu| cpus[cpu / 32] |= 1 << (cpu % 32));
         let place = [Domain::Node, Domain::Cache].map(|domain| domain.holding(&allowed));

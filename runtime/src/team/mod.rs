@@ -145,7 +145,7 @@ impl Team {
 
     /// Makes any call, and returns when this rank's part is done.
     pub fn run(&self, call: Call<'_>) -> Result<()> {
-        self.run_as::<{ u8::MAX }>(call)
+        self.run_as::<{ raw::NO_SLOT }>(call)
     }
 
     /// The same, and quicker if the collective is `Collective::ALL[SLOT]`.

@@ -137,7 +137,7 @@ pub(crate) async fn allgather_reduce<'a>(
         let all = Blocks::equal(cx.take_scratch(size * piece.len()), piece.len());
         allgather::run(cx, input.clip(piece.clone()), all, allgather::Method::RecursiveDoubling)
             .await?;
-        fold(cx.args, cx.scratch(), size, output.clip(piece), |rank| *all.block(rank));
+        fold(cx.args.kernel, cx.scratch(), size, output.clip(piece), |rank| *all.block(rank));
     }
     Ok(())
 }

@@ -25,6 +25,10 @@ use crate::{Context, Span, SpanMut};
 type Input<'a> = Blocks<'a, Span<'a>>;
 type Output<'a> = Blocks<'a, SpanMut<'a>>;
 
+/// Data that flows one way and is reduced on arrival goes in pieces of this length. They are still
+/// in the cache then, and links send them without asking first.
+const STREAMED_BYTES: usize = 128 << 10;
+
 /// The length of the parts when `len` bytes are divided among the ranks in whole elements.
 fn part_len(cx: &Context<'_>, len: usize) -> usize {
     len.div_ceil(cx.size()).next_multiple_of(cx.args.element_size())

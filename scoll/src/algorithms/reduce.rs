@@ -3,7 +3,7 @@
 use scoll_topo::{Node, Shape};
 
 use super::reduce_scatter::{self, Halving};
-use super::{gather, part_len, segment_len};
+use super::{STREAMED_BYTES, gather, part_len, segment_len};
 use crate::call::Blocks;
 use crate::context::pieces;
 use crate::fold::Fold;
@@ -16,7 +16,7 @@ pub(super) async fn fold_peers<'a>(
     own: Span<'a>,
     out: SpanMut<'a>,
 ) -> Result<()> {
-    let mut fold = Fold::new(cx.args, cx.scratch(), cx.size(), out);
+    let mut fold = Fold::new(cx.args.kernel, cx.scratch(), cx.size(), out);
     for peer in 0..cx.size() {
         if cx.own() == Some(peer) {
             fold.push(own);
@@ -36,7 +36,8 @@ pub(crate) async fn linear<'a>(
     output: SpanMut<'a>,
     root: usize,
 ) -> Result<()> {
-    for piece in pieces(input.len(), cx.window(Fold::buffers(cx.size()))?) {
+    let window = cx.window(Fold::buffers(cx.size()))?;
+    for piece in pieces(input.len(), segment_len(&cx, STREAMED_BYTES, window)) {
         if cx.rank() == root {
             fold_peers(&cx, input.clip(piece.clone()), output.clip(piece)).await?;
         } else {

@@ -19,7 +19,8 @@ pub(crate) async fn pairwise<'a>(
     output: SpanMut<'a>,
 ) -> Result<()> {
     for piece in pieces(input.longest(), cx.window(Fold::buffers(cx.size()))?) {
-        let mut fold = Fold::new(cx.args, cx.scratch(), cx.size(), output.clip(piece.clone()));
+        let mut fold =
+            Fold::new(cx.args.kernel, cx.scratch(), cx.size(), output.clip(piece.clone()));
         for peer in 0..cx.size() {
             let (data, room) = (input.block(peer).clip(piece.clone()), fold.room());
             if peer == cx.rank() {

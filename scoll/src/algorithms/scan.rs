@@ -2,7 +2,7 @@
 
 use scoll_topo::pattern::doublings;
 
-use super::exchange;
+use super::{STREAMED_BYTES, exchange, segment_len};
 use crate::context::pieces;
 use crate::{Context, Result, Span, SpanMut};
 
@@ -13,13 +13,14 @@ pub(crate) async fn linear<'a>(
     output: SpanMut<'a>,
     inclusive: bool,
 ) -> Result<()> {
-    let (rank, window) = (cx.rank(), cx.window(2)?);
+    let (rank, window) = (cx.rank(), segment_len(&cx, STREAMED_BYTES, cx.window(2)?));
     let buffers = [(); 2].map(|()| cx.take_scratch(window));
     for piece in pieces(input.len(), window) {
         let [below, sum] = buffers.map(|buffer| buffer.clip(0..piece.len()));
         let (mut partial, result) = (input.clip(piece.clone()), output.clip(piece));
         if rank > 0 {
             cx.receive(rank - 1, below)?.await?;
+            let sum = if inclusive { result } else { sum };
             cx.args.combine(*below, partial, sum);
             partial = *sum;
         }

@@ -113,9 +113,7 @@ impl<'a> Args<'a> {
     /// `out = left op right`.
     #[inline(always)]
     pub(crate) fn combine(&self, left: Span<'_>, right: Span<'_>, out: SpanMut<'_>) {
-        if let Some(kernel) = self.kernel {
-            kernel.apply(left, right, out);
-        }
+        crate::fold::combine(self.kernel, left, right, out);
     }
 }
 

@@ -5,11 +5,13 @@ use core::cell::UnsafeCell;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 
+use super::Puller;
+use super::lanes::Extent;
 use crate::{Signature, Span, SpanMut, sync};
 
 pub(super) const LINE: usize = 64;
 /// A post uses the slot and the chunk whose numbers are its step's, modulo these.
-pub(super) const SLOTS: usize = if cfg!(loom) { 4 } else { 64 };
+pub(super) const SLOTS: usize = if cfg!(loom) { 4 } else { 128 };
 pub(super) const CHUNKS: usize = if cfg!(loom) { 4 } else { 16 };
 /// The bytes of a slot before its data.
 pub(super) const HEADER: usize = core::mem::offset_of!(Slot, data);
@@ -21,13 +23,13 @@ pub(super) const INLINE: usize = 480;
 pub(super) struct Slot {
     /// The step's low bits, stored last.
     pub(super) flag: sync::AtomicU32,
-    pub(super) len: UnsafeCell<u32>,
+    pub(super) extent: UnsafeCell<Extent>,
     pub(super) signature: UnsafeCell<Signature>,
     pub(super) data: UnsafeCell<[u8; INLINE]>,
 }
 
 impl Slot {
-    /// The cache line of the flag, the length and the signature.
+    /// The cache line of the flag, the extent and the signature.
     #[inline(always)]
     pub(super) fn first_line(&self) -> *const u8 {
         core::ptr::from_ref(self).cast()
@@ -87,17 +89,30 @@ impl Place {
     }
 }
 
+/// Where bytes lie that are copied into a call's output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// In the caller's own memory.
+    Own,
+    /// In a chunk that another member has written.
+    Post,
+    /// The same, if the caller [will write it next](Region::longest_traded).
+    Traded,
+}
+
 /// The memory that the members of one team share, and the host's help in using it.
 ///
 /// # Safety
-/// All members' regions give the same lanes, chunk size, places and crowding, always. While any
+/// All members' regions give the same lanes, chunk size, places, crowding and trading, always,
+/// and all or none have a puller. While any
 /// member's [`Team`](crate::Team) lives, the lanes stay valid and coherent, and nothing else uses
 /// them. Before a member makes its `Team`, every board is zeroed and every chunk initialised.
 pub unsafe trait Region {
     /// The lane of each member, by rank.
     fn lanes(&self) -> &[Lane];
 
-    /// The bytes in a chunk: a multiple of 64, and below 2^32.
+    /// The bytes in a chunk: a multiple of 64.
     fn chunk_bytes(&self) -> usize;
 
     /// Where the member `rank` runs. Members that are close meet first.
@@ -108,6 +123,18 @@ pub unsafe trait Region {
     /// Whether ranks take turns on the cores, so that each should do all it can before it waits.
     fn is_crowded(&self) -> bool {
         false
+    }
+
+    /// In a call that moves up to so many bytes between a team of two, each member writes into
+    /// chunks that it has read from the other. Such *trading* spares a cache line the way back.
+    fn longest_traded(&self) -> usize {
+        0
+    }
+
+    /// What lets members read each other's own memory, if anything may.
+    #[doc(hidden)]
+    fn puller(&self) -> Option<&dyn Puller> {
+        None
     }
 
     /// Whether the other members are behind another cache. It is asked now and then, and may time
@@ -129,9 +156,9 @@ pub unsafe trait Region {
     /// Says that a call can go no further until the process at `address` does.
     fn awaits(&self, _address: usize) {}
 
-    /// Copies `data` into the caller's chunk, for other cores to read. When it returns, a
-    /// releasing store must be enough to publish the bytes.
-    fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>) {
+    /// Copies `data` into the caller's chunk, which may be [traded](Self::longest_traded), for other
+    /// cores to read. When it returns, a releasing store must be enough to publish the bytes.
+    fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>, _is_traded: bool) {
         chunk.copy_from(data);
     }
 
@@ -145,7 +172,7 @@ pub unsafe trait Region {
     }
 
     /// Copies `data` into a part of a call's output, which may be [that long](Self::uncacheable_bytes).
-    fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, _is_uncacheable: bool) {
+    fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, _from: Source, _is_uncacheable: bool) {
         output.copy_from(data);
     }
 }

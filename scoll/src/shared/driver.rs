@@ -39,7 +39,7 @@ impl<'a> Driver<'a> for Arena<'a> {
         }
         self.place(async move {
             poll_fn(|_| if turn.begin() { Poll::Ready(()) } else { Poll::Pending }).await;
-            pipeline::rounds(&turn, &stages, 0).await?;
+            stages.run(&turn).await?;
             turn.end(stages.hears_from_all(&turn));
             Ok(())
         })

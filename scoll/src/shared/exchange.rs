@@ -8,7 +8,8 @@ use core::task::Poll;
 
 use super::board::LINE;
 use super::lanes::Turn;
-use super::pipeline::{self, Stage, Stages, one_round};
+use super::pipeline::{Stage, Stages, one_round};
+use super::pull;
 use crate::{Args, Error, Result, Span, SpanMut};
 
 /// Who writes for whom.
@@ -145,7 +146,7 @@ impl<R: Route> Stages for Exchange<R> {
             );
             // This is done while the post is on its way, and while the input is in the cache. The
             // root of a gather would only wait at first, so it does it all then.
-            if R::TO_ROOT && stage.piece.start <= self.1.start {
+            if R::TO_ROOT && stage.is_first {
                 R::keep_own(turn, self.1.clone());
             } else if !Self::ONE_WAY {
                 R::keep_own(turn, stage.piece.clone());
@@ -158,6 +159,10 @@ impl<R: Route> Stages for Exchange<R> {
                 stage.read_part(from, cell(if R::PERSONAL { distance } else { 1 }, stage.len));
             turn.deliver(R::room(args, from).clip(stage.piece.clone()), ours);
         }
+    }
+
+    fn run(&self, turn: &Turn<'_>) -> impl Future<Output = Result<()>> {
+        pull::or_stage(turn, self)
     }
 
     /// The root of a scatter serves itself last.
@@ -273,7 +278,7 @@ pub(super) async fn varied(mut turn: Turn<'_>, route: impl Route) -> Result<()> 
     opening.mismatch.get().map_or(Ok(()), Err)?;
     let rest = opening.longest_piece(&turn)..opening.longest.get();
     if !rest.is_empty() {
-        pipeline::rounds(&turn, &Exchange(opening.route, rest), 1).await?;
+        Exchange(opening.route, rest).run(&turn.with_blocks_of(opening.longest.get())).await?;
     }
     turn.end(opening.hears_from_all(&turn));
     Ok(())

@@ -18,15 +18,19 @@ mod lanes;
 mod pipeline;
 #[doc(hidden)]
 pub mod prefetch;
+mod pull;
 mod reduce;
 mod touch;
 
-pub use board::{Board, Lane, Place, Region};
+pub use board::{Board, Lane, Place, Region, Source};
 use driver::{AtOnce, Driver};
 pub(crate) use lanes::Lanes;
 use lanes::Turn;
+#[doc(hidden)]
+pub use pull::Puller;
 use scoll_core_types::logging::{self, ALGORITHM};
 
+use crate::component::{Setting, SettingKind};
 use crate::fold::Fold;
 use crate::select::builtin_component;
 use crate::tuned::{Rules, TeamRules};
@@ -40,15 +44,28 @@ use reduce::{ABOVE, ALL, Butterfly, NOBODY, OWNER, ROOT, Split};
 /// The most ranks in a team that `shared` takes.
 const MAX_RANKS: usize = grouping::RADIX.pow(pipeline::MAX_HOPS as u32);
 
-builtin_component!(SHARED: Shared, "shared", 50, |team| {
-    let fits = team.size <= MAX_RANKS && cell_bytes(team) >= board::LINE;
-    fits.then_some(&SHARED)
-});
+builtin_component!(
+    SHARED: Shared, "shared", 50,
+    [Setting::new("pull", SettingKind::Flag, 1, "long blocks may be read straight from a peer's memory")],
+    |team| {
+        let fits = team.size <= MAX_RANKS && shortest_cell(team) >= board::LINE;
+        fits.then_some(&SHARED)
+    }
+);
 
-/// The bytes that one post can hold for each other rank.
+fn may_pull() -> bool {
+    SHARED.0[1].get() != 0
+}
+
+/// The bytes that a post in a chunk of this length can hold for each other rank.
 #[inline]
-fn cell_bytes(team: &TeamFacts) -> usize {
-    team.chunk_bytes.unwrap_or(0) / (team.size - 1).max(1) / board::LINE * board::LINE
+fn cell_bytes(size: usize, chunk_bytes: usize) -> usize {
+    chunk_bytes / (size - 1).max(1) / board::LINE * board::LINE
+}
+
+#[inline]
+fn shortest_cell(team: &TeamFacts) -> usize {
+    cell_bytes(team.size, team.chunk_bytes.unwrap_or(0))
 }
 
 /// The longest operand for which the scratch memory holds a fold and its result.
@@ -58,7 +75,7 @@ fn fold_bytes(team: &TeamFacts) -> usize {
 
 /// The longest element that both a post and a fold have room for.
 fn longest_element(team: &TeamFacts) -> usize {
-    cell_bytes(team).min(fold_bytes(team))
+    shortest_cell(team).min(fold_bytes(team))
 }
 
 /// Whether a call is left to the modules below: a rule names an algorithm of theirs, or one

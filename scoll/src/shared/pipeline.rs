@@ -27,7 +27,7 @@ const SHORTEST_PIECE: usize = 16 << 10;
 const FEWEST_ROUNDS: usize = 4;
 
 /// An algorithm. All ranks must give the same hops, bytes and longest piece.
-pub(super) trait Stages {
+pub(super) trait Stages: Sized {
     /// Whether some ranks only write or only read, so that a call needs several pieces to keep
     /// both busy. Otherwise the longest pieces are quickest.
     const ONE_WAY: bool;
@@ -52,6 +52,11 @@ pub(super) trait Stages {
     /// Does the stage's work, which includes [publishing](Stage::publish) its post.
     fn work(&self, stage: &Stage<'_, '_>);
 
+    /// Takes all rounds.
+    fn run(&self, turn: &Turn<'_>) -> impl Future<Output = Result<()>> {
+        rounds(turn, self)
+    }
+
     /// Does what no other rank waits for, after the last round.
     #[inline(always)]
     fn finish(&self, _turn: &Turn<'_>) {}
@@ -70,6 +75,8 @@ pub(super) struct Stage<'t, 'a> {
     pub(super) piece: Range<usize>,
     /// The most bytes that the piece has in any block.
     pub(super) len: usize,
+    /// Whether it is of the first round.
+    pub(super) is_first: bool,
     /// The step in which it posts. It reads the one before.
     step: usize,
 }
@@ -90,8 +97,7 @@ impl<'a> Stage<'_, 'a> {
     #[inline(always)]
     pub(super) fn publish(&self, stages: &impl Stages, fill: impl FnOnce(SpanMut<'a>)) {
         if let Some(len) = stages.post_len(self) {
-            fill(self.turn.room(self.step, len));
-            self.turn.publish(self.step, len);
+            self.turn.publish(self.step, len, fill);
         }
     }
 }
@@ -105,9 +111,9 @@ pub(super) fn is_one_step(turn: &Turn<'_>, stages: &impl Stages) -> bool {
 /// Begins a call and takes its first step, as far as that is possible now. It is all of a short
 /// call. It is no `async fn`, so that the compiler can keep it in registers and fold it flat.
 #[inline(always)]
-pub(super) fn one_round(
+pub(super) fn one_round<S: Stages>(
     turn: &mut Turn<'_>,
-    stages: &impl Stages,
+    stages: &S,
     posted: &mut bool,
 ) -> Option<Stall> {
     if !turn.begin() {
@@ -120,6 +126,7 @@ pub(super) fn one_round(
         hops: 1,
         piece: 0..usize::MAX,
         len: stages.bytes(turn).len(),
+        is_first: true,
         step: index,
     };
     if !*posted {
@@ -128,6 +135,9 @@ pub(super) fn one_round(
         }
         stages.work(&stage(0));
         *posted = true;
+        if !S::ONE_WAY {
+            turn.look_early(stages.sources(&stage(1)), stages.bytes(turn).len());
+        }
     }
     if let Some(stall) = turn.arrivals(stages.sources(&stage(1)), 0, stages.bytes(turn).len()) {
         return Some(stall);
@@ -145,23 +155,37 @@ fn until(turn: &Turn<'_>, attempt: impl Fn() -> Option<Stall>) -> impl Future<Ou
     poll_fn(move |_| attempt().map_or(Poll::Ready(Ok(())), |stall| turn.diagnose(stall)))
 }
 
-/// Any number of rounds, from the call's step `first` on.
-pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S, first: usize) -> Result<()> {
+/// Any number of rounds, after the call's earlier steps.
+pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()> {
+    let first = turn.steps_taken();
     let (hops, bytes, element) = (stages.hops(turn), stages.bytes(turn), turn.args.element_size());
     let fewest = if S::ONE_WAY || hops > 1 { FEWEST_ROUNDS } else { 1 };
     let len = (bytes.len() / fewest).max(SHORTEST_PIECE).max(element).next_multiple_of(LINE);
     let len = len.min(stages.longest_piece(turn)) / element * element;
     // Even nothing takes a round, so that the signature travels.
     let rounds = bytes.len().div_ceil(len).max(1);
+    // A short last piece would cost a whole step.
+    let even = bytes.len().div_ceil(rounds).next_multiple_of(LINE).next_multiple_of(element);
+    let len = len.min(even);
     let lag = if turn.is_crowded() { (WINDOW / hops - 1) / hops } else { 1 };
     for tick in 0..rounds + hops * lag {
         for index in 0..hops + 1 {
             let Some(round) = tick.checked_sub(index * lag).filter(|&round| round < rounds) else {
                 continue;
             };
-            let (start, step) = (bytes.start + round * len, first + round * hops + index);
+            // A program writes its input from the front, so the back is what the caches still hold.
+            let start = bytes.start + (rounds - 1 - round) * len;
+            let step = first + round * hops + index;
             let len = len.min(bytes.end - start);
-            let stage = Stage { turn, index, hops, piece: start..start + len, len, step };
+            let stage = Stage {
+                turn,
+                index,
+                hops,
+                piece: start..start + len,
+                len,
+                is_first: round == 0,
+                step,
+            };
             if index > 0 {
                 until(turn, || turn.arrivals(stages.sources(&stage), step - 1, 0)).await?;
             }

@@ -74,6 +74,26 @@ impl Level<'_> {
     }
 }
 
+/// Those of the first runs but the own one. The compiler would not inline a `map`.
+struct Speakers<'a> {
+    level: Level<'a>,
+    next: usize,
+    end: usize,
+}
+
+impl Iterator for Speakers<'_> {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        if self.next == self.end {
+            return None;
+        }
+        self.next += 1;
+        Some(self.level.speaker(self.next - usize::from(self.next <= self.level.own)))
+    }
+}
+
 /// At each hop every rank posts the total of its run, and reduces those of the neighbouring
 /// runs. Up to [`RADIX`] ranks take a single hop.
 pub(super) struct Butterfly<const TO: u8>;
@@ -144,8 +164,7 @@ impl<const TO: u8> Stages for Butterfly<TO> {
     fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
         let level = Self::level(stage);
         let wanted = Self::wanted(stage, level);
-        (0..wanted - usize::from(level.own < wanted))
-            .map(move |other| level.speaker(other + usize::from(other >= level.own)))
+        Speakers { level, next: 0, end: wanted - usize::from(level.own < wanted) }
     }
 
     #[inline(always)]
@@ -179,7 +198,7 @@ impl<const TO: u8> Stages for Butterfly<TO> {
         stage.publish(
             self,
             #[inline(always)]
-            |post| fold(args, turn.scratch, level.runs, post, total),
+            |post| fold(args.kernel, turn.scratch, level.runs, post, total),
         );
         if TO == ABOVE {
             // The prefix within the own run, if there is one yet, follows the lower runs.
@@ -315,14 +334,21 @@ impl<const TO: u8> Stages for Split<TO> {
             ),
             1 if TO == ALL => {
                 // The result is read again at once, so it stays in the cache.
-                fold(turn.args, turn.scratch, turn.size(), self.output(stage, rank), operand);
+                fold(
+                    turn.args.kernel,
+                    turn.scratch,
+                    turn.size(),
+                    self.output(stage, rank),
+                    operand,
+                );
                 stage.publish(self, |post| turn.stage(post, *self.output(stage, rank)));
             }
             1 if Self::receives(turn) => {
                 turn.deliver_fold(self.output(stage, rank), turn.size(), operand)
             }
-            1 => stage
-                .publish(self, |post| fold(turn.args, turn.scratch, turn.size(), post, operand)),
+            1 => stage.publish(self, |post| {
+                fold(turn.args.kernel, turn.scratch, turn.size(), post, operand)
+            }),
             _ => self
                 .sources(stage)
                 .for_each(|from| turn.deliver(self.output(stage, from), stage.read(from))),

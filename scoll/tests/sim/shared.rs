@@ -2,11 +2,14 @@
 
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::cell::Cell;
-use std::ptr::NonNull;
+use std::mem::MaybeUninit;
+use std::ptr::{NonNull, with_exposed_provenance};
+use std::task::Poll;
 
+use scoll::Collective::*;
 use scoll::kernels::{Max, Sum, UserOp};
-use scoll::shared::{Board, Lane, Place, Region};
-use scoll::{Call, Departure, Error};
+use scoll::shared::{Board, Lane, Place, Puller, Region};
+use scoll::{Call, Departure, Error, Span, SpanMut, Workspace};
 
 use crate::job::{Job, framework};
 use crate::model::{Brackets, Case, Floats, Matrices};
@@ -19,6 +22,40 @@ struct Heap {
     crowded: bool,
     /// It changes at each measurement.
     far: Cell<bool>,
+    longest_traded: usize,
+    /// The posts that went into the lane's own chunks, and into traded ones.
+    staged: [Cell<usize>; 2],
+    puller: Option<Reader>,
+}
+
+/// All ranks are in one process, so it only copies. Its clock counts its users' posts.
+#[derive(Default)]
+struct Reader {
+    /// One pull in so many is refused, or none if it is 0.
+    refuses: usize,
+    pulls: Cell<usize>,
+    clock: Cell<u64>,
+}
+
+// SAFETY: it copies the bytes at the address.
+unsafe impl Puller for Reader {
+    fn name(&self) -> [u64; 3] {
+        [0; 3]
+    }
+
+    fn pull(&self, _: [u64; 3], address: usize, output: SpanMut<'_>) -> bool {
+        self.pulls.set(self.pulls.get() + 1);
+        let is_served = !self.pulls.get().is_multiple_of(self.refuses);
+        // A refusal may come halfway.
+        let len = if is_served { output.len() } else { output.len() / 2 };
+        // SAFETY: the tests keep every buffer until all ranks have ended the call.
+        output.copy_from(unsafe { Span::from_raw(with_exposed_provenance(address), len) });
+        is_served
+    }
+
+    fn now(&self) -> u64 {
+        self.clock.get()
+    }
 }
 
 impl Heap {
@@ -39,6 +76,9 @@ impl Heap {
             chunk_bytes,
             crowded,
             far: Cell::new(true),
+            longest_traded: 0,
+            staged: Default::default(),
+            puller: None,
         }
     }
 }
@@ -78,13 +118,31 @@ unsafe impl Region for Heap {
     fn is_crowded(&self) -> bool {
         self.crowded
     }
+
+    fn longest_traded(&self) -> usize {
+        self.longest_traded
+    }
+
+    fn puller(&self) -> Option<&dyn Puller> {
+        Some(self.puller.as_ref()?)
+    }
+
+    fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>, is_traded: bool) {
+        self.staged[usize::from(is_traded)].update(|posts| posts + 1);
+        self.puller.iter().for_each(|puller| puller.clock.update(|time| time + 1));
+        chunk.copy_from(data);
+    }
 }
 
 /// With no component under `shared`, nothing can fall back unseen.
 fn with_job<R>(size: usize, chunk_bytes: usize, list: &str, body: impl FnOnce(Job<'_>) -> R) -> R {
-    let (framework, heap) = (framework(list), Heap::new(size, chunk_bytes, size % 2 == 1));
+    with_job_on(&Heap::new(size, chunk_bytes, size % 2 == 1), list, body)
+}
+
+fn with_job_on<R>(heap: &Heap, list: &str, body: impl FnOnce(Job<'_>) -> R) -> R {
+    let (framework, size) = (framework(list), heap.lanes.len());
     body(Job {
-        region: Some(&heap),
+        region: Some(heap),
         scratch_bytes: 16 << 10,
         ..Job::new(&framework, size, Links::seeded(size))
     })
@@ -113,13 +171,90 @@ fn long_reductions_follow_the_tree_whether_peers_are_near_or_far() {
 }
 
 #[test]
+fn a_pair_that_trades_chunks_gets_the_same_results_in_any_order_of_calls() {
+    for (seed, longest_traded) in (0..).zip([usize::MAX, 16 << 10, usize::MAX]) {
+        let mut heap = Heap::new(2, 16 << 10, false);
+        heap.longest_traded = longest_traded;
+        let mut cases = Case::all(2, &[1, 200, 600, 1100, 3000, 20_000]);
+        fastrand::Rng::with_seed(seed).shuffle(&mut cases);
+        with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
+        assert!(heap.staged.iter().all(|posts| posts.get() > 50), "{:?}", heap.staged);
+    }
+}
+
+#[test]
+fn a_lone_writer_runs_out_of_traded_chunks_and_two_that_take_turns_never_do() {
+    for (roots, expected) in [([0, 0], [92, 8]), ([0, 1], [0, 100])] {
+        let mut heap = Heap::new(2, 16 << 10, false);
+        heap.longest_traded = usize::MAX;
+        let cases = roots.repeat(50).into_iter().map(|root| Case { root, ..Case::new(Bcast, 600) });
+        with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
+        assert_eq!(heap.staged.each_ref().map(Cell::get), expected);
+    }
+}
+
+#[test]
+fn long_blocks_arrive_whether_pulls_are_served_or_refused() {
+    for (size, refuses) in [(2, 0), (3, 0), (5, 0), (3, 1), (2, 3), (4, 7)] {
+        let mut heap = Heap::new(size, 4096, size % 2 == 1);
+        heap.puller = Some(Reader { refuses, ..Reader::default() });
+        let is_pulled = |case: &Case| {
+            matches!(
+                case.collective,
+                Allgather | Allgatherv | Alltoall | Alltoallv | Scatter | Scatterv
+            )
+        };
+        let cases = Vec::from_iter(Case::all(size, &[10_001]).into_iter().filter(is_pulled));
+        let cases = cases.iter().cycle().take(3 * cases.len()).cloned();
+        with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
+        assert!(heap.puller.as_ref().unwrap().pulls.get() >= 4 * size, "{size} ranks");
+    }
+}
+
+#[test]
+fn what_is_pulled_from_a_rank_that_has_failed_does_not_count() {
+    const LEN: usize = 64 << 10;
+    let mut heap = Heap::new(2, 4096, false);
+    heap.puller = Some(Reader::default());
+    with_job_on(&heap, "shared", |job| {
+        job.with_teams(|teams, network| {
+            let (input, mut outputs) = ([7u8; LEN], [(); 2].map(|()| vec![0; 2 * LEN]));
+            // The trial begins with two calls that are staged.
+            for _ in 0..2 {
+                let calls = outputs.iter_mut().map(|all| Some(Call::allgather_into(&input, all)));
+                assert_eq!(job.drive(teams, network, calls), [Some(Ok(())); 2]);
+            }
+            let mut args = Vec::from_iter(
+                teams
+                    .iter()
+                    .zip(&mut outputs)
+                    .map(|(team, all)| team.check(Call::allgather_into(&input, all)).unwrap()),
+            );
+            let mut memory = [(); 2].map(|()| {
+                (vec![MaybeUninit::uninit(); Workspace::ARENA_BYTES], vec![0; job.scratch_bytes])
+            });
+            let each = teams.iter().zip(&mut args).zip(&mut memory);
+            let mut calls = Vec::from_iter(each.map(|((team, args), (arena, scratch))| {
+                // SAFETY: the team has checked the call, which is dropped in this function.
+                unsafe { team.start(args, Workspace { arena, scratch }) }.unwrap()
+            }));
+            // Rank 1 pulls, says that it has, and gives up. Its buffer is then its own again.
+            assert!(calls.iter_mut().all(|call| call.poll().is_pending()));
+            assert_eq!(heap.puller.as_ref().unwrap().pulls.get(), 1);
+            calls.pop();
+            let lost = Error::PeerLost { peer: 1, departure: Departure::Failed };
+            assert_eq!(calls[0].poll(), Poll::Ready(Err(lost)));
+        });
+    });
+}
+
+#[test]
 fn teams_of_two_and_three_levels() {
     for size in [33, 64, 65, 129] {
         with_job(size, 8192, "shared", |job| {
             job.check::<Brackets>(Case::all(size, &[0, 1, 20]), "shared")
         });
     }
-    use scoll::Collective::{Allreduce, Exscan, Reduce, Scan};
     for (size, len) in [(65, 3000), (66, 3000), (512, 1)] {
         let cases = [Scan, Exscan, Allreduce, Reduce].map(|collective| Case {
             root: size - 1,

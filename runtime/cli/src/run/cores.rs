@@ -3,15 +3,14 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use rustix::thread::CpuSet;
-use scoll_runtime::cpus::Domain;
+use scoll_runtime::cpus::{self, Domain};
 
 /// A CPU's node, cache and core, each named by its first CPU, and then the CPU itself.
 type Position = [usize; 4];
 
 /// A CPU for each of `ranks` among those that this process may use, unless there are too few.
 pub(super) fn one_each(ranks: usize) -> Result<Option<Vec<usize>>> {
-    let allowed = rustix::thread::sched_getaffinity(None).context("reading the CPU affinity")?;
+    let allowed = cpus::allowed().context("reading the CPU affinity")?;
     let mut firsts: [HashMap<usize, usize>; 3] = Default::default();
     let position = |cpu| {
         let mut position = [0, 0, cpu, cpu];
@@ -24,7 +23,7 @@ pub(super) fn one_each(ranks: usize) -> Result<Option<Vec<usize>>> {
         }
         position
     };
-    Ok(spread((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).map(position), ranks))
+    Ok(spread(allowed.into_iter().map(position), ranks))
 }
 
 /// Takes one hardware thread of every core before a second of any. Neighbouring ranks get CPUs that

@@ -5,6 +5,8 @@
 //! of `s`. So no byte is read and written at once.
 #![allow(unsafe_code)]
 
+mod chunks;
+mod copies;
 mod stall;
 mod turn;
 
@@ -12,14 +14,17 @@ use core::cell::Cell;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+pub(super) use chunks::Extent;
+use chunks::{Chunks, Limits, TRADED, TRADED_FROM};
 pub(super) use stall::Stall;
 pub(super) use turn::{RETIRE_EVERY, Turn};
 
-use super::board::{Board, CHUNKS, INLINE, Lane, Region, SLOTS, Slot};
+use super::board::{Board, HEADER, LINE, Lane, Region, SLOTS, Slot};
 use super::grouping::Grouping;
+use super::pull::Pulls;
 use super::{prefetch, touch};
 use crate::queue::Queue;
-use crate::{Departure, Error, Group, Result, TeamFacts};
+use crate::{Collective, Departure, Error, Group, Result, TeamFacts};
 
 /// Flags are 32 bits of a step, so one that is never rewritten would one day look new. This
 /// often, a rank makes all its old flags recent.
@@ -29,7 +34,7 @@ const SCRUB_EVERY: u64 = 1 << 29;
 const MEASURE_EVERY: u64 = 256;
 
 /// Looks at a flag within one poll. Most waits end within them, and sooner than by a new poll.
-const LOOKS: usize = 64;
+const LOOKS: usize = if cfg!(loom) { 0 } else { 64 };
 
 const LEFT: u32 = 1;
 const FAILED: u32 = 2;
@@ -42,8 +47,9 @@ pub(crate) struct Lanes<'t> {
     team: u64,
     group: Group<'t>,
     rank: usize,
-    chunk_bytes: usize,
-    cell_bytes: usize,
+    chunks: Chunks,
+    /// For calls in which both ranks post, and for those in which one does.
+    longest_traded: [usize; 2],
     fold_bytes: usize,
     pub(super) longest_element: usize,
     uncacheable_bytes: usize,
@@ -63,6 +69,7 @@ pub(crate) struct Lanes<'t> {
     last_len: Cell<usize>,
     /// Whether a cache line takes so long between ranks that it pays to ask for some on a guess.
     is_far: Cell<bool>,
+    pulls: Option<Pulls<'t>>,
 }
 
 impl<'t> Lanes<'t> {
@@ -74,7 +81,12 @@ impl<'t> Lanes<'t> {
         team: &mut TeamFacts,
     ) -> Result<Self> {
         Error::check_length("the region's list of lanes", region.lanes().len(), group.size())?;
-        (team.chunk_bytes, team.is_crowded) = (Some(region.chunk_bytes()), region.is_crowded());
+        // Ranks that take turns on a core gain nothing by it.
+        let traded = if region.is_crowded() { 0 } else { region.longest_traded() };
+        let chunks = Chunks::new(group.size(), rank, region.chunk_bytes(), traded > 0);
+        // A lone writer would soon run out of traded chunks.
+        let longest_traded = [traded / 2, traded.min(chunks.trading.bytes * TRADED / 2)];
+        (team.chunk_bytes, team.is_crowded) = (Some(chunks.trading.bytes), region.is_crowded());
         Ok(Self {
             region,
             lanes: region.lanes(),
@@ -83,8 +95,8 @@ impl<'t> Lanes<'t> {
             team: team.id,
             group,
             rank,
-            chunk_bytes: region.chunk_bytes(),
-            cell_bytes: super::cell_bytes(team),
+            chunks,
+            longest_traded,
             fold_bytes: super::fold_bytes(team),
             longest_element: super::longest_element(team),
             uncacheable_bytes: region.uncacheable_bytes(),
@@ -98,12 +110,24 @@ impl<'t> Lanes<'t> {
             last_len: Cell::new(0),
             is_far: Cell::new(false),
             has_posted: Cell::new(false),
+            pulls: region.puller().filter(|_| super::may_pull()).map(Pulls::new),
         })
     }
 
     #[inline(always)]
     pub(super) fn size(&self) -> usize {
         self.lanes.len()
+    }
+
+    #[inline(always)]
+    fn limits_for(&self, collective: Collective, bytes: usize) -> &Limits {
+        use Collective::*;
+        let is_one_way = matches!(
+            collective,
+            Bcast | Reduce | Scan | Exscan | Gather | Gatherv | Scatter | Scatterv
+        );
+        let may_trade = bytes <= self.longest_traded[usize::from(is_one_way)];
+        if may_trade { &self.chunks.trading } else { &self.chunks.usual }
     }
 
     /// Whether no call is using them or waiting to.
@@ -150,24 +174,18 @@ impl<'t> Lanes<'t> {
         &self.board(lane).slots[step as usize % SLOTS]
     }
 
-    /// The memory of a post of `len` bytes, cut to what a chunk holds.
-    #[inline(always)]
-    fn data(&self, lane: Lane, step: u64, len: usize) -> (*mut u8, usize) {
-        if len <= INLINE {
-            (self.slot(lane, step).data.get().cast(), len)
-        } else {
-            let chunk = step as usize % CHUNKS * self.chunk_bytes;
-            (lane.chunks.as_ptr().wrapping_add(chunk), len.min(self.chunk_bytes))
-        }
-    }
-
     /// Looks at a flag a few times more. If the writer is far, that also fetches the `len` bytes of
     /// data that follow it.
     #[inline(never)]
     fn linger(&self, slot: &Slot, flag: u32, len: usize) -> bool {
-        let len = if self.is_far.get() { len } else { 0 };
+        // A look takes the line from a writer that has claimed it, which then has to claim it again.
+        let (len, pauses) = match self.is_far.get() {
+            true if HEADER + len <= LINE => (0, 4),
+            true => (len, 2),
+            false => (0, 1),
+        };
         (0..if self.crowded { 0 } else { LOOKS }).any(|_| {
-            core::hint::spin_loop();
+            (0..pauses).for_each(|_| core::hint::spin_loop());
             slot.later_lines(len).for_each(prefetch::to_read);
             slot.flag.load(Acquire) == flag
         })
@@ -193,6 +211,15 @@ impl<'t> Lanes<'t> {
         }
         self.floor.set(floor);
         None
+    }
+
+    /// A traded chunk for the next post, if this rank has one that is free.
+    #[inline(never)]
+    fn take_traded(&self) -> Option<usize> {
+        self.chunks.take(self.floor.get(), || {
+            self.raise_floor(self.floor.get());
+            self.floor.get()
+        })
     }
 
     /// Says how far this rank has read.
@@ -269,11 +296,11 @@ mod tests {
             move |turn: &Turn<'_>| assert_eq!(turn.arrivals(1..2, 0, 0).is_none(), expected)
         };
 
-        call_at(&writer, 0, &|turn| turn.publish(0, 0));
+        call_at(&writer, 0, &|turn| turn.publish(0, 0, |_| ()));
         call_at(&reader, 0, &has_arrived(true));
         (1..8).for_each(|eighth| call_at(&writer, eighth << 29, &|_| ()));
         call_at(&reader, 1 << 32, &has_arrived(false));
-        call_at(&writer, 1 << 32, &|turn| turn.publish(0, 0));
+        call_at(&writer, 1 << 32, &|turn| turn.publish(0, 0, |_| ()));
         call_at(&reader, 1 << 32, &has_arrived(true));
     }
 }

@@ -3,7 +3,9 @@
 use core::sync::atomic::Ordering::Acquire;
 
 use super::{LEFT, Lanes, flag};
-use crate::{Departure, Error, Result, Signature, sync};
+use crate::shared::board::HEADER;
+use crate::shared::touch;
+use crate::{Departure, Error, Result, Signature};
 
 /// What a call is waiting for.
 #[derive(Clone, Copy)]
@@ -29,7 +31,7 @@ impl Lanes<'_> {
         match stall {
             Stall::Room { needed, .. } if self.retired(rank) >= needed => Ok(()),
             Stall::Post { step, .. } if self.slot(lane, step).flag.load(Acquire) == flag(step) => {
-                sync::reads(self.slot(lane, step).first_line(), 1);
+                touch::reads(self.slot(lane, step).first_line(), HEADER);
                 // SAFETY: the flag shows that it is written, and it stays until this rank retires it.
                 match unsafe { *self.slot(lane, step).signature.get() } {
                     same if same == ours => Ok(()),

@@ -2,14 +2,15 @@
 
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::fence;
 use core::task::Poll;
 
 use scoll_topo::pattern::Ring;
 
-use super::{Lanes, SCRUB_EVERY, Stall, flag};
-use crate::fold::fold;
-use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, SLOTS};
+use super::{Extent, FAILED, Lanes, Limits, SCRUB_EVERY, Stall, TRADED_FROM, flag};
+use crate::shared::board::{CHUNKS, HEADER, INLINE, Lane, SLOTS};
 use crate::shared::grouping::Grouping;
+use crate::shared::pull::Pulls;
 use crate::shared::{prefetch, touch};
 use crate::{Args, Error, Result, Signature, Span, SpanMut};
 
@@ -20,18 +21,14 @@ pub(crate) const RETIRE_EVERY: u64 = if cfg!(loom) { 2 } else { 4 };
 /// How many steps ahead lines are fetched.
 const PREFETCH_STEPS: u64 = 2;
 
-/// The bytes of each operand that are on their way from a far peer while others are reduced.
-const FETCHED_AHEAD: usize = 2 << 10;
-/// Above this, `memcpy` is the quickest within a core's own memory.
-const LONG_COPY: usize = 8 << 10;
-
 /// One call's use of the lanes. Its steps count from 0.
 ///
 /// The pipeline keeps these rules, on which the safety of the spans rests: `queued` and `begin`
-/// come first, `claim` before `room`, and `arrivals` before `post`; and no span outlives `retire`.
+/// come first, `claim` before `publish`, and `arrivals` before `post`; and no span outlives `retire`.
 #[derive(Clone, Copy)]
 pub(crate) struct Turn<'a> {
-    lanes: &'a Lanes<'a>,
+    pub(super) lanes: &'a Lanes<'a>,
+    pub(super) limits: &'a Limits,
     pub(crate) args: &'a Args<'a>,
     pub(crate) scratch: SpanMut<'a>,
     rank: usize,
@@ -43,7 +40,13 @@ pub(crate) struct Turn<'a> {
 impl<'a> Turn<'a> {
     #[inline(always)]
     pub(crate) fn new(lanes: &'a Lanes<'a>, args: &'a Args<'a>, scratch: SpanMut<'a>) -> Self {
-        Self { lanes, args, scratch, rank: lanes.rank, size: lanes.size(), ticket: 0, first: 0 }
+        let (limits, rank) = (lanes.limits_for(args.collective, args.bytes), lanes.rank);
+        Self { lanes, limits, args, scratch, rank, size: lanes.size(), ticket: 0, first: 0 }
+    }
+
+    /// The same for the rest of a call, once all ranks know that it has blocks of this length.
+    pub(crate) fn with_blocks_of(self, bytes: usize) -> Self {
+        Self { limits: self.lanes.limits_for(self.args.collective, bytes), ..self }
     }
 
     /// The same, if the team has two ranks, in a form that tells the compiler so.
@@ -71,13 +74,13 @@ impl<'a> Turn<'a> {
     /// The longest post.
     #[inline(always)]
     pub(crate) fn chunk_bytes(&self) -> usize {
-        self.lanes.chunk_bytes
+        self.limits.bytes
     }
 
     /// The bytes that a post can hold for each other rank.
     #[inline(always)]
     pub(crate) fn cell_bytes(&self) -> usize {
-        self.lanes.cell_bytes
+        self.limits.cell_bytes
     }
 
     /// The longest operand that a fold has scratch memory for.
@@ -94,6 +97,21 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub(in crate::shared) fn grouping(&self) -> &'a Grouping {
         &self.lanes.grouping
+    }
+
+    pub(in crate::shared) fn pulls(&self) -> Option<&'a Pulls<'a>> {
+        self.lanes.pulls.as_ref()
+    }
+
+    /// Whether `rank` had failed by the end of all that this rank has read.
+    pub(crate) fn has_failed(&self, rank: usize) -> bool {
+        fence(Acquire);
+        self.lanes.board(self.lanes.lanes[rank]).closed.0.load(Acquire) == FAILED
+    }
+
+    /// The steps of this call that have been retired.
+    pub(crate) fn steps_taken(&self) -> usize {
+        (self.lanes.step.get() - self.first) as usize
     }
 
     #[inline(always)]
@@ -164,25 +182,34 @@ impl<'a> Turn<'a> {
         self.lanes.raise_floor(needed).map(|rank| Stall::Room { rank, needed })
     }
 
-    /// The room that was claimed.
+    /// The memory of a post of the lane's owner, cut to what it can hold.
     #[inline(always)]
-    pub(crate) fn room(&self, step: usize, len: usize) -> SpanMut<'a> {
-        let (start, len) = self.lanes.data(self.lanes.own, self.first + step as u64, len);
-        touch::writes(start, len);
-        // SAFETY: it is within the own lane; `claim` saw its last readers retire, and the next
-        // ones wait for `publish`.
-        unsafe { SpanMut::from_raw(start, len) }
+    fn memory(&self, lane: Lane, step: u64, extent: Extent) -> (*mut u8, usize) {
+        if extent.is_inline() {
+            return (self.lanes.slot(lane, step).data.get().cast(), extent.len());
+        }
+        let (start, most) = match extent.traded() {
+            Some(chunk) => self.lanes.chunks.traded(self.lanes.lanes, chunk),
+            None => self.lanes.chunks.usual(lane, step),
+        };
+        (start, extent.len().min(most))
     }
 
-    /// Makes the claimed room visible to all.
+    /// Lets `fill` write the claimed room, and makes that visible to all.
     #[inline(always)]
-    pub(crate) fn publish(&self, step: usize, len: usize) {
+    pub(crate) fn publish(&self, step: usize, len: usize, fill: impl FnOnce(SpanMut<'a>)) {
         let (lanes, step) = (self.lanes, self.first + step as u64);
-        let slot = lanes.slot(lanes.own, step);
+        let traded =
+            if len >= TRADED_FROM && self.limits.may_trade { lanes.take_traded() } else { None };
+        let (slot, extent) = (lanes.slot(lanes.own, step), Extent::new(len, traded));
+        let (start, len) = self.memory(lanes.own, step, extent);
+        touch::writes(start, len);
+        // SAFETY: its last readers are known to have retired, and the next ones wait for the flag.
+        fill(unsafe { SpanMut::from_raw(start, len) });
         touch::writes(slot.first_line(), HEADER);
-        // SAFETY: as in `room`.
+        // SAFETY: the same holds for the slot.
         unsafe {
-            slot.len.get().write(len as u32);
+            slot.extent.get().write(extent);
             slot.signature.get().write(self.args.signature);
         }
         slot.flag.store(flag(step), Release);
@@ -194,8 +221,20 @@ impl<'a> Turn<'a> {
         if step > lanes.floor.get() + PREFETCH_STEPS {
             lanes.claim_lines(step + PREFETCH_STEPS);
         }
-        if len > INLINE {
-            lanes.region.expect(lanes.data(lanes.own, step + PREFETCH_STEPS, len).0, len);
+        if len > INLINE && traded.is_none() {
+            lanes.region.expect(lanes.chunks.usual(lanes.own, step + PREFETCH_STEPS).0, len);
+        }
+    }
+
+    /// Asks far ranks that post at the same time as this one for their short data, along with the
+    /// flags. Their posts are likely to have `len` bytes.
+    #[inline(always)]
+    pub(crate) fn look_early(&self, ranks: impl Iterator<Item = usize>, len: usize) {
+        if self.lanes.is_far.get() {
+            for rank in ranks {
+                let slot = self.lanes.slot(self.lanes.lanes[rank], self.first);
+                slot.later_lines(len).for_each(prefetch::to_read);
+            }
         }
     }
 
@@ -213,10 +252,11 @@ impl<'a> Turn<'a> {
             let (slot, stall) = (lanes.slot(lanes.lanes[rank], step), Stall::Post { rank, step });
             touch::polls(&slot.flag);
             if slot.flag.load(Acquire) == flag(step) {
-                // The writer may be running ahead.
-                prefetch::to_read(
-                    lanes.slot(lanes.lanes[rank], step + PREFETCH_STEPS).first_line(),
-                );
+                // The writer may be running ahead. If it is far, it needs the line more.
+                if !lanes.is_far.get() {
+                    let later = lanes.slot(lanes.lanes[rank], step + PREFETCH_STEPS);
+                    prefetch::to_read(later.first_line());
+                }
             } else if !lanes.linger(slot, flag(step), len) {
                 return Some(stall);
             }
@@ -241,12 +281,14 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub(crate) fn post(&self, rank: usize, step: usize, part: Range<usize>) -> Span<'a> {
         let (lane, step) = (self.lanes.lanes[rank], self.first + step as u64);
-        // SAFETY: as in `arrivals`; and `data` keeps any length within the lane.
-        let data = unsafe {
-            let (start, len) =
-                self.lanes.data(lane, step, self.lanes.slot(lane, step).len.get().read() as usize);
-            Span::from_raw(start, len).clip(part)
-        };
+        // SAFETY: as in `arrivals`.
+        let extent = unsafe { self.lanes.slot(lane, step).extent.get().read() };
+        if let Some(chunk) = extent.traded().filter(|_| !extent.is_inline() && rank != self.rank) {
+            self.lanes.chunks.receive(chunk, step);
+        }
+        let (start, len) = self.memory(lane, step, extent);
+        // SAFETY: the same holds for the data; and `memory` keeps any extent within a lane.
+        let data = unsafe { Span::from_raw(start, len) }.clip(part);
         touch::reads(data.as_ptr(), data.len());
         data
     }
@@ -268,100 +310,6 @@ impl<'a> Turn<'a> {
     pub(crate) fn look_beyond(&self, step: usize) {
         if self.lanes.is_far.get() {
             self.lanes.claim_lines(self.first + step as u64 + 1);
-        }
-    }
-
-    /// Copies into the claimed room.
-    #[inline(always)]
-    pub(crate) fn stage(&self, room: SpanMut<'_>, data: Span<'_>) {
-        if data.len() <= INLINE {
-            room.copy_from(data)
-        } else {
-            self.lanes.region.stage(room, data)
-        }
-    }
-
-    #[inline(always)]
-    fn bypasses_caches(&self) -> bool {
-        self.args.output.all.len() >= self.lanes.uncacheable_bytes
-    }
-
-    /// Reduces `count` operands into the call's output. With none, it is left as it is.
-    #[inline(always)]
-    pub(crate) fn deliver_fold(
-        &self,
-        output: SpanMut<'a>,
-        count: usize,
-        operand: impl Fn(usize) -> Span<'a>,
-    ) {
-        if count <= 1 {
-            if count == 1 {
-                self.deliver(output, operand(0));
-            }
-            return;
-        }
-        // A kernel's stores would first read a long output from memory. In place it has to be read.
-        let detour = self.bypasses_caches() && !self.args.in_place;
-        let (sum, scratch) = match detour {
-            true => {
-                (self.scratch.clip(0..output.len()), self.scratch.clip(output.len()..usize::MAX))
-            }
-            false => (output, self.scratch),
-        };
-        if sum.len() > FETCHED_AHEAD && self.lanes.is_far.get() {
-            self.fold_from_afar(scratch, count, sum, &operand);
-        } else {
-            fold(self.args, scratch, count, sum, operand);
-        }
-        if detour {
-            self.deliver(output, *sum);
-        }
-    }
-
-    /// A kernel alone keeps too few lines on their way, so this asks for each part of the operands
-    /// while the one before is reduced.
-    #[inline(never)]
-    fn fold_from_afar(
-        &self,
-        scratch: SpanMut<'a>,
-        count: usize,
-        sum: SpanMut<'a>,
-        operand: &dyn Fn(usize) -> Span<'a>,
-    ) {
-        let part = FETCHED_AHEAD.next_multiple_of(self.args.element_size());
-        let fetch = |start: usize| {
-            for data in (0..count).map(|index| operand(index).clip(start..start + part)) {
-                let is_own = data.overlaps(self.args.input.all) || data.overlaps(*sum);
-                for at in (0..if is_own { 0 } else { data.len() }).step_by(LINE) {
-                    prefetch::to_read(data.as_ptr().wrapping_add(at));
-                }
-            }
-        };
-        fetch(0);
-        for start in (0..sum.len()).step_by(part) {
-            fetch(start + part);
-            let operand = |index| operand(index).clip(start..start + part);
-            fold(self.args, scratch, count, sum.clip(start..start + part), operand);
-        }
-    }
-
-    /// Copies from the call's input into its output.
-    #[inline(always)]
-    pub(crate) fn keep(&self, output: SpanMut<'_>, input: Span<'_>) {
-        if input.len() > LONG_COPY && !self.bypasses_caches() {
-            output.copy_from(input);
-        } else {
-            self.deliver(output, input);
-        }
-    }
-
-    /// Copies into the call's output.
-    #[inline(always)]
-    pub(crate) fn deliver(&self, output: SpanMut<'_>, data: Span<'_>) {
-        if data.len() <= INLINE {
-            output.copy_from(data);
-        } else if output.as_ptr() != data.as_ptr() {
-            self.lanes.region.deliver(output, data, self.bypasses_caches());
         }
     }
 

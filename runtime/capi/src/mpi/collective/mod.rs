@@ -8,13 +8,14 @@ mod side;
 
 use scoll_core_types::Collective::{self, *};
 use scoll_core_types::{Span, SpanMut};
+use scoll_runtime::raw::NO_SLOT;
 use scoll_runtime::{Call, Root};
 
 use super::buffer::Keep;
 use super::op::Reducer;
 use super::prelude::*;
 use super::request::Job;
-use side::{Equal, Shares, Side, Typed, UNUSED, Varied};
+use side::{Equal, FewRanges, Shares, Side, Spare, Typed, UNUSED, Varied};
 
 type Type = Handle<Datatype>;
 
@@ -55,7 +56,7 @@ fn checked_root(root: c_int, is_between: bool) -> Result<Root> {
 #[inline(always)]
 fn plan<'k>(
     collective: Collective,
-    keep: &'k Keep,
+    (keep, [spare_sent, spare_received]): (&'k Keep, [Spare<'k>; 2]),
     (from, send): (Address, impl Side<'k>),
     (to, receive): (Address, impl Side<'k>),
     reducer: Option<Reducer<'k>>,
@@ -86,7 +87,7 @@ fn plan<'k>(
         scatters && to.is(IN_PLACE) || collective == Exscan && to.is(0) && rank == 0;
     let call = match (sent, received) {
         (Some(sent), _) if has_no_output && remote.is_none() => {
-            let (buffer, blocks) = send.describe(keep, from, sent)?;
+            let (buffer, blocks) = send.describe_in(spare_sent, keep, from, sent)?;
             Call::untyped(collective, unit, buffer).with_input_blocks(blocks)
         }
         (Some(sent), Some(_))
@@ -108,16 +109,16 @@ fn plan<'k>(
             call.with_input_blocks(blocks)
         }
         (Some(_), Some(received)) if from.is(IN_PLACE) && !scatters => {
-            let (buffer, blocks) = receive.describe(keep, to, received)?;
+            let (buffer, blocks) = receive.describe_in(spare_received, keep, to, received)?;
             Call::untyped(collective, unit, buffer).with_output_blocks(blocks)
         }
         _ => {
             let (output, output_blocks) = match received {
-                Some(blocks) => receive.describe(keep, to, blocks)?,
+                Some(blocks) => receive.describe_in(spare_received, keep, to, blocks)?,
                 None => (SpanMut::EMPTY, &[][..]),
             };
             let (input, input_blocks) = match sent {
-                Some(blocks) => send.describe(keep, from, blocks)?,
+                Some(blocks) => send.describe_in(spare_sent, keep, from, blocks)?,
                 None => (SpanMut::EMPTY, &[][..]),
             };
             let call = Call::untyped(collective, unit, output).with_output_blocks(output_blocks);
@@ -134,7 +135,7 @@ fn plan<'k>(
 #[inline(never)]
 fn submit<'k>(comm: Handle<Comm>, keep: &'k Keep, plan: Plan<'k>, form: Form) -> Result {
     match form {
-        Form::Blocking => Ok(comm.get()?.team()?.run(plan.call).map(|()| plan.finish())?),
+        Form::Blocking => plan.run_as::<NO_SLOT>(comm.get()?),
         _ => Request::submit(comm, keep, Job::Collective(plan.into()), form),
     }
 }
@@ -153,8 +154,10 @@ fn movement(
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let keep = Keep::new();
-    submit(comm, &keep, plan(collective, &keep, send, receive, None, root, comm.get()?)?, form)
+    let (keep, mut ranges) = (Keep::new(), [const { FewRanges::new() }; 2]);
+    let spare = ranges.each_mut().map(|ranges| matches!(form, Form::Blocking).then_some(ranges));
+    let plan = plan(collective, (&keep, spare), send, receive, None, root, comm.get()?)?;
+    submit(comm, &keep, plan, form)
 }
 
 #[inline(always)]
@@ -184,7 +187,7 @@ fn common_movement<const SLOT: u8>(
         return movement(collective, send, receive, root, handle, Form::Blocking);
     }
     let keep = Keep::new();
-    plan(collective, &keep, send, receive, None, root, comm)?.run_as::<SLOT>(comm)
+    plan(collective, (&keep, [None, None]), send, receive, None, root, comm)?.run_as::<SLOT>(comm)
 }
 
 #[inline]
@@ -211,7 +214,7 @@ fn common_reduction<const SLOT: u8>(
         );
     };
     let (keep, side) = (Keep::new(), (count, reducer));
-    plan(collective, &keep, (from, side), (to, side), Some(reducer), root, comm)?
+    plan(collective, (&keep, [None, None]), (from, side), (to, side), Some(reducer), root, comm)?
         .run_as::<SLOT>(comm)
 }
 
@@ -231,7 +234,15 @@ fn reduction(
     submit(
         comm,
         &keep,
-        plan(collective, &keep, (from, side), (to, side), Some(side.1), root, comm.get()?)?,
+        plan(
+            collective,
+            (&keep, [None, None]),
+            (from, side),
+            (to, side),
+            Some(side.1),
+            root,
+            comm.get()?,
+        )?,
         form,
     )
 }
@@ -319,7 +330,7 @@ pub(crate) fn reduce_scatter(
     submit(
         comm,
         &keep,
-        plan(ReduceScatter, &keep, send, receive, Some(reducer), 0, comm.get()?)?,
+        plan(ReduceScatter, (&keep, [None, None]), send, receive, Some(reducer), 0, comm.get()?)?,
         form,
     )
 }

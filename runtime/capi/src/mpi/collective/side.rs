@@ -4,16 +4,32 @@ use std::ops::Range;
 
 use scoll_core_types::SpanMut;
 
-use crate::mpi::buffer::Keep;
+use crate::mpi::buffer::{Keep, bytes};
 use crate::mpi::op::Reducer;
 use crate::mpi::prelude::*;
 
 /// A buffer, and where each rank's block is unless they are equal.
 pub(super) type Described<'k> = (SpanMut<'k>, &'k [Range<usize>]);
 
+/// Room for the blocks of a small team, which a blocking call has on its stack.
+pub(super) type FewRanges = heapless::Vec<Range<usize>, 32>;
+pub(super) type Spare<'k> = Option<&'k mut FewRanges>;
+
 pub(super) trait Side<'k>: Copy {
     /// Nothing is looked at before this, since the standard lets unused arguments be anything.
     fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>>;
+
+    /// The same, which may put the blocks in `spare` and so need no heap.
+    #[inline(always)]
+    fn describe_in(
+        self,
+        _spare: Spare<'k>,
+        keep: &'k Keep,
+        address: Address,
+        blocks: usize,
+    ) -> Result<Described<'k>> {
+        self.describe(keep, address, blocks)
+    }
 }
 
 /// A side whose blocks can be taken one by one, as those for neighbours are.
@@ -103,17 +119,49 @@ impl<N: Integer, D: Integer> Divided for Typed<N, D> {
     }
 }
 
-macro_rules! listed_sides {
-    ($($side:ident)*) => {$(
-        impl<'k, N: Integer, D: Integer> Side<'k> for $side<N, D> {
-            fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
-                keep.blocks(address, self.blocks(blocks)?)
-            }
+impl<N: Integer, D: Integer> Varied<N, D> {
+    /// Lists the bytes of each block and returns their end, if they fit, have no gaps, and do not
+    /// start before the buffer's address.
+    fn list_plainly(self, blocks: usize, ranges: &mut FewRanges) -> Option<usize> {
+        let (size, mut end) = (self.2.get().ok()?.dense_size()?, 0usize);
+        let bytes = |elements: i64| usize::try_from(elements).ok()?.checked_mul(size);
+        for (len, offset) in self.0.slice(blocks).ok()?.iter().zip(self.1.slice(blocks).ok()?) {
+            // The displacement of an empty block may be anything.
+            let start = if len.wide() == 0 { end } else { bytes(offset.wide())? };
+            let range = start..start.checked_add(bytes(len.wide())?)?;
+            end = end.max(range.end);
+            ranges.push(range).ok()?;
         }
-    )*};
+        Some(end)
+    }
 }
 
-listed_sides!(Varied Typed);
+impl<'k, N: Integer, D: Integer> Side<'k> for Varied<N, D> {
+    fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
+        keep.blocks(address, self.blocks(blocks)?)
+    }
+
+    fn describe_in(
+        self,
+        spare: Spare<'k>,
+        keep: &'k Keep,
+        address: Address,
+        blocks: usize,
+    ) -> Result<Described<'k>> {
+        if let Some(ranges) = spare.filter(|_| !address.is(BOTTOM))
+            && let Some(len) = self.list_plainly(blocks, ranges)
+        {
+            return Ok((bytes(address, len, 1)?, ranges));
+        }
+        self.describe(keep, address, blocks)
+    }
+}
+
+impl<'k, N: Integer, D: Integer> Side<'k> for Typed<N, D> {
+    fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
+        keep.blocks(address, self.blocks(blocks)?)
+    }
+}
 
 /// So many elements of a reduction in each block.
 impl<'k, N: Integer> Side<'k> for (N, Reducer<'k>) {

@@ -1,0 +1,53 @@
+//! What kinds of CPU differ in, as far as no quick measurement shows it. Only speed depends on it.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+pub(super) struct Cpu {
+    /// Taking a line from a core that shares a cache is quicker than this, and from any other slower.
+    pub(super) far: Duration,
+    /// How many bytes ahead a copy asks for lines. The CPU's own prefetcher stops at every page.
+    pub(super) ahead: usize,
+    /// Whether its prefetcher fetches more if a long copy takes both halves at once.
+    pub(super) copies_halves: bool,
+    /// Up to which length trading is known to pay: between cores behind two caches, and behind one.
+    pub(super) longest_traded: [usize; 2],
+    /// Whether one core writes memory more quickly past its caches than through them.
+    pub(super) streams_well: bool,
+}
+
+const USUAL: Cpu = Cpu {
+    far: Duration::from_nanos(100),
+    ahead: 4 << 10,
+    copies_halves: false,
+    longest_traded: [0, 0],
+    streams_well: true,
+};
+
+pub(super) static CPU: LazyLock<Cpu> = LazyLock::new(detect);
+
+#[cfg(not(target_arch = "x86_64"))]
+fn detect() -> Cpu {
+    USUAL
+}
+
+#[cfg(target_arch = "x86_64")]
+fn detect() -> Cpu {
+    /// The family and model of the Xeons from Skylake to Cooper Lake, and the bits that hold them.
+    const SKYLAKE_XEON: [u32; 2] = [0x5_0650, 0xfff_0ff0];
+    #[allow(unsafe_code, unused_unsafe, reason = "it is safe in later versions of Rust")]
+    // SAFETY: every x86-64 CPU has the instruction, and these two leaves.
+    let [vendor, model] = [0, 1].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
+    match [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() {
+        b"AuthenticAMD" => Cpu { copies_halves: true, longest_traded: [64 << 10; 2], ..USUAL },
+        // A socket has one large and slow cache, and a core has few lines on their way at once.
+        b"GenuineIntel" => Cpu {
+            far: Duration::from_nanos(200),
+            ahead: 1 << 10,
+            longest_traded: [0, usize::MAX],
+            streams_well: model.eax & SKYLAKE_XEON[1] != SKYLAKE_XEON[0],
+            ..USUAL
+        },
+        _ => USUAL,
+    }
+}

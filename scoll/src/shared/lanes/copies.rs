@@ -1,0 +1,154 @@
+//! How a call's bytes get into its posts and into its output.
+
+use core::mem::MaybeUninit;
+
+use scoll_op_kernels::Kernel;
+
+use super::{TRADED_FROM, Turn};
+use crate::fold::fold;
+use crate::shared::board::{INLINE, LINE, Source};
+use crate::shared::grouping::RADIX;
+use crate::shared::prefetch;
+use crate::{Span, SpanMut};
+
+/// The bytes of each operand that are on their way from a far peer while others are reduced.
+const FETCHED_AHEAD: usize = 2 << 10;
+
+impl<'a> Turn<'a> {
+    /// Copies into the claimed room.
+    #[inline(always)]
+    pub(crate) fn stage(&self, room: SpanMut<'_>, data: Span<'_>) {
+        if data.len() <= INLINE {
+            copy_short(room, data)
+        } else {
+            self.lanes.region.stage(room, data, self.is_traded(*room))
+        }
+    }
+
+    /// Copies from the call's input into its output.
+    #[inline(always)]
+    pub(crate) fn keep(&self, output: SpanMut<'_>, input: Span<'_>) {
+        self.copy_out(output, input, Source::Own);
+    }
+
+    /// Copies out of a peer's post into the call's output.
+    #[inline(always)]
+    pub(crate) fn deliver(&self, output: SpanMut<'_>, data: Span<'_>) {
+        self.copy_out(
+            output,
+            data,
+            if self.is_traded(data) { Source::Traded } else { Source::Post },
+        );
+    }
+
+    #[inline(always)]
+    fn is_traded(&self, data: Span<'_>) -> bool {
+        data.len() >= TRADED_FROM
+            && self.limits.may_trade
+            && self.lanes.chunks.is_traded(self.lanes.lanes, data.as_ptr())
+    }
+
+    #[inline(always)]
+    fn copy_out(&self, output: SpanMut<'_>, data: Span<'_>, source: Source) {
+        if output.as_ptr() == data.as_ptr() {
+            return;
+        }
+        if data.len() <= INLINE {
+            copy_short(output, data);
+        } else {
+            self.lanes.region.deliver(output, data, source, self.bypasses_caches());
+        }
+    }
+
+    #[inline(always)]
+    fn bypasses_caches(&self) -> bool {
+        self.args.output.all.len() >= self.lanes.uncacheable_bytes
+    }
+
+    /// Reduces `count` operands into the call's output. With none, it is left as it is.
+    #[inline(always)]
+    pub(crate) fn deliver_fold(
+        &self,
+        output: SpanMut<'a>,
+        count: usize,
+        operand: impl Fn(usize) -> Span<'a>,
+    ) {
+        if count <= 1 {
+            if count == 1 {
+                self.copy_out(output, operand(0), Source::Post);
+            }
+            return;
+        }
+        // A kernel's stores would first read a long output from memory. In place it has to be read.
+        let detour = self.bypasses_caches() && !self.args.in_place;
+        let (sum, scratch) = match detour {
+            true => {
+                (self.scratch.clip(0..output.len()), self.scratch.clip(output.len()..usize::MAX))
+            }
+            false => (output, self.scratch),
+        };
+        if sum.len() > FETCHED_AHEAD && self.lanes.is_far.get() && count <= RADIX {
+            // Only copies leave this function, so that a short call stays in registers.
+            let mut operands = [Span::EMPTY; RADIX];
+            for (index, place) in operands[..count].iter_mut().enumerate() {
+                *place = operand(index);
+            }
+            fold_from_afar(self.args.kernel, scratch, sum, &operands[..count], self.args.input.all);
+        } else {
+            fold(self.args.kernel, scratch, count, sum, operand);
+        }
+        if detour {
+            self.keep(output, *sum);
+        }
+    }
+}
+
+/// A kernel alone keeps too few lines on their way, so this asks for each part of the operands while
+/// the one before is reduced. Those in `input` are here already.
+#[inline(never)]
+fn fold_from_afar<'a>(
+    kernel: Option<Kernel<'a>>,
+    scratch: SpanMut<'a>,
+    sum: SpanMut<'a>,
+    operands: &[Span<'a>],
+    input: Span<'_>,
+) {
+    let part = FETCHED_AHEAD.next_multiple_of(kernel.map_or(1, |kernel| kernel.element_size()));
+    let fetch = |start: usize| {
+        for data in operands.iter().map(|operand| operand.clip(start..start + part)) {
+            let is_own = data.overlaps(input) || data.overlaps(*sum);
+            for at in (0..if is_own { 0 } else { data.len() }).step_by(LINE) {
+                prefetch::to_read(data.as_ptr().wrapping_add(at));
+            }
+        }
+    };
+    fetch(0);
+    for start in (0..sum.len()).step_by(part) {
+        fetch(start + part);
+        let operand = |index: usize| operands[index].clip(start..start + part);
+        fold(kernel, scratch, operands.len(), sum.clip(start..start + part), operand);
+    }
+}
+
+/// Copies a value or two without the call of `memcpy`, which would take longer than the copy.
+#[inline(always)]
+fn copy_short(to: SpanMut<'_>, from: Span<'_>) {
+    let len = to.len().min(from.len());
+    if to.as_ptr() == from.as_ptr()
+        || !(4..=16).contains(&len)
+        || !(to.is_contiguous() & from.is_contiguous())
+    {
+        return to.copy_from(from);
+    }
+    macro_rules! both_ends {
+        ($word:ty) => {{
+            let (to, from, last) = (to.as_mut_ptr(), from.as_ptr(), len - size_of::<$word>());
+            let ends =
+                [0, last].map(|at| from.add(at).cast::<MaybeUninit<$word>>().read_unaligned());
+            to.cast::<MaybeUninit<$word>>().write_unaligned(ends[0]);
+            to.add(last).cast::<MaybeUninit<$word>>().write_unaligned(ends[1]);
+        }};
+    }
+    // SAFETY: both spans are contiguous and hold `len` bytes, which are a word or more.
+    unsafe { if len >= 8 { both_ends!(u64) } else { both_ends!(u32) } }
+}
