@@ -112,6 +112,22 @@ fn every_component_equals_scalar_at_every_length_and_alignment() {
 }
 
 #[test]
+fn a_long_maximum_lets_nan_win_and_orders_the_zeros() {
+    let cases =
+        [[0.0, -0.0, 0.0], [-0.0, 0.0, 0.0], [-0.0; 3], [-1.0, -0.0, -0.0], [-2.0, -3.0, -2.0]];
+    let nans = [[f64::NAN, f64::INFINITY, f64::NAN], [-1.0, -f64::NAN, f64::NAN]];
+    let cases = [&cases[..], &nans].concat().repeat(100);
+    let [left, right, expected] = [0, 1, 2].map(|at| Vec::from_iter(cases.iter().map(|c| c[at])));
+    each_component(|name, kernels| {
+        let mut out = vec![1.0f64; cases.len()];
+        let maximum = kernel(kernels, &find(Op::Max, ElementType::Double).unwrap());
+        maximum.apply(Span::new(&left), Span::new(&right), SpanMut::new(&mut out));
+        let bits = |value: &f64| (!value.is_nan()).then(|| value.to_bits());
+        assert!(out.iter().map(bits).eq(expected.iter().map(bits)), "{name}");
+    });
+}
+
+#[test]
 fn the_typed_forms_check_lengths_and_keep_the_rules() {
     let mut wraps = [16384i16; 1000];
     reduce(&[16384; 1000], &mut wraps, Sum).unwrap();

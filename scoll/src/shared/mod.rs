@@ -1,6 +1,6 @@
 //! The `shared` component: collectives among ranks that share memory, with no send or receive.
 //!
-//! Each member of a team owns one *lane*, which only it writes and all may read. The team counts
+//! Each member of a team owns one *lane*, in which it writes and all may read. The team counts
 //! *steps* together. In a step a rank may publish one post: a flag, the call's signature and some
 //! data. Short data lies in the flag's own cache line and those after it, and longer data in a
 //! chunk. A long call takes many steps, which are pipelined. Readers copy or reduce straight out

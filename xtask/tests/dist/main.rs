@@ -35,7 +35,7 @@ fn workshop() -> Result<(Shell, tempfile::TempDir)> {
 fn assert_passes(job: Cmd<'_>, ranks: usize) -> Result<()> {
     let output = job.read()?;
     let mut lines = Vec::from_iter(output.lines());
-    lines.sort_unstable();
+    lines.sort_unstable_by_key(|line| (line.len(), *line));
     assert_eq!(lines, Vec::from_iter((0..ranks).map(|rank| format!("{rank} of {ranks}"))), "{job}");
     Ok(())
 }

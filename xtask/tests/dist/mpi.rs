@@ -32,6 +32,12 @@ fn collectives_and_operators_on_predefined_types() -> Result<()> {
     check("basics", &[1, 5])
 }
 
+/// A call lists the blocks of up to 32 ranks on its stack.
+#[test]
+fn uneven_blocks_lie_anywhere() -> Result<()> {
+    check("uneven", &[2, 3, 33])
+}
+
 #[test]
 fn ranks_describe_the_same_data_with_different_types() -> Result<()> {
     check("derived", &[1, 2, 5])
