@@ -3,6 +3,7 @@
 /// For the `scoll` command, and no part of the promised API.
 #[doc(hidden)]
 pub mod cpus;
+mod crowd;
 mod error;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]

@@ -74,6 +74,9 @@ impl<'p> Waiter<'p> {
         }
         let activity = station.node.bell.activity();
         let Some(quiet) = self.quiet.as_mut().filter(|quiet| quiet.activity == activity) else {
+            if is_blocked && self.process.is_crowded {
+                crate::crowd::count_wait(station.node.index, now);
+            }
             self.quiet = Some(Quiet { since: now, activity, sleep: FIRST_SLEEP, inquiry: None });
             return Ok(Duration::ZERO);
         };

@@ -12,6 +12,8 @@ pub(super) struct Cpu {
     pub(super) copies_halves: bool,
     /// Up to which length trading is known to pay: between cores behind two caches, and behind one.
     pub(super) longest_traded: [usize; 2],
+    /// Up to which length a post is read sooner if its writer moves it to the last-level cache.
+    pub(super) longest_demoted: usize,
     /// Whether one core writes memory more quickly past its caches than through them.
     pub(super) streams_well: bool,
 }
@@ -21,6 +23,7 @@ const USUAL: Cpu = Cpu {
     ahead: 4 << 10,
     copies_halves: false,
     longest_traded: [0, 0],
+    longest_demoted: 0,
     streams_well: true,
 };
 
@@ -35,9 +38,11 @@ fn detect() -> Cpu {
 fn detect() -> Cpu {
     /// The family and model of the Xeons from Skylake to Cooper Lake, and the bits that hold them.
     const SKYLAKE_XEON: [u32; 2] = [0x5_0650, 0xfff_0ff0];
+    const CLDEMOTE: u32 = 1 << 25;
     #[allow(unsafe_code, unused_unsafe, reason = "it is safe in later versions of Rust")]
-    // SAFETY: every x86-64 CPU has the instruction, and these two leaves.
-    let [vendor, model] = [0, 1].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
+    // SAFETY: every x86-64 CPU has the instruction, which takes any leaf.
+    let [vendor, model, features] =
+        [0, 1, 7].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
     match [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() {
         b"AuthenticAMD" => Cpu { copies_halves: true, longest_traded: [64 << 10; 2], ..USUAL },
         // A socket has one large and slow cache, and a core has few lines on their way at once.
@@ -45,6 +50,11 @@ fn detect() -> Cpu {
             far: Duration::from_nanos(200),
             ahead: 1 << 10,
             longest_traded: [0, usize::MAX],
+            longest_demoted: if vendor.eax >= 7 && features.ecx & CLDEMOTE != 0 {
+                6 << 10
+            } else {
+                0
+            },
             streams_well: model.eax & SKYLAKE_XEON[1] != SKYLAKE_XEON[0],
             ..USUAL
         },

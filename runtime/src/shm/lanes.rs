@@ -122,6 +122,11 @@ impl TeamRegion {
         let (copier, puller) = (Copier::default(), KernelPuller::new());
         Self { lanes, chunk_bytes, members, copier, puller, lease }
     }
+
+    /// Whether the system reports one cache for all members.
+    fn are_close(&self) -> bool {
+        (1..self.lanes.len()).all(|rank| self.place(rank) == self.place(0))
+    }
 }
 
 // SAFETY: by `new`, all members name the same lanes, whose boards were zero when leased. The
@@ -144,11 +149,14 @@ unsafe impl Region for TeamRegion {
     }
 
     fn longest_traded(&self) -> usize {
-        let are_close = (1..self.lanes.len()).all(|rank| self.place(rank) == self.place(0));
         match self.chunk_bytes {
-            WIDE_CHUNK => CPU.longest_traded[usize::from(are_close)],
+            WIDE_CHUNK => CPU.longest_traded[usize::from(self.are_close())],
             _ => 0,
         }
+    }
+
+    fn longest_demoted(&self) -> usize {
+        if self.are_close() { CPU.longest_demoted } else { 0 }
     }
 
     fn puller(&self) -> Option<&dyn Puller> {

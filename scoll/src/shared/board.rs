@@ -131,6 +131,12 @@ pub unsafe trait Region {
         0
     }
 
+    /// A post of up to so many bytes is *demoted* if a member is likely to be waiting for it: moved
+    /// to the cache that all share. That is for CPUs which have an instruction for it.
+    fn longest_demoted(&self) -> usize {
+        0
+    }
+
     /// What lets members read each other's own memory, if anything may.
     #[doc(hidden)]
     fn puller(&self) -> Option<&dyn Puller> {

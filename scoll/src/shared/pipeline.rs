@@ -95,9 +95,9 @@ impl<'a> Stage<'_, 'a> {
 
     /// Lets `fill` write the post, if `stages` says that there is one, and publishes it.
     #[inline(always)]
-    pub(super) fn publish(&self, stages: &impl Stages, fill: impl FnOnce(SpanMut<'a>)) {
+    pub(super) fn publish<S: Stages>(&self, stages: &S, fill: impl FnOnce(SpanMut<'a>)) {
         if let Some(len) = stages.post_len(self) {
-            self.turn.publish(self.step, len, fill);
+            self.turn.publish(self.step, len, S::ONE_WAY, fill);
         }
     }
 }

@@ -27,3 +27,6 @@ to_read, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
 hint!(
 /// Takes the line from every other core.
 to_write, "prefetchw [{}]", "prfm pstl1keep, [{}]");
+hint!(
+/// Moves a line that this core has written to the cache that it shares with others.
+demote, "cldemote [{}]", "/* {} */");

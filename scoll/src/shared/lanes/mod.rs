@@ -19,7 +19,7 @@ use chunks::{Chunks, Limits, TRADED, TRADED_FROM};
 pub(super) use stall::Stall;
 pub(super) use turn::{RETIRE_EVERY, Turn};
 
-use super::board::{Board, HEADER, LINE, Lane, Region, SLOTS, Slot};
+use super::board::{Board, HEADER, INLINE, LINE, Lane, Region, SLOTS, Slot};
 use super::grouping::Grouping;
 use super::pull::Pulls;
 use super::{prefetch, touch};
@@ -48,8 +48,9 @@ pub(crate) struct Lanes<'t> {
     group: Group<'t>,
     rank: usize,
     chunks: Chunks,
-    /// For calls in which both ranks post, and for those in which one does.
+    /// These two are for calls in which all ranks post and read, and for the others.
     longest_traded: [usize; 2],
+    longest_demoted: [usize; 2],
     fold_bytes: usize,
     pub(super) longest_element: usize,
     uncacheable_bytes: usize,
@@ -81,8 +82,11 @@ impl<'t> Lanes<'t> {
         team: &mut TeamFacts,
     ) -> Result<Self> {
         Error::check_length("the region's list of lanes", region.lanes().len(), group.size())?;
-        // Ranks that take turns on a core gain nothing by it.
-        let traded = if region.is_crowded() { 0 } else { region.longest_traded() };
+        let [traded, demoted] = match region.is_crowded() {
+            // Ranks that take turns on a core gain nothing by either.
+            true => [0, 0],
+            false => [region.longest_traded(), region.longest_demoted()],
+        };
         let chunks = Chunks::new(group.size(), rank, region.chunk_bytes(), traded > 0);
         // A lone writer would soon run out of traded chunks.
         let longest_traded = [traded / 2, traded.min(chunks.trading.bytes * TRADED / 2)];
@@ -97,6 +101,8 @@ impl<'t> Lanes<'t> {
             rank,
             chunks,
             longest_traded,
+            // A rank that has a post to read has no time to demote a chunk.
+            longest_demoted: [demoted.min(INLINE), demoted],
             fold_bytes: super::fold_bytes(team),
             longest_element: super::longest_element(team),
             uncacheable_bytes: region.uncacheable_bytes(),
@@ -296,11 +302,11 @@ mod tests {
             move |turn: &Turn<'_>| assert_eq!(turn.arrivals(1..2, 0, 0).is_none(), expected)
         };
 
-        call_at(&writer, 0, &|turn| turn.publish(0, 0, |_| ()));
+        call_at(&writer, 0, &|turn| turn.publish(0, 0, false, |_| ()));
         call_at(&reader, 0, &has_arrived(true));
         (1..8).for_each(|eighth| call_at(&writer, eighth << 29, &|_| ()));
         call_at(&reader, 1 << 32, &has_arrived(false));
-        call_at(&writer, 1 << 32, &|turn| turn.publish(0, 0, |_| ()));
+        call_at(&writer, 1 << 32, &|turn| turn.publish(0, 0, false, |_| ()));
         call_at(&reader, 1 << 32, &has_arrived(true));
     }
 }

@@ -8,7 +8,7 @@ use core::task::Poll;
 use scoll_topo::pattern::Ring;
 
 use super::{Extent, FAILED, Lanes, Limits, SCRUB_EVERY, Stall, TRADED_FROM, flag};
-use crate::shared::board::{CHUNKS, HEADER, INLINE, Lane, SLOTS};
+use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, Lane, SLOTS};
 use crate::shared::grouping::Grouping;
 use crate::shared::pull::Pulls;
 use crate::shared::{prefetch, touch};
@@ -195,12 +195,29 @@ impl<'a> Turn<'a> {
         (start, extent.len().min(most))
     }
 
-    /// Lets `fill` write the claimed room, and makes that visible to all.
+    /// Whether this rank's readers may be several steps behind.
     #[inline(always)]
-    pub(crate) fn publish(&self, step: usize, len: usize, fill: impl FnOnce(SpanMut<'a>)) {
+    fn runs_ahead(&self, step: u64) -> bool {
+        step > self.lanes.floor.get() + PREFETCH_STEPS
+    }
+
+    /// Lets `fill` write the claimed room, and makes that visible to all. In a *one-way* call the
+    /// writer has nothing to read next.
+    #[inline(always)]
+    pub(crate) fn publish(
+        &self,
+        step: usize,
+        len: usize,
+        is_one_way: bool,
+        fill: impl FnOnce(SpanMut<'a>),
+    ) {
         let (lanes, step) = (self.lanes, self.first + step as u64);
-        let traded =
-            if len >= TRADED_FROM && self.limits.may_trade { lanes.take_traded() } else { None };
+        let runs_ahead = self.runs_ahead(step);
+        let demotes = HEADER + len > LINE
+            && len <= lanes.longest_demoted[usize::from(is_one_way)]
+            && !runs_ahead;
+        let trades = len >= TRADED_FROM && self.limits.may_trade && !demotes;
+        let traded = if trades { lanes.take_traded() } else { None };
         let (slot, extent) = (lanes.slot(lanes.own, step), Extent::new(len, traded));
         let (start, len) = self.memory(lanes.own, step, extent);
         touch::writes(start, len);
@@ -213,12 +230,15 @@ impl<'a> Turn<'a> {
             slot.signature.get().write(self.args.signature);
         }
         slot.flag.store(flag(step), Release);
+        if demotes {
+            demote(start, len);
+        }
         if lanes.sleepers.load(Relaxed) != 0 {
             lanes.region.wake();
         }
         lanes.last_len.set(len);
         // Nobody is polling the later posts of a rank that runs ahead, nor ever a chunk.
-        if step > lanes.floor.get() + PREFETCH_STEPS {
+        if runs_ahead {
             lanes.claim_lines(step + PREFETCH_STEPS);
         }
         if len > INLINE && traded.is_none() {
@@ -305,15 +325,26 @@ impl<'a> Turn<'a> {
 
     /// Starts to take back the lines of the post after `step`, as soon as that step has arrived. In
     /// a run of short calls they are then here in time. From a near peer they would come too early,
-    /// and be taken away again.
+    /// and be taken away again. CPUs that demote have no peer so near.
     #[inline(always)]
     pub(crate) fn look_beyond(&self, step: usize) {
-        if self.lanes.is_far.get() {
-            self.lanes.claim_lines(self.first + step as u64 + 1);
+        let (lanes, step) = (self.lanes, self.first + step as u64);
+        let would_demote =
+            || lanes.last_len.get() < lanes.longest_demoted[0] && !self.runs_ahead(step);
+        if lanes.is_far.get() || would_demote() {
+            lanes.claim_lines(step + 1);
         }
     }
 
     pub(crate) fn mismatch(&self, ours: Signature, rank: usize, theirs: Signature) -> Error {
         self.lanes.mismatch(ours, rank, theirs)
+    }
+}
+
+#[inline(never)]
+fn demote(start: *const u8, len: usize) {
+    let skew = start.addr() % LINE;
+    for at in (0..skew + len).step_by(LINE) {
+        prefetch::demote(start.wrapping_sub(skew).wrapping_add(at));
     }
 }
