@@ -92,6 +92,7 @@ impl Place {
 /// Where bytes lie that are copied into a call's output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Source {
     /// In the caller's own memory.
     Own,
@@ -104,10 +105,11 @@ pub enum Source {
 /// The memory that the members of one team share, and the host's help in using it.
 ///
 /// # Safety
-/// All members' regions give the same lanes, chunk size, places, crowding and trading, always,
-/// and all or none have a puller. While any
+/// All members' regions give the same lanes, chunk size, places and crowding, always. While any
 /// member's [`Team`](crate::Team) lives, the lanes stay valid and coherent, and nothing else uses
 /// them. Before a member makes its `Team`, every board is zeroed and every chunk initialised.
+// The hidden methods are the runtime's, for speed. All members give the same `longest_traded`, and
+// all or none have a puller.
 pub unsafe trait Region {
     /// The lane of each member, by rank.
     fn lanes(&self) -> &[Lane];
@@ -127,12 +129,14 @@ pub unsafe trait Region {
 
     /// In a call that moves up to so many bytes between a team of two, each member writes into
     /// chunks that it has read from the other. Such *trading* spares a cache line the way back.
+    #[doc(hidden)]
     fn longest_traded(&self) -> usize {
         0
     }
 
     /// A post of up to so many bytes is *demoted* if a member is likely to be waiting for it: moved
     /// to the cache that all share. That is for CPUs which have an instruction for it.
+    #[doc(hidden)]
     fn longest_demoted(&self) -> usize {
         0
     }
@@ -145,6 +149,7 @@ pub unsafe trait Region {
 
     /// Whether the other members are behind another cache. It is asked now and then, and may time
     /// `load`, which reads a cache line that one of them has just written. Only hints depend on it.
+    #[doc(hidden)]
     fn peers_are_far(&self, _load: &dyn Fn()) -> bool {
         false
     }
@@ -164,20 +169,24 @@ pub unsafe trait Region {
 
     /// Copies `data` into the caller's chunk, which may be [traded](Self::longest_traded), for other
     /// cores to read. When it returns, a releasing store must be enough to publish the bytes.
+    #[doc(hidden)]
     fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>, _is_traded: bool) {
         chunk.copy_from(data);
     }
 
     /// Says that the caller will probably stage `len` bytes at `chunk` soon. Others may still be
     /// reading there, so it is only a hint for the cache.
+    #[doc(hidden)]
     fn expect(&self, _chunk: *const u8, _len: usize) {}
 
     /// The length from which a call's output would not stay in the caches.
+    #[doc(hidden)]
     fn uncacheable_bytes(&self) -> usize {
         usize::MAX
     }
 
     /// Copies `data` into a part of a call's output, which may be [that long](Self::uncacheable_bytes).
+    #[doc(hidden)]
     fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, _from: Source, _is_uncacheable: bool) {
         output.copy_from(data);
     }

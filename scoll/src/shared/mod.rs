@@ -22,7 +22,9 @@ mod pull;
 mod reduce;
 mod touch;
 
-pub use board::{Board, Lane, Place, Region, Source};
+#[doc(hidden)]
+pub use board::Source;
+pub use board::{Board, Lane, Place, Region};
 use driver::{AtOnce, Driver};
 pub(crate) use lanes::Lanes;
 use lanes::Turn;

@@ -1,24 +1,25 @@
 //! The symmetric heap without types, for the C library. It is no stable interface.
 #![allow(unsafe_code)]
 
+mod exit;
+mod heap;
+mod teams;
+
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, OnceLock};
-use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
 use scoll::SpanMut;
 use scoll::active::{
-    ActiveSet, Atomic, Buffer, OneSided, SetCall, SetError, SetFacts, SyncArray, Table, Word,
-    board_bytes,
+    ActiveSet, Buffer, OneSided, SetCall, SetError, SetFacts, SyncArray, Table, board_bytes,
 };
 use scoll::kernels::{ElementType, Kernel, Op, Reduction};
 
 use super::allocator::Allocator;
 use super::helper::Helper;
-use super::mapping::{self, TEAM_BYTES, TEAMS};
+use super::mapping::{TEAM_BYTES, TEAMS};
 pub use super::memory::Memory;
 use super::statics::Image;
 use crate::process::lock;
@@ -26,15 +27,6 @@ use crate::{Error, Result, Team};
 
 /// Reductions go through this much private memory.
 const SCRATCH_BYTES: usize = 256 << 10;
-/// The steps of a global exit, as bits above the status. A launcher may kill all PEs at the first
-/// exit, so none exits until all have flushed their output.
-const FLUSH: u64 = 1 << 8;
-const FLUSHED: u64 = 1 << 9;
-const EXIT: u64 = 1 << 10;
-/// How long a PE that does not flush may hold up the others.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
-/// How late a PE may see that it is to exit.
-const EXIT_TICK: Duration = Duration::from_millis(50);
 
 thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
@@ -115,28 +107,7 @@ impl Space {
     ) -> Result<Self> {
         // SAFETY: the caller's promise.
         let mut space = unsafe { Self::open(world, bytes, Image::of_program(), is_threaded) }?;
-        let (mapping, place, process) =
-            (space.memory.mapping.clone(), space.memory.place, space.memory.process.clone());
-        let watch = Helper::start("scoll exit", &space.memory.process.station, move |stop| {
-            while !stop.is_due() {
-                let apply =
-                    |operation| mapping.atomic(place, Word::Narrow(mapping.layout.exit), operation);
-                let word = apply(Atomic::Fetch).unwrap_or(0);
-                if word & EXIT != 0 {
-                    // The launcher is told, or it would take a status of 0 for a failure.
-                    lock(&process.presence)
-                        .iter_mut()
-                        .for_each(|presence| presence.launcher = None);
-                    exit(word as u8 as i32);
-                } else if word & (FLUSH | FLUSHED) == FLUSH {
-                    flush();
-                    _ = apply(Atomic::Or(FLUSHED));
-                }
-                let mut watched = [PollFd::new(&stop.descriptor, PollFlags::IN)];
-                _ = rustix::event::poll(&mut watched, EXIT_TICK.try_into().ok().as_ref());
-            }
-        });
-        space.exit_watch = Some(watch?);
+        space.exit_watch = Some(space.watch_for_exit(flush, exit)?);
         Ok(space)
     }
 
@@ -172,32 +143,6 @@ impl Space {
             failure: OnceLock::new(),
             memory,
         })
-    }
-
-    /// Makes every PE exit with `status`. It returns only if that fails for the caller.
-    pub fn exit_all(&self, status: i32) {
-        let (word, start) = (Word::Narrow(self.memory.mapping.layout.exit), Instant::now());
-        // A PE that cannot be reached has gone already. The caller's own turn is the last.
-        let all = (1..=self.memory.pes()).map(|step| (self.memory.pe() + step) % self.memory.pes());
-        let tell_all = |order| all.clone().for_each(|pe| _ = self.memory.atomic(pe, word, order));
-        let is_flushing =
-            |pe| self.memory.atomic(pe, word, Atomic::Fetch).is_ok_and(|word| word & FLUSHED == 0);
-        tell_all(Atomic::CompareSwap(0, FLUSH | u64::from(status as u8)));
-        for pe in all.clone() {
-            while is_flushing(pe) && start.elapsed() < FLUSH_PATIENCE {
-                std::thread::sleep(EXIT_TICK / 8);
-            }
-        }
-        tell_all(Atomic::Or(EXIT));
-        self.await_exit();
-    }
-
-    /// If a global exit is under way, which would explain why peers are gone, gives it time to end
-    /// this process too.
-    pub fn await_exit(&self) {
-        if self.memory.load(Word::Narrow(self.memory.mapping.layout.exit)) != Ok(0) {
-            std::thread::sleep(FLUSH_PATIENCE);
-        }
     }
 
     /// The first cause of a failed operation.
@@ -311,115 +256,5 @@ impl Space {
         let kernel = self.kernel(Reduction::Builtin(Op::And, ElementType::Uint64))?;
         self.run_on(team, &SetCall::Reduce { target, source, kernel })?;
         Ok(self.local(target).read(0))
-    }
-
-    /// A barrier of all PEs, and an error on all unless they have the same `arguments`.
-    fn meet(&self, arguments: [usize; 2]) -> Result<()> {
-        self.memory.quiet().map_err(|error| self.trace(error))?;
-        let [first, second] = arguments.map(|argument| argument as u64);
-        let own = [first, !first, second, !second];
-        match self.agree(&self.world, own)? {
-            [a, not_a, b, not_b] if (a, b) == (!not_a, !not_b) => Ok(()),
-            _ => Err(Error::Symmetric("the PEs differ in the size, alignment or address that they give to the symmetric heap: all must make the same calls in the same order".into())),
-        }
-    }
-
-    fn exhausted(&self, len: usize) -> Error {
-        let (bytes, free) =
-            (self.memory.mapping.layout.heap_end, lock(&self.allocator).longest_gap());
-        Error::Symmetric(format!(
-            "the symmetric heap is exhausted: {len} bytes are wanted, but the longest free run of its {bytes} is {free}"
-        ))
-    }
-
-    /// Allocates on all PEs, and returns the offset once all have. The inner error is a refusal,
-    /// which all get. `prepare` is given the block, and the part of it that may not be zeros.
-    pub fn allocate(
-        &self,
-        len: usize,
-        alignment: usize,
-        prepare: impl FnOnce(SpanMut<'_>, usize),
-    ) -> Result<Result<usize>> {
-        let most = self.memory.mapping.layout.alignment;
-        let block = if alignment.is_power_of_two() && alignment <= most {
-            let untouched = lock(&self.allocator).untouched;
-            let at = lock(&self.allocator).allocate(len, alignment);
-            at.inspect(|&at| prepare(self.local(Buffer { at, len }), untouched.saturating_sub(at)))
-                .ok_or_else(|| self.exhausted(len))
-        } else {
-            Err(Error::Symmetric(format!(
-                "an alignment of {alignment} is no power of two up to {most}"
-            )))
-        };
-        self.meet([len, alignment])
-            .inspect_err(|_| _ = block.as_ref().map(|&at| lock(&self.allocator).free(at)))?;
-        Ok(block)
-    }
-
-    /// [`allocate`](Self::allocate), filled with zeros.
-    pub fn allocate_zeroed(&self, len: usize, alignment: usize) -> Result<Result<usize>> {
-        self.allocate(len, alignment, |block, used| mapping::clear(block.clip(0..used)))
-    }
-
-    fn len_of(&self, at: usize) -> Result<usize> {
-        let unknown = scoll::Error::Invalid(
-            "the address is not that of a block of the symmetric heap, or the block has been freed",
-        );
-        Ok(lock(&self.allocator).len_of(at).ok_or(unknown)?)
-    }
-
-    /// Frees a block once all PEs have called it.
-    pub fn free(&self, at: usize) -> Result<()> {
-        self.len_of(at)?;
-        self.meet([at, 0]).map(|()| _ = lock(&self.allocator).free(at))
-    }
-
-    /// Changes the length of a block on all PEs, and returns its new offset.
-    pub fn resize(&self, at: usize, len: usize) -> Result<Result<usize>> {
-        let old = self.local(Buffer { at, len: self.len_of(at)? });
-        self.meet([at, len])?;
-        let moved = lock(&self.allocator).resize(at, len);
-        moved.inspect(|&at| self.local(Buffer { at, len }).copy_from(*old));
-        self.run_on(&self.world, &SetCall::Sync)?;
-        Ok(moved.ok_or_else(|| self.exhausted(len)))
-    }
-
-    /// Makes disjoint teams. All members of `parent` call it, each with the set of its new team,
-    /// if it is to be in one. The inner error says that there are too many teams.
-    pub fn split(
-        &self,
-        parent: &SetTeam,
-        set: Option<ActiveSet>,
-    ) -> Result<Result<Option<SetTeam>>> {
-        let set = set.filter(|set| set.index_of(self.memory.pe()).is_some());
-        for attempt in 1.. {
-            let own = set.map_or([u64::MAX; _], |_| *lock(&self.free_places));
-            let free = self.agree(parent, own)?;
-            // Threads that split other teams may be after the same place, so each looks elsewhere.
-            let mut places = (0..TEAMS).map(|step| (step + attempt * parent.place) % TEAMS);
-            let Some(place) = places.find(|place| free[place / 64] >> (place % 64) & 1 == 1) else {
-                break;
-            };
-            let is_claimed = set.is_some() && self.mark(place, false);
-            if self.agree(parent, [u64::from(is_claimed || set.is_none()); _])?[0] == 1 {
-                let table = set.map(|set| select(&self.memory, set, Some(place))).transpose()?;
-                return Ok(Ok(table.map(|table| SetTeam { table, place })));
-            }
-            if is_claimed {
-                self.mark(place, true);
-            }
-        }
-        Ok(Err(scoll::Error::Capacity { what: "teams on one PE", limit: TEAMS }.into()))
-    }
-
-    /// Says whether the place was free before.
-    fn mark(&self, place: usize, is_free: bool) -> bool {
-        let (word, bit) = (&mut lock(&self.free_places)[place / 64], 1 << (place % 64));
-        std::mem::replace(word, if is_free { *word | bit } else { *word & !bit }) & bit != 0
-    }
-
-    /// Frees a team's place, with no communication.
-    pub fn destroy(&self, team: SetTeam) {
-        self.mark(team.place, true);
     }
 }

@@ -1,0 +1,173 @@
+//! Decides which peers to visit, opens their links on first use, and closes them.
+
+use std::mem::MaybeUninit;
+
+use rustix::event::{Timespec, epoll};
+use scoll::Departure;
+
+use super::{Appetite, Engine};
+use crate::messages::link::Link;
+use crate::messages::peer::Moved;
+use crate::net::Broken;
+
+/// Frames read from one peer before the next gets its turn.
+const BURST: usize = 64;
+
+impl Engine {
+    /// Advances all transfers. The link to `focus` is read even if the kernel has not reported it.
+    pub(in crate::messages) fn progress(&mut self, appetite: Appetite, focus: Option<usize>) {
+        let appetite = if self.transfers.matcher.has_wildcard() { Appetite::All } else { appetite };
+        if self.network.is_some() {
+            self.adopt();
+            let is_busy_socket = |&address: &usize| {
+                let peer = self.peers[address].as_ref().filter(|_| Some(address) != focus);
+                peer.is_some_and(|peer| {
+                    matches!(peer.link, Link::Socket(_)) && peer.account.open > 0
+                })
+            };
+            if appetite != Appetite::Posted || self.listed.iter().any(is_busy_socket) {
+                self.harvest();
+            }
+        }
+        if appetite != Appetite::Posted {
+            let node = self.node.clone();
+            node.senders().for_each(|address| _ = self.list(address));
+        }
+        let mut at = 0;
+        while let Some(&address) = self.listed.get(at) {
+            let peer = self.list(address).0;
+            peer.is_stirred |= focus == Some(address) && matches!(peer.link, Link::Socket(_));
+            self.visit(address, Some(appetite));
+            let peer = self.list(address).0;
+            if peer.account.open > 0 || peer.is_stirred || peer.has_output() {
+                at += 1;
+            } else {
+                peer.is_listed = false;
+                self.listed.swap_remove(at);
+            }
+        }
+    }
+
+    /// Takes over the connections that have been opened.
+    pub(super) fn adopt(&mut self) {
+        let arrivals = self.network.as_ref().map(|network| network.take_arrivals());
+        for (address, stream) in arrivals.into_iter().flatten() {
+            let (network, peer) = (self.network.clone(), self.list(address).0);
+            let (Some(network), Link::Absent | Link::Dialling) = (network, &peer.link) else {
+                continue;
+            };
+            match stream.and_then(|stream| Link::over(stream, &network, address)) {
+                Ok(link) => {
+                    (peer.link, peer.is_stirred) = (link, true);
+                    self.connected.push(address);
+                    self.traffic.connections += 1;
+                }
+                Err(broken) => {
+                    self.fates.doubt(address);
+                    self.close(address, broken);
+                }
+            }
+        }
+    }
+
+    /// Lists the peers that the kernel has something to report on.
+    fn harvest(&mut self) {
+        const BATCH: usize = 64;
+        let mut room = [const { MaybeUninit::<epoll::Event>::uninit() }; BATCH];
+        while let Some(network) = &self.network
+            && let Ok((events, _)) =
+                epoll::wait(&network.epoll, &mut room, Some(&Timespec::default()))
+        {
+            for event in &*events {
+                let peer = self.list({ event.data }.u64() as usize).0;
+                peer.is_stirred = true;
+                if let Link::Verbs(link) = &mut peer.link {
+                    link.stir();
+                }
+            }
+            if events.len() < BATCH {
+                return;
+            }
+        }
+    }
+
+    /// Reads from a listed peer if there is an `appetite`, and writes to it.
+    pub(super) fn visit(&mut self, address: usize, appetite: Option<Appetite>) {
+        let Self { transfers, peers, traffic, node, network, .. } = self;
+        let Some(peer) = &mut peers[address] else { return };
+        let (mut moved, mut broken) = (Moved::default(), None);
+        match peer.link {
+            Link::Closed(departure) => return peer.close(transfers, departure),
+            Link::Absent | Link::Dialling => {
+                peer.is_stirred = false;
+                if let (Link::Absent, Some(network), true) =
+                    (&peer.link, network, peer.has_output())
+                {
+                    network.want(address);
+                    peer.link = Link::Dialling;
+                }
+                return;
+            }
+            // A peer's last frames come before its departure, so this order misses none.
+            Link::Pipe(_, _, index) => {
+                broken = node.segment.rank(index).departure().map(Broken::from)
+            }
+            _ => {}
+        }
+        let is_polled = peer.is_stirred || !matches!(peer.link, Link::Socket(_));
+        if let (Some(appetite), true, None) = (appetite, is_polled, &broken) {
+            for _ in 0..BURST {
+                let is_wanted = peer.account.open > 0
+                    || appetite == Appetite::All
+                    || appetite == Appetite::Unexpected && transfers.has_room_for_early(address);
+                match is_wanted.then(|| peer.read(transfers, &mut moved)) {
+                    Some(Ok(true)) => continue,
+                    Some(Ok(false)) => peer.is_stirred = false,
+                    Some(Err(error)) => return self.close(address, error),
+                    None => {}
+                }
+                break;
+            }
+        }
+        if broken.is_none() && peer.has_output() {
+            broken = peer.write(transfers, traffic, &mut moved).err();
+        }
+        // Whatever it sent before it went is still good, and may say why it went.
+        while broken.is_some() {
+            match peer.read(transfers, &mut moved) {
+                Ok(true) => {}
+                Ok(false) => break,
+                Err(error) => return self.close(address, error),
+            }
+        }
+        if moved.work {
+            node.bell.count();
+        }
+        if moved.frames {
+            // A peer may be waiting for the frames or for room. Over a network, another thread of
+            // this rank may be asleep whose news this one has taken.
+            node.bell.wake(if let Link::Pipe(_, _, index) = peer.link {
+                index
+            } else {
+                node.index
+            });
+        }
+        broken.into_iter().for_each(|broken| self.close(address, broken));
+    }
+
+    pub(super) fn close(&mut self, address: usize, mut broken: Broken) {
+        let is_leaving = self.is_leaving;
+        let (peer, transfers) = self.list(address);
+        // No goodbye is due from a peer that has had this rank's, or that left in mid-greeting.
+        let is_doubtful = broken.departure == Departure::Died && (is_leaving || !peer.has_spoken);
+        broken.departure = if is_doubtful { Departure::Left } else { broken.departure };
+        peer.close(transfers, broken.departure);
+        // A rank that gave up because another died has said so, and must not be blamed instead.
+        self.transfers.notes.retain(|note| !self.fates.take_note(note));
+        if is_doubtful {
+            self.fates.doubt(address);
+        }
+        self.fates.record(address, broken);
+        self.node.bell.wake(self.node.index);
+    }
+}
