@@ -7,6 +7,9 @@ use core::ptr::NonNull;
 
 use bytemuck::Pod;
 
+/// The lengths for which glibc's `memcpy` may use x86's string instruction.
+const STRING_COPIES: Range<usize> = (2 << 10) + 1..1 << 20;
+
 /// Bytes that can be read for `'a`.
 ///
 /// Like `&[Cell<u8>]`, a span can be copied but stays on its thread, and never gives out a
@@ -157,8 +160,31 @@ impl<'a> SpanMut<'a> {
             if !(self.is_contiguous() & source.is_contiguous()) {
                 return crate::layout::copy(self.clip(0..len), source.clip(0..len));
             }
+            if STRING_COPIES.contains(&len) && self.stalls_string_copy(source) {
+                return self.clip(0..len).copy_in_pieces(source.clip(0..len));
+            }
             // SAFETY: both spans are valid for `len` bytes, and `copy_from` allows overlap.
             unsafe { self.0.start.copy_from(source.start, len) }
+        }
+    }
+
+    /// Whether this span begins just after `source` within a page, as the second of two allocations
+    /// of whole pages does. AMD's string instruction then takes up to twenty times as long.
+    #[doc(hidden)]
+    #[inline]
+    pub fn stalls_string_copy(self, source: Span<'_>) -> bool {
+        let skew = self.0.start.addr().wrapping_sub(source.start.addr()) % 4096;
+        cfg!(target_arch = "x86_64") && (1..64).contains(&skew)
+    }
+
+    /// Copies between contiguous spans of one length, in pieces too short for a string instruction.
+    #[inline(never)]
+    fn copy_in_pieces(self, source: Span<'_>) {
+        let piece = if self.overlaps(source) { self.len } else { STRING_COPIES.start - 1 };
+        for at in (0..self.len).step_by(piece) {
+            let (to, from) = (self.clip(at..at + piece), source.clip(at..at + piece));
+            // SAFETY: both pieces are valid for their length, and `copy_from` allows overlap.
+            unsafe { to.start.copy_from(from.start, to.len.min(from.len)) }
         }
     }
 }
@@ -201,5 +227,19 @@ mod tests {
         let span = SpanMut::new(&mut bytes);
         span.clip(1..4).copy_from(*span);
         assert_eq!(bytes, [1, 1, 2, 3, 5]);
+    }
+
+    #[test]
+    fn a_long_copy_is_whole_at_any_distance_from_its_source() {
+        let start: [u8; 16_000] = core::array::from_fn(|at| (at % 251) as u8);
+        for distance in [0, 4096, 8192].into_iter().flat_map(|pages| pages..pages + 70) {
+            for len in [2048, 2049, 4096, 7001] {
+                let (mut found, mut expected) = (start, start);
+                expected.copy_within(0..len, distance);
+                let span = SpanMut::new(&mut found);
+                span.clip(distance..usize::MAX).copy_from(*span.clip(0..len));
+                assert!(found == expected, "{len} bytes, {distance} further on");
+            }
+        }
     }
 }

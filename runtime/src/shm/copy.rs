@@ -49,6 +49,8 @@ pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
         let len = to.len().min(from.len());
         let is_plain = to.is_contiguous() && from.is_contiguous();
         if len >= x86::LEAST && is_plain && !to.overlaps(from) && is_x86_feature_detected!("avx2") {
+            let stalls = stores == Stores::String && to.stalls_string_copy(from);
+            let stores = if stalls { Stores::Claiming } else { stores };
             let copy = match len > LONG_COPY && CPU.copies_halves {
                 true => x86::copier::<true>(stores),
                 false => x86::copier::<false>(stores),
