@@ -129,13 +129,27 @@ fn repository(sh: &Shell) -> Result<Source> {
     Ok(Source { dependency: format!("{{ git = {url:?} }}"), config: String::new(), command })
 }
 
+/// Cargo takes a package that it has unpacked or built once to be unchanged.
+fn forget_packages(sh: &Shell, crates: &[Crate]) -> Result<()> {
+    let registries = sh.read_dir(home::cargo_home()?.join("registry/src")).unwrap_or_default();
+    // A registry's folder is named after its host, and the one for packaging has none.
+    let is_local =
+        |path: &&PathBuf| path.file_name().is_some_and(|it| it.to_string_lossy().starts_with('-'));
+    for registry in registries.iter().filter(is_local) {
+        for Crate { name, .. } in crates {
+            sh.remove_path(registry.join(format!("{name}-{VERSION}")))?;
+        }
+    }
+    let names = crates.iter().map(|one| format!("--package={}", one.name));
+    Ok(cmd!(sh, "cargo clean --quiet {names...}").run()?)
+}
+
 /// The packages, unpacked in `folder`, where they stand in for the registry's.
 /// Cargo builds either all of them or none, as `verify` says.
 fn packages(root: &Shell, crates: &[Crate], verify: bool, folder: &Path) -> Result<Source> {
     let (sh, built) = &as_user(root);
-    let names = &Vec::from_iter(crates.iter().map(|one| format!("--package={}", one.name)));
-    // Cargo takes a package that it has built once to be unchanged.
-    cmd!(sh, "cargo clean --quiet {names...}").run()?;
+    forget_packages(sh, crates)?;
+    let names = crates.iter().map(|one| format!("--package={}", one.name));
     let skip = (!verify).then_some("--no-verify");
     cmd!(sh, "cargo package --quiet --locked --allow-dirty {skip...} {names...}").run()?;
     let unpacked = |name: &str| folder.join(format!("{name}-{VERSION}"));
