@@ -8,7 +8,7 @@ use scoll_core_types::logging::ERROR;
 use crate::team::Channel;
 use crate::tuned::Plan;
 use crate::{Arena, Args, Call, Context, Error, Result, Running, SpanMut, TeamFacts, TeamSpec};
-use crate::{Header, Workspace, verbose};
+use crate::{Header, Signature, Workspace, verbose};
 
 /// A team for firmware, which links only the algorithms and kernels that it names. Each call names
 /// one of the algorithms in [`tuned`](crate::tuned), and a built-in operator as
@@ -20,8 +20,8 @@ pub struct BareTeam<'t> {
     pub(crate) spec: TeamSpec<'t>,
     pub(crate) facts: TeamFacts,
     channel: Channel,
-    calls: Cell<u32>,
-    trail: Cell<u64>,
+    /// The number of its calls so far, and their digest.
+    pub(crate) position: Cell<(u32, u64)>,
     failure: spin::Once<Error>,
 }
 
@@ -40,8 +40,8 @@ impl<'t> BareTeam<'t> {
         }
         let mut facts = TeamFacts::new(spec.id, size, spec.scratch_bytes);
         facts.remote_size = spec.remote.map(|remote| remote.size());
-        let (calls, trail, failure) = (Cell::new(0), Cell::new(0), spin::Once::new());
-        Ok(Self { spec, facts, channel, calls, trail, failure })
+        let (position, failure) = (Cell::new((0, 0)), spin::Once::new());
+        Ok(Self { spec, facts, channel, position, failure })
     }
 
     /// Checks a call's arguments. Nothing is sent, so after an error the team is still usable.
@@ -103,16 +103,26 @@ impl<'t> BareTeam<'t> {
         let (actual, expected) = (scratch.len(), self.spec.scratch_bytes);
         let short = Error::Length { what: "the scratch memory", actual, expected };
         let scratch = SpanMut::new(scratch.get_mut(..expected).ok_or(short)?);
-        let sequence = self.calls.get().wrapping_add(1);
-        self.calls.set(sequence);
-        let call = args.signature.with_sequence(sequence).with_trail(self.trail.get());
+        args.signature = self.as_next(args.signature);
+        self.count(args.signature);
+        Ok(scratch)
+    }
+
+    /// The signature that `call` has if it is the next.
+    #[inline(always)]
+    pub(crate) fn as_next(&self, call: Signature) -> Signature {
+        let (calls, trail) = self.position.get();
+        call.with_sequence(calls.wrapping_add(1)).with_trail(trail)
+    }
+
+    /// Moves on from the next call, which is `call`.
+    #[inline(always)]
+    pub(crate) fn count(&self, call: Signature) {
         let agreed = if self.spec.remote.is_some() { call.outline() } else { call };
-        self.trail.set(agreed.digest(self.trail.get()));
-        args.signature = call;
+        self.position.set((call.sequence(), agreed.digest(self.position.get().1)));
         if let Some(journal) = self.spec.journal {
             journal.record(&{ call });
         }
-        Ok(scratch)
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use crate::hier::Hosts;
 use crate::shared::{self, Lanes, Region};
 use crate::tuned::TeamRules;
 use crate::{Arena, Args, Call, Context, Departure, Error, Framework, Group, Result, Slots};
-use crate::{BareTeam, Collective, Header, Running, Signature, SpanMut, Transport};
+use crate::{BareTeam, Collective, Header, Running, Signature, SpanMut, TeamFacts, Transport};
 
 /// What a [`Team`] or a [`BareTeam`] is made from. All members give the same groups, id and scratch size.
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ pub struct TeamSpec<'t> {
 
 /// Remembers the calls of one rank on one team, so that ranks can compare them.
 pub trait Journal {
-    /// Called as each call starts, in the order of their numbers.
+    /// Called before each call waits or ends, in the order of their numbers. It may be told twice.
     fn record(&self, call: &Signature);
 }
 
@@ -92,6 +92,8 @@ pub struct Team<'t> {
     pub(crate) rules: TeamRules<'t>,
     /// A bit for each collective that `shared` always takes.
     shared_slots: u32,
+    /// The same, if calls can be [brief](shared::attempt_brief).
+    brief_slots: u32,
 }
 
 impl<'t> Team<'t> {
@@ -113,7 +115,8 @@ impl<'t> Team<'t> {
             .transpose()?;
         let (slots, rules) = (framework.select(bare.facts)?, framework.rules.for_team(&bare.facts));
         let shared_slots = shared::own_slots(&slots, &rules);
-        Ok(Self { bare, framework, slots, lanes, rules, shared_slots })
+        let brief_slots = if shared::has_brief_calls(&bare.facts) { shared_slots } else { 0 };
+        Ok(Self { bare, framework, slots, lanes, rules, shared_slots, brief_slots })
     }
 
     /// What it was made from.
@@ -147,7 +150,36 @@ impl<'t> Team<'t> {
         RUNS[call.collective() as usize](self, call, workspace, &mut idle)
     }
 
-    /// The same, inlined into a caller that knows its collective to be `Collective::ALL[SLOT]`.
+    /// Makes a call of `Collective::ALL[SLOT]` if it is [brief](shared::attempt_brief), is valid and
+    /// needs no long wait, and says whether it did. If not, the same call must be [run](Self::run)
+    /// next, which goes on from where this stopped or finds the error.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn try_as<const SLOT: u8>(&self, call: Call<'_>) -> bool {
+        let (bare, kernels) = (&self.bare, Some(&self.framework.kernels));
+        let lanes = self.lanes_for(self.brief_slots, call.collective());
+        let Some(lanes) = lanes.filter(|_| !bare.has_failed()) else { return false };
+        lanes.expect_post();
+        let pair = TeamFacts { size: 2, remote_size: None, ..bare.facts };
+        let Ok(mut args) = call.check(&pair, bare.spec.rank & 1, kernels) else { return false };
+        args.signature = bare.as_next(args.signature);
+        let (unwinding, signature, before) =
+            (FailsOnDrop(self), args.signature, bare.position.get());
+        let has_finished = shared::attempt_brief::<SLOT>(
+            lanes,
+            &args,
+            #[inline(always)]
+            || bare.count(signature),
+        );
+        core::mem::forget(unwinding);
+        if !has_finished {
+            bare.position.set(before);
+        }
+        has_finished
+    }
+
+    /// [`run`](Self::run), inlined into a caller that knows its collective to be
+    /// `Collective::ALL[SLOT]`.
     #[inline(always)]
     #[doc(hidden)]
     pub fn run_as<const SLOT: u8>(
@@ -161,7 +193,7 @@ impl<'t> Team<'t> {
         if call.collective() as u8 != SLOT {
             return self.run(call, Workspace { arena, scratch }, idle);
         }
-        let Some(lanes) = self.lanes_for(call.collective()) else {
+        let Some(lanes) = self.lanes_for(self.shared_slots, call.collective()) else {
             return self.run_unchecked(call, Workspace { arena, scratch }, &mut { idle });
         };
         lanes.expect_post();
@@ -178,9 +210,9 @@ impl<'t> Team<'t> {
 
     /// The lanes, if a call can go straight to them: no other module would see it, and no log.
     #[inline(always)]
-    fn lanes_for(&self, collective: Collective) -> Option<&Lanes<'t>> {
+    fn lanes_for(&self, slots: u32, collective: Collective) -> Option<&Lanes<'t>> {
         let lanes = self.lanes.as_ref()?;
-        let is_direct = self.shared_slots >> collective as u32 & 1 == 1
+        let is_direct = slots >> collective as u32 & 1 == 1
             && lanes.are_idle()
             && !logging::enabled(ALGORITHM)
             // It cannot have both, but this spares the check its cases between groups.
@@ -268,6 +300,14 @@ fn run<const SLOT: u8>(
     workspace: Workspace<'_>,
     idle: &mut dyn FnMut() -> Result<()>,
 ) -> Result<()> {
+    // Too little scratch memory must be refused before anything is posted.
+    if const { !Collective::ALL[SLOT as usize].is_sized_by_pair() }
+        && call.collective() as u8 == SLOT
+        && workspace.scratch.len() >= team.spec().scratch_bytes
+        && team.try_as::<SLOT>(call)
+    {
+        return Ok(());
+    }
     team.run_as::<SLOT>(call, workspace, idle)
 }
 

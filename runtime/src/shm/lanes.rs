@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bitvec::prelude::*;
 use bytemuck::{Pod, Zeroable};
@@ -174,6 +174,9 @@ unsafe impl Region for TeamRegion {
     fn wake(&self) {
         let bell = &self.lease.process.station.node.bell;
         bell.count();
+        if self.sleepers().load(Relaxed) == 0 {
+            return;
+        }
         for (word, &members) in self.members.as_raw_slice().iter().enumerate() {
             bell.wake_among(word, members);
         }

@@ -148,7 +148,16 @@ impl Team {
         self.run_as::<{ raw::NO_SLOT }>(call)
     }
 
-    /// The same, and quicker if the collective is `Collective::ALL[SLOT]`.
+    /// Makes a brief call of `Collective::ALL[SLOT]` if that can be done at once, and says whether
+    /// it did. If not, the same call must be [run](Self::run) next.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn try_as<const SLOT: u8>(&self, call: Call<'_>) -> bool {
+        let Ok(_not_nested) = self.memory.try_borrow_mut() else { return false };
+        self.process().station.has_no_news(self.journal()) && self.inner().try_as::<SLOT>(call)
+    }
+
+    /// [`run`](Self::run), and quicker if the collective is `Collective::ALL[SLOT]`.
     #[inline(always)]
     #[doc(hidden)]
     pub fn run_as<const SLOT: u8>(&self, call: Call<'_>) -> Result<()> {

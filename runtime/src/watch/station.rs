@@ -99,16 +99,18 @@ impl Station {
     /// An error if the team's next call cannot succeed, since a rank is gone.
     #[inline(always)]
     pub(crate) fn heed(&self, journal: &Journal) -> scoll::Result<()> {
-        let alarms = self.fates.alarms();
-        if alarms == journal.alarms_heeded.load(Relaxed) {
-            Ok(())
-        } else {
-            self.heed_alarms(journal, alarms)
-        }
+        if self.has_no_news(journal) { Ok(()) } else { self.heed_alarms(journal) }
+    }
+
+    /// Whether nothing has happened that may concern the team.
+    #[inline(always)]
+    pub(crate) fn has_no_news(&self, journal: &Journal) -> bool {
+        self.fates.alarms() == journal.alarms_heeded.load(Relaxed)
     }
 
     #[cold]
-    fn heed_alarms(&self, journal: &Journal, alarms: u32) -> scoll::Result<()> {
+    fn heed_alarms(&self, journal: &Journal) -> scoll::Result<()> {
+        let alarms = self.fates.alarms();
         self.fates.check()?;
         let mut wills = self.fates.wills();
         wills.retain(|(_, page)| page.team == journal.member.team);

@@ -1,8 +1,10 @@
 //! The all-to-all calls.
 
+use core::pin::pin;
+
 use scoll_topo::pattern::doublings;
 
-use super::{Batch, Input, Output, exchange};
+use super::{Batch, Input, Output, exchange, while_copying};
 use crate::call::Blocks;
 use crate::context::pieces;
 use crate::{Context, Result};
@@ -15,17 +17,19 @@ pub(crate) async fn direct<'a>(
     peers: usize,
 ) -> Result<()> {
     let (rank, ring) = (cx.rank(), cx.ring());
-    output.block(rank).copy_from(input.block(rank));
-    let mut batch = Batch::limited(peers.max(1).saturating_mul(2));
-    for (to, from) in ring.others(rank).zip(ring.others(rank).rev()) {
-        let (data, room) = (input.block(to), output.block(from));
-        batch.add(cx.pair(room.len()).receive(from, room)?).await?;
-        batch.add(cx.pair(data.len()).send(to, data)?).await?;
-        if peers <= 1 {
-            batch.finish().await?;
+    let others = pin!(async {
+        let mut batch = Batch::limited(peers.max(1).saturating_mul(2));
+        for (to, from) in ring.others(rank).zip(ring.others(rank).rev()) {
+            let (data, room) = (input.block(to), output.block(from));
+            batch.add(cx.pair(room.len()).receive(from, room)?).await?;
+            batch.add(cx.pair(data.len()).send(to, data)?).await?;
+            if peers <= 1 {
+                batch.finish().await?;
+            }
         }
-    }
-    batch.finish().await
+        batch.finish().await
+    });
+    while_copying(others, output.block(rank), input.block(rank)).await
 }
 
 /// In place: in round `k`, the ranks whose numbers add up to `k` swap through the scratch memory.

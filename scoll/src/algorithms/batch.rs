@@ -1,11 +1,16 @@
 //! Several transfers in flight at once.
 
+use core::future::poll_fn;
+use core::pin::Pin;
+
 use heapless::Deque;
 
 use crate::{Context, Result, Span, SpanMut, Transfer};
 
 /// The most transfers that one call has in flight.
 const MAX_IN_FLIGHT: usize = 32;
+/// What is copied between two looks at the transfers: about what a link moves in one go.
+const COPIED_AT_ONCE: usize = 64 << 10;
 
 /// Transfers in flight, of which the oldest is awaited whenever there are too many.
 pub(super) struct Batch<'a, const N: usize = MAX_IN_FLIGHT> {
@@ -65,4 +70,24 @@ pub(super) async fn exchange(
     let send = cx.send(to, data)?;
     receive.await?;
     send.await
+}
+
+/// Awaits `transfers`, and copies the caller's own block whenever they have to wait. So no peer
+/// waits for that copy.
+pub(super) fn while_copying(
+    mut transfers: Pin<&mut impl Future<Output = Result<()>>>,
+    mut to: SpanMut<'_>,
+    mut from: Span<'_>,
+) -> impl Future<Output = Result<()>> {
+    poll_fn(move |context| {
+        loop {
+            let poll = transfers.as_mut().poll(context);
+            let len = if poll.is_ready() { usize::MAX } else { COPIED_AT_ONCE };
+            to.clip(0..len).copy_from(from);
+            (to, from) = (to.clip(len..usize::MAX), from.clip(len..usize::MAX));
+            if poll.is_ready() || from.is_empty() {
+                return poll;
+            }
+        }
+    })
 }

@@ -1,11 +1,12 @@
 //! Gather and scatter, which mirror each other.
 
 use core::ops::Range;
+use core::pin::pin;
 
 use scoll_topo::pattern::binomial_subtree;
 use scoll_topo::{Node, Shape};
 
-use super::{Batch, Input, Output};
+use super::{Batch, Input, Output, while_copying};
 use crate::context::pieces;
 use crate::{Context, Result, Span, SpanMut};
 
@@ -57,8 +58,8 @@ pub(crate) async fn gather_linear<'a>(
     invite: bool,
 ) -> Result<()> {
     if cx.own() == Some(root) {
-        output.block(root).copy_from(input);
-        return gather_each(cx, |peer| output.block(peer), invite).await;
+        let others = pin!(gather_each(cx, |peer| output.block(peer), invite));
+        return while_copying(others, output.block(root), input).await;
     }
     let cx = cx.pair(input.len());
     if invite {
@@ -76,8 +77,8 @@ pub(crate) async fn scatter_linear<'a>(
     in_flight: usize,
 ) -> Result<()> {
     if cx.own() == Some(root) {
-        output.copy_from(input.block(root));
-        return scatter_each(cx, |peer| input.block(peer), in_flight).await;
+        let others = pin!(scatter_each(cx, |peer| input.block(peer), in_flight));
+        return while_copying(others, output, input.block(root)).await;
     }
     cx.pair(output.len()).receive(root, output)?.await
 }

@@ -17,7 +17,7 @@ pub(crate) mod reduce;
 pub(crate) mod reduce_scatter;
 pub(crate) mod scan;
 
-use batch::{Batch, Downward, exchange};
+use batch::{Batch, Downward, exchange, while_copying};
 
 use crate::call::Blocks;
 use crate::{Context, Span, SpanMut};
@@ -26,8 +26,9 @@ type Input<'a> = Blocks<'a, Span<'a>>;
 type Output<'a> = Blocks<'a, SpanMut<'a>>;
 
 /// Data that flows one way and is reduced on arrival goes in pieces of this length. They are still
-/// in the cache then, and links send them without asking first.
-const STREAMED_BYTES: usize = 128 << 10;
+/// in the cache then, and links send them without asking first. With its headers each
+/// fits two of TCP's longest packets.
+const STREAMED_BYTES: usize = 127 << 10;
 
 /// The length of the parts when `len` bytes are divided among the ranks in whole elements.
 fn part_len(cx: &Context<'_>, len: usize) -> usize {

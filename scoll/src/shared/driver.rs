@@ -29,7 +29,8 @@ impl<'a> Driver<'a> for Arena<'a> {
             return self.place(poll_fn(
                 #[inline(always)]
                 move |_| {
-                    if let Some(stall) = pipeline::one_round(&mut turn, &stages, &mut posted) {
+                    if let Some(stall) = pipeline::one_round(&mut turn, &stages, &mut posted, || ())
+                    {
                         return turn.diagnose(stall);
                     }
                     turn.end(stages.hears_from_all(&turn));
@@ -52,10 +53,11 @@ impl<'a> Driver<'a> for Arena<'a> {
 }
 
 /// Takes a call of one step as far as it goes without a long wait, and says whether it finished.
-/// Nothing here is called through a pointer, so the compiler folds it into its caller.
-pub(super) struct AtOnce;
+/// Nothing here is called through a pointer, so the compiler folds it into its caller. It holds
+/// what is to be done between posting and reading.
+pub(super) struct AtOnce<F>(pub(super) F);
 
-impl<'a> Driver<'a> for AtOnce {
+impl<'a, F: FnOnce()> Driver<'a> for AtOnce<F> {
     type Output = bool;
 
     #[inline(always)]
@@ -63,8 +65,8 @@ impl<'a> Driver<'a> for AtOnce {
         if !pipeline::is_one_step(&turn, &stages) {
             return false;
         }
-        let (mut turn, mut posted) = (turn.queued(), false);
-        if pipeline::one_round(&mut turn, &stages, &mut posted).is_some() {
+        let (mut turn, mut posted) = (turn.queued(), turn.take_over());
+        if pipeline::one_round(&mut turn, &stages, &mut posted, self.0).is_some() {
             turn.hand_over(posted);
             turn.end(false);
             return false;

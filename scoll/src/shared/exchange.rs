@@ -39,8 +39,10 @@ pub(super) trait Route: Copy {
     #[inline(always)]
     fn writers(turn: &Turn<'_>) -> Range<usize> {
         match turn.ring().behind(turn.rank(), turn.args.root_rank()) {
+            // In this form the compiler sees that a pair needs no loop.
+            _ if Self::FROM_ROOT && turn.size() == 2 => 1..2 - usize::from(turn.is_root()),
             root if Self::FROM_ROOT => root.max(1)..root + 1,
-            1.. if Self::TO_ROOT => 0..0,
+            _ if Self::TO_ROOT && !turn.is_root() => 1..1,
             _ => 1..turn.size(),
         }
     }
@@ -271,7 +273,7 @@ pub(super) async fn varied(mut turn: Turn<'_>, route: impl Route) -> Result<()> 
     let longest = Cell::new(turn.args.input.longest().max(turn.args.output.longest()));
     let (opening, mut posted) = (Opening { route, longest, mismatch: Cell::new(None) }, false);
     poll_fn(|_| {
-        one_round(&mut turn, &opening, &mut posted)
+        one_round(&mut turn, &opening, &mut posted, || ())
             .map_or(Poll::Ready(Ok(())), |stall| turn.diagnose(stall))
     })
     .await?;

@@ -187,15 +187,30 @@ pub(crate) fn attempt<'a, const SLOT: u8>(
     args: &'a Args<'a>,
     scratch: SpanMut<'a>,
 ) -> bool {
-    let turn = Turn::new(lanes, args, scratch);
-    if args.element_size() > lanes.longest_element {
-        false
-    } else if let Some(turn) = turn.of_pair() {
-        // With one peer the same code has no loops.
-        dispatch::<SLOT, _>(turn, AtOnce)
-    } else {
-        dispatch::<SLOT, _>(turn, AtOnce)
-    }
+    args.element_size() <= lanes.longest_element
+        && dispatch::<SLOT, _>(Turn::new(lanes, args, scratch), AtOnce(|| ()))
+}
+
+/// The longest block of a [brief](attempt_brief) call.
+#[doc(hidden)]
+pub const BRIEF_BYTES: usize = board::INLINE;
+
+/// Whether the team is a pair that never cuts what fits a slot into pieces.
+pub(crate) fn has_brief_calls(team: &TeamFacts) -> bool {
+    team.size == 2 && longest_element(team) >= BRIEF_BYTES
+}
+
+/// The same as [`attempt`] for a *brief* call: one between two ranks whose data fits a slot. Such a
+/// call takes little more than a cache line's journey, so every instruction counts. The same code
+/// then has no loops and no chunks, and leaves what can wait to `meanwhile`, during that journey.
+#[inline(always)]
+pub(crate) fn attempt_brief<'a, const SLOT: u8>(
+    lanes: &'a Lanes<'a>,
+    args: &'a Args<'a>,
+    meanwhile: impl FnOnce(),
+) -> bool {
+    args.element_size() <= BRIEF_BYTES
+        && dispatch::<SLOT, _>(Turn::brief(lanes, args), AtOnce(meanwhile))
 }
 
 // SAFETY: its futures hold only their context and their turn at the lanes, and make no transfer.

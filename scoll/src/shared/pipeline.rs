@@ -115,6 +115,7 @@ pub(super) fn one_round<S: Stages>(
     turn: &mut Turn<'_>,
     stages: &S,
     posted: &mut bool,
+    meanwhile: impl FnOnce(),
 ) -> Option<Stall> {
     if !turn.begin() {
         return Some(Stall::Queue);
@@ -139,6 +140,7 @@ pub(super) fn one_round<S: Stages>(
             turn.look_early(stages.sources(&stage(1)), stages.bytes(turn).len());
         }
     }
+    meanwhile();
     if let Some(stall) = turn.arrivals(stages.sources(&stage(1)), 0, stages.bytes(turn).len()) {
         return Some(stall);
     }

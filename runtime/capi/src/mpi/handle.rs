@@ -110,9 +110,14 @@ impl<T: Object> Handle<T> {
 
     /// Valid until the handle is freed, which the standard forbids while a call is using it.
     #[inline(always)]
-    fn pointer(self) -> Result<*const T> {
+    fn look_up(self) -> Option<*const T> {
         let (handle, object) = (self.slot().handle.load(Acquire), self.slot().object.load(Relaxed));
-        if handle == self.0 && !object.is_null() { Ok(object) } else { Err(self.refusal()) }
+        (handle == self.0 && !object.is_null()).then_some(object)
+    }
+
+    #[inline(always)]
+    fn pointer(self) -> Result<*const T> {
+        self.look_up().ok_or_else(|| self.refusal())
     }
 
     #[cold]
@@ -128,8 +133,14 @@ impl<T: Object> Handle<T> {
     /// The object, for as long as one call that runs no callback.
     #[inline(always)]
     pub(crate) fn get(&self) -> Result<&T> {
-        // SAFETY: see `pointer`.
-        Ok(unsafe { &*self.pointer()? })
+        self.find().ok_or_else(|| self.refusal())
+    }
+
+    /// The same, for a caller that reports no error.
+    #[inline(always)]
+    pub(crate) fn find(&self) -> Option<&T> {
+        // SAFETY: see `look_up`.
+        Some(unsafe { &*self.look_up()? })
     }
 
     /// The object, for longer.

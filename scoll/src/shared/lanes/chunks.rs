@@ -56,6 +56,11 @@ pub(super) struct Limits {
     pub(super) may_trade: bool,
 }
 
+impl Limits {
+    /// Those of a pair that uses only its slots.
+    pub(super) const BRIEF: Self = Self { bytes: INLINE, cell_bytes: INLINE, may_trade: false };
+}
+
 /// The chunks of a team, as one rank knows them.
 pub(super) struct Chunks {
     pub(super) usual: Limits,

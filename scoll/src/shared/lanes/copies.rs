@@ -18,7 +18,7 @@ impl<'a> Turn<'a> {
     /// Copies into the claimed room.
     #[inline(always)]
     pub(crate) fn stage(&self, room: SpanMut<'_>, data: Span<'_>) {
-        if data.len() <= INLINE {
+        if self.is_brief || data.len() <= INLINE {
             copy_short(room, data)
         } else {
             self.lanes.region.stage(room, data, self.is_traded(*room))
@@ -53,7 +53,7 @@ impl<'a> Turn<'a> {
         if output.as_ptr() == data.as_ptr() {
             return;
         }
-        if data.len() <= INLINE {
+        if self.is_brief || data.len() <= INLINE {
             copy_short(output, data);
         } else {
             self.lanes.region.deliver(output, data, source, self.bypasses_caches());
@@ -62,7 +62,7 @@ impl<'a> Turn<'a> {
 
     #[inline(always)]
     fn bypasses_caches(&self) -> bool {
-        self.args.output.all.len() >= self.lanes.uncacheable_bytes
+        !self.is_brief && self.args.output.all.len() >= self.lanes.uncacheable_bytes
     }
 
     /// Reduces `count` operands into the call's output. With none, it is left as it is.

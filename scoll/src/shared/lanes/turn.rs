@@ -32,7 +32,10 @@ pub(crate) struct Turn<'a> {
     pub(crate) args: &'a Args<'a>,
     pub(crate) scratch: SpanMut<'a>,
     rank: usize,
-    size: usize,
+    /// The lane of each rank.
+    members: &'a [Lane],
+    /// Whether every post is known to lie in its slot.
+    pub(super) is_brief: bool,
     ticket: u32,
     first: u64,
 }
@@ -41,18 +44,20 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub(crate) fn new(lanes: &'a Lanes<'a>, args: &'a Args<'a>, scratch: SpanMut<'a>) -> Self {
         let (limits, rank) = (lanes.limits_for(args.collective, args.bytes), lanes.rank);
-        Self { lanes, limits, args, scratch, rank, size: lanes.size(), ticket: 0, first: 0 }
+        let (members, is_brief) = (lanes.lanes, false);
+        Self { lanes, limits, args, scratch, rank, members, is_brief, ticket: 0, first: 0 }
+    }
+
+    /// For a [brief](crate::shared::attempt_brief) call, in a form that tells the compiler so.
+    #[inline(always)]
+    pub(crate) fn brief(lanes: &'a Lanes<'a>, args: &'a Args<'a>) -> Self {
+        let (limits, rank, members) = (&Limits::BRIEF, lanes.rank & 1, &lanes.lanes[..2]);
+        Self { limits, rank, members, is_brief: true, ..Self::new(lanes, args, SpanMut::EMPTY) }
     }
 
     /// The same for the rest of a call, once all ranks know that it has blocks of this length.
     pub(crate) fn with_blocks_of(self, bytes: usize) -> Self {
         Self { limits: self.lanes.limits_for(self.args.collective, bytes), ..self }
-    }
-
-    /// The same, if the team has two ranks, in a form that tells the compiler so.
-    #[inline(always)]
-    pub(crate) fn of_pair(self) -> Option<Self> {
-        if self.size == 2 { Some(Self { rank: self.rank & 1, size: 2, ..self }) } else { None }
     }
 
     /// Joins the queue for the lanes.
@@ -68,7 +73,7 @@ impl<'a> Turn<'a> {
 
     #[inline(always)]
     pub(crate) fn size(&self) -> usize {
-        self.size
+        self.members.len()
     }
 
     /// The longest post.
@@ -86,7 +91,7 @@ impl<'a> Turn<'a> {
     /// The longest operand that a fold has scratch memory for.
     #[inline(always)]
     pub(crate) fn fold_bytes(&self) -> usize {
-        self.lanes.fold_bytes
+        if self.is_brief { INLINE } else { self.lanes.fold_bytes }
     }
 
     #[inline(always)]
@@ -106,7 +111,7 @@ impl<'a> Turn<'a> {
     /// Whether `rank` had failed by the end of all that this rank has read.
     pub(crate) fn has_failed(&self, rank: usize) -> bool {
         fence(Acquire);
-        self.lanes.board(self.lanes.lanes[rank]).closed.0.load(Acquire) == FAILED
+        self.lanes.board(self.members[rank]).closed.0.load(Acquire) == FAILED
     }
 
     /// The steps of this call that have been retired.
@@ -185,8 +190,8 @@ impl<'a> Turn<'a> {
     /// The memory of a post of the lane's owner, cut to what it can hold.
     #[inline(always)]
     fn memory(&self, lane: Lane, step: u64, extent: Extent) -> (*mut u8, usize) {
-        if extent.is_inline() {
-            return (self.lanes.slot(lane, step).data.get().cast(), extent.len());
+        if self.is_brief || extent.is_inline() {
+            return (self.lanes.slot(lane, step).data.get().cast(), extent.len().min(INLINE));
         }
         let (start, most) = match extent.traded() {
             Some(chunk) => self.lanes.chunks.traded(self.lanes.lanes, chunk),
@@ -252,7 +257,7 @@ impl<'a> Turn<'a> {
     pub(crate) fn look_early(&self, ranks: impl Iterator<Item = usize>, len: usize) {
         if self.lanes.is_far.get() {
             for rank in ranks {
-                let slot = self.lanes.slot(self.lanes.lanes[rank], self.first);
+                let slot = self.lanes.slot(self.members[rank], self.first);
                 slot.later_lines(len).for_each(prefetch::to_read);
             }
         }
@@ -269,12 +274,12 @@ impl<'a> Turn<'a> {
     ) -> Option<Stall> {
         let (lanes, step) = (self.lanes, self.first + step as u64);
         for rank in ranks {
-            let (slot, stall) = (lanes.slot(lanes.lanes[rank], step), Stall::Post { rank, step });
+            let (slot, stall) = (lanes.slot(self.members[rank], step), Stall::Post { rank, step });
             touch::polls(&slot.flag);
             if slot.flag.load(Acquire) == flag(step) {
                 // The writer may be running ahead. If it is far, it needs the line more.
                 if !lanes.is_far.get() {
-                    let later = lanes.slot(lanes.lanes[rank], step + PREFETCH_STEPS);
+                    let later = lanes.slot(self.members[rank], step + PREFETCH_STEPS);
                     prefetch::to_read(later.first_line());
                 }
             } else if !lanes.linger(slot, flag(step), len) {
@@ -300,10 +305,10 @@ impl<'a> Turn<'a> {
     /// A part of the data of a post that has arrived, or that this rank has published.
     #[inline(always)]
     pub(crate) fn post(&self, rank: usize, step: usize, part: Range<usize>) -> Span<'a> {
-        let (lane, step) = (self.lanes.lanes[rank], self.first + step as u64);
+        let (lane, step) = (self.members[rank], self.first + step as u64);
         // SAFETY: as in `arrivals`.
         let extent = unsafe { self.lanes.slot(lane, step).extent.get().read() };
-        if let Some(chunk) = extent.traded().filter(|_| !extent.is_inline() && rank != self.rank) {
+        if let Some(chunk) = extent.traded().filter(|_| !self.is_brief && rank != self.rank) {
             self.lanes.chunks.receive(chunk, step);
         }
         let (start, len) = self.memory(lane, step, extent);

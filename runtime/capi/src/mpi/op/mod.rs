@@ -64,21 +64,19 @@ pub(super) struct Reducer<'k> {
 impl<'k> Reducer<'k> {
     /// A predefined operator on a type of the operator table, which is what most calls have.
     #[inline(always)]
-    pub(super) fn common(op: Handle<Op>, datatype: Handle<Datatype>) -> Result<Option<Self>> {
-        let (Some(Operand::Table(element)), &Op::Builtin(op)) =
-            (datatype.get()?.operand, op.get()?)
-        else {
-            return Ok(None);
+    pub(super) fn common(op: &Op, datatype: &Datatype) -> Option<Self> {
+        let (Some(Operand::Table(element)), &Op::Builtin(op)) = (datatype.operand, op) else {
+            return None;
         };
-        Ok(Some(Self {
+        Some(Self {
             reduction: Reduction::Builtin(op, element),
             unit: element.size(),
             packed: None,
-        }))
+        })
     }
 
     pub(super) fn new(keep: &'k Keep, op: Handle<Op>, handle: Handle<Datatype>) -> Result<Self> {
-        if let Some(common) = Self::common(op, handle)? {
+        if let Some(common) = Self::common(op.get()?, handle.get()?) {
             return Ok(common);
         }
         let datatype = handle.share()?;
@@ -164,7 +162,7 @@ pub(crate) fn reduce_local(
     op: Handle<Op>,
 ) -> Result {
     let count = count.count()?;
-    match Reducer::common(op, datatype)? {
+    match Reducer::common(op.get()?, datatype.get()?) {
         Some(reducer) => reducer.apply(&Keep::new(), input, inout, count),
         None => reduce_any(input, inout, count, datatype, op),
     }

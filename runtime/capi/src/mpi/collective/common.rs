@@ -1,0 +1,144 @@
+//! The blocking calls with equal blocks, which most programs spend their time in.
+//!
+//! Each has its plan and the runtime inlined into one function, which keeps only what its own
+//! collective, the `SLOT`, needs. Before that comes a still smaller one, for the *brief* calls of
+//! two ranks. It has no other outcome than success, so little has to stay in its registers.
+//!
+//! None of these is always inlined: every form of a call would get a copy, only to discard it.
+
+use scoll_core_types::Collective::{self, *};
+use scoll_runtime::scoll::shared::BRIEF_BYTES;
+
+use super::plan::plan;
+use super::side::{Dense, Equal};
+use super::{Type, any_movement, any_reduction};
+use crate::mpi::buffer::Keep;
+use crate::mpi::op::Reducer;
+use crate::mpi::prelude::*;
+
+type Buffer = (Address, Equal<i64>);
+
+/// Makes the compiler give its registers to the other branch.
+#[cold]
+#[inline(always)]
+fn unlikely() {}
+
+#[inline(always)]
+fn pair(handle: &Handle<Comm>) -> Option<&Comm> {
+    handle.find().filter(|comm| comm.size() == 2 && comm.remote_size().is_none())
+}
+
+#[inline(always)]
+fn brief((address, Equal(count, datatype)): Buffer) -> Option<(Address, Dense)> {
+    let bytes = usize::try_from(count).ok()?.checked_mul(datatype.find()?.dense_size()?)?;
+    (bytes <= BRIEF_BYTES).then_some((address, Dense(bytes)))
+}
+
+#[inline]
+pub(super) fn movement<const SLOT: u8>(
+    send: Buffer,
+    receive: Buffer,
+    root: c_int,
+    handle: Handle<Comm>,
+) -> Result {
+    if brief_movement::<SLOT>(send, receive, root, handle).is_some() {
+        return Ok(());
+    }
+    unlikely();
+    longer_movement::<SLOT>(send.0, send.1, receive.0, receive.1, root, handle)
+}
+
+#[inline(always)]
+fn brief_movement<const SLOT: u8>(
+    send: Buffer,
+    receive: Buffer,
+    root: c_int,
+    handle: Handle<Comm>,
+) -> Option<()> {
+    let (comm, collective, keep) = (pair(&handle)?, Collective::ALL[SLOT as usize], Keep::new());
+    let (send, receive) = match collective {
+        Barrier => (Dense::UNUSED, Dense::UNUSED),
+        Bcast => (Dense::UNUSED, brief(receive)?),
+        _ => (brief(send)?, brief(receive)?),
+    };
+    plan(collective, (&keep, [None, None]), send, receive, None, root, comm)
+        .ok()?
+        .try_as::<SLOT>(comm)
+}
+
+#[inline(never)]
+fn longer_movement<const SLOT: u8>(
+    from: Address,
+    sent: Equal<i64>,
+    to: Address,
+    received: Equal<i64>,
+    root: c_int,
+    handle: Handle<Comm>,
+) -> Result {
+    let (comm, collective) = (handle.get()?, Collective::ALL[SLOT as usize]);
+    let (send, receive) = ((from, sent), (to, received));
+    if comm.remote_size().is_some() {
+        return any_movement(collective, send, receive, root, handle, Form::Blocking);
+    }
+    let keep = Keep::new();
+    plan(collective, (&keep, [None, None]), send, receive, None, root, comm)?.run_as::<SLOT>(comm)
+}
+
+#[inline]
+pub(super) fn reduction<const SLOT: u8>(
+    [from, to]: [Address; 2],
+    count: i64,
+    datatype: Type,
+    op: Handle<Op>,
+    root: c_int,
+    handle: Handle<Comm>,
+) -> Result {
+    if brief_reduction::<SLOT>([from, to], count, datatype, op, root, handle).is_some() {
+        return Ok(());
+    }
+    unlikely();
+    longer_reduction::<SLOT>(from, to, count, datatype, op, root, handle)
+}
+
+#[inline(always)]
+fn brief_reduction<const SLOT: u8>(
+    [from, to]: [Address; 2],
+    count: i64,
+    datatype: Type,
+    op: Handle<Op>,
+    root: c_int,
+    handle: Handle<Comm>,
+) -> Option<()> {
+    let (comm, collective, keep) = (pair(&handle)?, Collective::ALL[SLOT as usize], Keep::new());
+    let reducer = Reducer::common(op.find()?, datatype.find()?)?;
+    let bytes = usize::try_from(count).ok()?.checked_mul(reducer.unit)?;
+    // In place, a reduce-scatter needs memory of its own for the result.
+    if bytes > BRIEF_BYTES || collective == ReduceScatterBlock && from.is(IN_PLACE) {
+        return None;
+    }
+    let (send, receive) = ((from, Dense(bytes)), (to, Dense(bytes)));
+    plan(collective, (&keep, [None, None]), send, receive, Some(reducer), root, comm)
+        .ok()?
+        .try_as::<SLOT>(comm)
+}
+
+#[inline(never)]
+fn longer_reduction<const SLOT: u8>(
+    from: Address,
+    to: Address,
+    count: i64,
+    datatype: Type,
+    op: Handle<Op>,
+    root: c_int,
+    handle: Handle<Comm>,
+) -> Result {
+    let (comm, collective) = (handle.get()?, Collective::ALL[SLOT as usize]);
+    let reducer = Reducer::common(op.get()?, datatype.get()?);
+    let Some(reducer) = reducer.filter(|_| comm.remote_size().is_none()) else {
+        let form = Form::Blocking;
+        return any_reduction(collective, [from, to], count, datatype, op, root, handle, form);
+    };
+    let (keep, side) = (Keep::new(), (count, reducer));
+    plan(collective, (&keep, [None, None]), (from, side), (to, side), Some(reducer), root, comm)?
+        .run_as::<SLOT>(comm)
+}

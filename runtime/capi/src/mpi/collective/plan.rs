@@ -1,0 +1,131 @@
+//! Turns the arguments of any collective into the runtime's call.
+
+use scoll_core_types::Collective::{self, *};
+use scoll_core_types::{Span, SpanMut};
+use scoll_runtime::{Call, Root};
+
+use super::side::{Side, Spare};
+use crate::mpi::buffer::Keep;
+use crate::mpi::op::Reducer;
+use crate::mpi::prelude::*;
+
+/// A call, and a copy that finishes it.
+#[derive(Clone, Copy)]
+pub(in crate::mpi) struct Plan<'k> {
+    pub(in crate::mpi) call: Call<'k>,
+    /// MPI wants the result of a reduce-scatter in place at the front, which is input until the end.
+    to_front: Option<(SpanMut<'k>, Span<'k>)>,
+}
+
+impl Plan<'_> {
+    #[inline(always)]
+    pub(super) fn run_as<const SLOT: u8>(self, comm: &Comm) -> Result {
+        comm.team()?.run_as::<SLOT>(self.call)?;
+        self.finish();
+        Ok(())
+    }
+
+    /// Makes the call if it is brief and can be made at once. If not, it must be run next.
+    #[inline(always)]
+    pub(super) fn try_as<const SLOT: u8>(self, comm: &Comm) -> Option<()> {
+        comm.team().ok()?.try_as::<SLOT>(self.call).then_some(())?;
+        self.finish();
+        Some(())
+    }
+
+    #[inline(always)]
+    pub(in crate::mpi) fn finish(&self) {
+        if let Some((front, block)) = self.to_front {
+            front.copy_from(block);
+        }
+    }
+}
+
+#[inline(always)]
+fn checked_root(root: c_int, is_between: bool) -> Result<Root> {
+    match root {
+        0.. => Ok(Root::Rank(root as usize)),
+        ROOT if is_between => Ok(Root::Here),
+        PROC_NULL if is_between => Ok(Root::Sibling),
+        _ => Err(fail!(ERR_ROOT, "root {root} is negative")),
+    }
+}
+
+#[inline(always)]
+pub(super) fn plan<'k>(
+    collective: Collective,
+    (keep, [spare_sent, spare_received]): (&'k Keep, [Spare<'k>; 2]),
+    (from, send): (Address, impl Side<'k>),
+    (to, receive): (Address, impl Side<'k>),
+    reducer: Option<Reducer<'k>>,
+    root: c_int,
+    comm: &Comm,
+) -> Result<Plan<'k>> {
+    let (rank, size, remote) = (comm.rank(), comm.size(), comm.remote_size());
+    let root = checked_root(root, remote.is_some())?;
+    let is_root = root == if remote.is_some() { Root::Here } else { Root::Rank(rank) };
+    // The blocks in each buffer, if it is used.
+    let (one, all) = (Some(1), Some(remote.unwrap_or(size)));
+    let member = one.filter(|_| matches!(root, Root::Rank(_)));
+    let (sent, received) = match collective {
+        Barrier => (None, None),
+        Bcast => (None, one.filter(|_| root != Root::Sibling)),
+        Reduce => (member, one.filter(|_| is_root)),
+        Gather | Gatherv => (member, all.filter(|_| is_root)),
+        Scatter | Scatterv => (all.filter(|_| is_root), member),
+        Allgather | Allgatherv => (one, all),
+        Alltoall | Alltoallv | Alltoallw => (all, all),
+        ReduceScatter | ReduceScatterBlock => (Some(size), one),
+        _ => (one, one),
+    };
+    let unit = reducer.map_or(1, |reducer| reducer.unit);
+    let (scatters, mut to_front) = (matches!(collective, Scatter | Scatterv), None);
+    // Rank 0 of an exclusive scan need not have an output. Neither call in place writes it.
+    let has_no_output =
+        scatters && to.is(IN_PLACE) || collective == Exscan && to.is(0) && rank == 0;
+    let call = match (sent, received) {
+        (Some(sent), _) if has_no_output && remote.is_none() => {
+            let (buffer, blocks) = send.describe_in(spare_sent, keep, from, sent)?;
+            Call::untyped(collective, unit, buffer).with_input_blocks(blocks)
+        }
+        (Some(sent), Some(_))
+            if from.is(IN_PLACE) && matches!(collective, ReduceScatter | ReduceScatterBlock) =>
+        {
+            let (buffer, blocks) = send.describe(keep, to, sent)?;
+            let len = buffer.len() / sent;
+            let block = blocks
+                .get(rank)
+                .map_or(rank * len..(rank + 1) * len, |own| own.start * unit..own.end * unit);
+            let call = match block.start {
+                0 => Call::untyped(collective, unit, buffer),
+                _ => {
+                    let result = keep.room(block.len())?;
+                    to_front = Some((buffer, *result));
+                    Call::untyped(collective, unit, result).with_input(*buffer)
+                }
+            };
+            call.with_input_blocks(blocks)
+        }
+        (Some(_), Some(received)) if from.is(IN_PLACE) && !scatters => {
+            let (buffer, blocks) = receive.describe_in(spare_received, keep, to, received)?;
+            Call::untyped(collective, unit, buffer).with_output_blocks(blocks)
+        }
+        _ => {
+            let (output, output_blocks) = match received {
+                Some(blocks) => receive.describe_in(spare_received, keep, to, blocks)?,
+                None => (SpanMut::EMPTY, &[][..]),
+            };
+            let (input, input_blocks) = match sent {
+                Some(blocks) => send.describe_in(spare_sent, keep, from, blocks)?,
+                None => (SpanMut::EMPTY, &[][..]),
+            };
+            let call = Call::untyped(collective, unit, output).with_output_blocks(output_blocks);
+            call.with_input(*input).with_input_blocks(input_blocks)
+        }
+    };
+    let call = match reducer {
+        Some(reducer) => call.with_reduction(reducer.reduction),
+        None => call,
+    };
+    Ok(Plan { call: call.with_root(root), to_front })
+}
