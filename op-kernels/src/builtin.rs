@@ -80,8 +80,8 @@ macro_rules! builtin {
 
 builtin!(Scalar, "scalar", isa::Baseline, priority 0, min_bytes 0);
 builtin!(Avx2, "avx2", isa::Avx2, priority 50, min_bytes 0);
-// Less than one vector is not worth waking the wide units for.
-builtin!(Avx512, "avx512", isa::Avx512, priority 55, min_bytes 64);
+// On some CPUs the wide units slow the clock down, for the program too. A few vectors are not worth it.
+builtin!(Avx512, "avx512", isa::Avx512, priority 55, min_bytes 512);
 builtin!(Neon, "neon", isa::Neon, priority 50, min_bytes 0);
 
 /// The kernel that lies under all components.

@@ -132,6 +132,13 @@ impl<'t> Team<'t> {
         self.spec().id << Header::CHANNEL_BITS | Channel::Messages as u64
     }
 
+    /// The number that the next call will have.
+    #[inline]
+    #[doc(hidden)]
+    pub fn next_sequence(&self) -> u32 {
+        self.bare.position.get().0.wrapping_add(1)
+    }
+
     /// Checks a call's arguments. Nothing is sent, so after an error the team is still usable.
     #[inline(always)]
     pub fn check<'a>(&'a self, call: Call<'a>) -> Result<Args<'a>> {

@@ -90,10 +90,13 @@ impl Team {
     /// Fails the team if a rank is gone that its next collective needs.
     #[inline(always)]
     fn heed(&self) -> Result<()> {
-        self.process()
-            .station
-            .heed(self.journal())
-            .map_err(|error| self.trace(self.inner().fail(error)))
+        let (station, journal) = (&self.process().station, self.journal());
+        if station.has_no_news(journal) {
+            return Ok(());
+        }
+        // After `try_as` the journal may have that call already.
+        let next = self.inner().next_sequence();
+        station.heed(journal, next).map_err(|error| self.trace(self.inner().fail(error)))
     }
 
     /// The cause of a collective's error.

@@ -96,20 +96,15 @@ impl Station {
         self.fates.check().map_err(|error| self.trace(error))
     }
 
-    /// An error if the team's next call cannot succeed, since a rank is gone.
-    #[inline(always)]
-    pub(crate) fn heed(&self, journal: &Journal) -> scoll::Result<()> {
-        if self.has_no_news(journal) { Ok(()) } else { self.heed_alarms(journal) }
-    }
-
     /// Whether nothing has happened that may concern the team.
     #[inline(always)]
     pub(crate) fn has_no_news(&self, journal: &Journal) -> bool {
         self.fates.alarms() == journal.alarms_heeded.load(Relaxed)
     }
 
+    /// An error if the team's call number `next` cannot succeed, since a rank is gone.
     #[cold]
-    fn heed_alarms(&self, journal: &Journal) -> scoll::Result<()> {
+    pub(crate) fn heed(&self, journal: &Journal, next: u32) -> scoll::Result<()> {
         let alarms = self.fates.alarms();
         self.fates.check()?;
         let mut wills = self.fates.wills();
@@ -117,7 +112,6 @@ impl Station {
         if wills.is_empty() {
             journal.alarms_heeded.store(alarms, Relaxed);
         }
-        let next = journal.latest().wrapping_add(1);
         wills.iter().try_for_each(|(peer, page)| self.judge(journal, *peer, page, Some(next)))
     }
 

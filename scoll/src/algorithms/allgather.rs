@@ -6,7 +6,7 @@ use core::ops::Range;
 use scoll_topo::Shape;
 use scoll_topo::pattern::{Ring, doublings, powers};
 
-use super::{Batch, Output, bcast, gather};
+use super::{Batch, Output, bcast, exchange, gather};
 use crate::call::Blocks;
 use crate::{Context, Result, Span};
 
@@ -130,6 +130,10 @@ impl Peers<'_> {
         received: usize,
         len: usize,
     ) -> Result<()> {
+        if len == 1 {
+            let (data, room) = (*self.blocks.block(sent), self.blocks.block(received));
+            return exchange(&self.cx, to, data, from, room).await;
+        }
         self.post(to, once(sent..sent + len), from, once(received..received + len)).await?;
         self.batch.finish().await
     }

@@ -9,10 +9,10 @@ use std::task::Poll;
 use scoll::Collective::*;
 use scoll::kernels::{Max, Sum, UserOp};
 use scoll::shared::{Board, Lane, Place, Puller, Region};
-use scoll::{Call, Departure, Error, Span, SpanMut, Workspace};
+use scoll::{Call, Departure, Error, Span, SpanMut, Team, Workspace};
 
 use crate::job::{Job, framework};
-use crate::model::{Brackets, Case, Floats, Matrices};
+use crate::model::{self, Brackets, Case, Floats, Matrices};
 use crate::network::Links;
 
 struct Heap {
@@ -191,6 +191,56 @@ fn a_lone_writer_runs_out_of_traded_chunks_and_two_that_take_turns_never_do() {
         with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
         assert_eq!(heap.staged.each_ref().map(Cell::get), expected);
     }
+}
+
+/// Rank `blocking` runs the case. The other starts it, and is polled at once unless it `is_late`.
+fn run_beside_started(teams: &[Team<'_>], case: Case, blocking: usize, is_late: bool) {
+    let memory = || (vec![MaybeUninit::uninit(); Workspace::ARENA_BYTES], vec![0; 16 << 10]);
+    let ([(arena, scratch), (other_arena, other_scratch)], other) =
+        (&mut [memory(), memory()], &teams[1 - blocking]);
+    let [mut ours, mut theirs] =
+        [blocking, 1 - blocking].map(|rank| case.buffers::<Floats>(model::Place::within(rank, 2)));
+    let mut args = other.check(theirs.call()).unwrap();
+    let workspace = Workspace { arena: other_arena, scratch: other_scratch };
+    // SAFETY: the team has checked the call, which is dropped in this function.
+    let mut started = unsafe { other.start(&mut args, workspace) }.unwrap();
+    if !is_late {
+        _ = started.poll();
+    }
+    let mut polls = 0..100;
+    let idle = || polls.next().map(|_| _ = started.poll()).ok_or(Error::Abandoned);
+    assert_eq!(teams[blocking].run(ours.call(), Workspace { arena, scratch }, idle), Ok(()));
+    assert_eq!(started.poll(), Poll::Ready(Ok(())), "{case:?}");
+    drop(started);
+    [ours, theirs].iter().for_each(|buffers| buffers.check("beside a started call"));
+}
+
+#[test]
+fn a_brief_call_of_a_pair_meets_any_other_form_whether_that_is_early_or_late() {
+    // With the shorter chunks no call is brief, since it would be cut into pieces.
+    for chunk_bytes in [448, 512] {
+        with_job(2, chunk_bytes, "shared", |job| {
+            job.with_teams(|teams, _| {
+                for case in Case::all(2, &[0, 1, 5, 119, 120, 121]) {
+                    for (blocking, is_late) in [(0, false), (0, true), (1, false), (1, true)] {
+                        run_beside_started(teams, case, blocking, is_late);
+                    }
+                }
+            });
+        });
+    }
+}
+
+#[test]
+fn a_brief_call_with_too_little_scratch_memory_posts_nothing() {
+    with_job(2, 512, "shared", |job| {
+        job.with_teams(|teams, _| {
+            let workspace = Workspace { arena: &mut [], scratch: &mut [] };
+            let refusal = teams[0].run(Call::allreduce(&mut [9f32], Sum), workspace, || Ok(()));
+            assert!(matches!(refusal, Err(Error::Length { what: "the scratch memory", .. })));
+            run_beside_started(teams, Case::new(Allreduce, 1), 0, true);
+        });
+    });
 }
 
 #[test]

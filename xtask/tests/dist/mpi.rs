@@ -29,7 +29,7 @@ fn check(name: &str, sizes: &[usize]) -> Result<()> {
 
 #[test]
 fn collectives_and_operators_on_predefined_types() -> Result<()> {
-    check("basics", &[1, 5])
+    check("basics", &[1, 2, 5])
 }
 
 /// A call lists the blocks of up to 32 ranks on its stack.

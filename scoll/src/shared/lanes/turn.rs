@@ -285,6 +285,9 @@ impl<'a> Turn<'a> {
             } else if !lanes.linger(slot, flag(step), len) {
                 return Some(stall);
             }
+            if self.is_brief {
+                slot.later_lines(len).for_each(prefetch::to_read);
+            }
             touch::reads(slot.first_line(), HEADER);
             // SAFETY: the flag shows that it is written, and it stays until this rank retires it.
             if unsafe { *slot.signature.get() } != self.args.signature {
