@@ -91,7 +91,7 @@ impl<'t> BareTeam<'t> {
     }
 
     /// Makes `args` the next call, and returns the scratch memory that it may use.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn number<'w>(
         &self,
         args: &mut Args<'_>,

@@ -78,6 +78,9 @@ pub(crate) fn test_arm(sh: &Shell) -> Result<()> {
     let support =
         ["core", "alloc", "std", "compiler_builtins", "fastrand", "num-bigint", "rustc_apfloat"];
     let mut options = Vec::from(support.map(|name| optimise(name, 1)));
+    // With these assertions they inline much less.
+    let assert = |name| format!("--config=profile.release.package.{name}.debug-assertions=true");
+    options.extend(["scoll", "scoll-capi"].map(assert));
     options.extend([optimise("scoll-op-kernels", 2), "--quiet".into(), "--locked".into()]);
     cargo(sh, &target_dir(sh), "build", ARM_LINUX)?.args(&options).run()?;
     let tests =

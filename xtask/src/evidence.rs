@@ -32,12 +32,11 @@ pub(crate) fn run(sh: &Shell, task: &Task) -> Result<()> {
 }
 
 fn loom(sh: &Shell) -> Result<()> {
-    let _flags = sh.push_env("RUSTFLAGS", "--cfg loom");
+    let _flags = sh.push_env("RUSTFLAGS", "--cfg loom -D warnings");
     // The models are short, so the build is most of the time.
     let _speed = sh.push_env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
     let _folder = sh.push_env("CARGO_TARGET_DIR", crate::target_dir(sh).join("loom"));
-    cmd!(sh, "cargo clippy --locked --package scoll-runtime --profile test --lib -- -D warnings")
-        .run()?;
+    let _lints = sh.push_env("RUSTC_WORKSPACE_WRAPPER", crate::CLIPPY);
     Ok(cmd!(sh, "cargo test --locked --package scoll-runtime --lib shm::models").run()?)
 }
 

@@ -54,12 +54,15 @@ impl Firmware {
     }
 
     pub(crate) fn lint(&self) -> Result<()> {
-        let deny = ["--", "-D", "warnings"];
-
-        cmd!(self.sh, "cargo clippy --quiet --locked {HOST_CRATES...} --all-targets {deny...}")
+        cmd!(self.sh, "cargo build --quiet --locked {HOST_CRATES...} --all-targets")
+            .env("RUSTC_WORKSPACE_WRAPPER", crate::CLIPPY)
+            .env("CLIPPY_ARGS", "-Dwarnings")
             .run()?;
         for target in [CORTEX_M4F, RISC_V] {
-            self.release("clippy", target)?.args(BOARD_CRATES).args(deny).run()?;
+            self.release("clippy", target)?
+                .args(BOARD_CRATES)
+                .args(["--", "-D", "warnings"])
+                .run()?;
         }
         Ok(())
     }

@@ -19,6 +19,9 @@ use xshell::{Shell, cmd};
 
 use crate::firmware::Firmware;
 
+/// As a wrapper of the compiler it lints what is built, so that the dependencies need no second pass.
+const CLIPPY: &str = "clippy-driver";
+
 /// Chores for the scoll workspace.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]

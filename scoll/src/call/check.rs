@@ -151,7 +151,7 @@ fn sides(collective: Collective, is_root: bool, is_member: bool) -> (Side, Side)
 }
 
 impl<'a> Call<'a> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn check(
         self,
         team: &TeamFacts,

@@ -6,6 +6,9 @@
 //! chunk. A long call takes many steps, which are pipelined. Readers copy or reduce straight out
 //! of a post, and one post serves any number of them.
 //!
+//! A short call is inlined into one function for each collective. Debug builds and firmware leave
+//! its larger parts out of line, which makes them smaller and much quicker to compile.
+//!
 //! A host provides the memory by implementing [`Region`].
 
 mod board;

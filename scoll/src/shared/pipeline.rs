@@ -110,7 +110,7 @@ pub(super) fn is_one_step(turn: &Turn<'_>, stages: &impl Stages) -> bool {
 
 /// Begins a call and takes its first step, as far as that is possible now. It is all of a short
 /// call. It is no `async fn`, so that the compiler can keep it in registers and fold it flat.
-#[inline(always)]
+#[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
 pub(super) fn one_round<S: Stages>(
     turn: &mut Turn<'_>,
     stages: &S,

@@ -16,7 +16,7 @@ const FETCHED_AHEAD: usize = 2 << 10;
 
 impl<'a> Turn<'a> {
     /// Copies into the claimed room.
-    #[inline(always)]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub(crate) fn stage(&self, room: SpanMut<'_>, data: Span<'_>) {
         if self.is_brief || data.len() <= INLINE {
             copy_short(room, data)
@@ -48,7 +48,7 @@ impl<'a> Turn<'a> {
             && self.lanes.chunks.is_traded(self.lanes.lanes, data.as_ptr())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     fn copy_out(&self, output: SpanMut<'_>, data: Span<'_>, source: Source) {
         if output.as_ptr() == data.as_ptr() {
             return;
@@ -66,7 +66,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Reduces `count` operands into the call's output. With none, it is left as it is.
-    #[inline(always)]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub(crate) fn deliver_fold(
         &self,
         output: SpanMut<'a>,

@@ -208,7 +208,7 @@ impl<'a> Turn<'a> {
 
     /// Lets `fill` write the claimed room, and makes that visible to all. In a *one-way* call the
     /// writer has nothing to read next.
-    #[inline(always)]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub(crate) fn publish(
         &self,
         step: usize,
@@ -265,7 +265,7 @@ impl<'a> Turn<'a> {
 
     /// The first of `ranks` that has not published `step`, or has done so in another call.
     /// Their posts are likely to have `len` bytes.
-    #[inline(always)]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub(crate) fn arrivals(
         &self,
         ranks: impl Iterator<Item = usize>,
@@ -306,7 +306,7 @@ impl<'a> Turn<'a> {
     }
 
     /// A part of the data of a post that has arrived, or that this rank has published.
-    #[inline(always)]
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub(crate) fn post(&self, rank: usize, step: usize, part: Range<usize>) -> Span<'a> {
         let (lane, step) = (self.members[rank], self.first + step as u64);
         // SAFETY: as in `arrivals`.

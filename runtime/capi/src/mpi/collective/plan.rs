@@ -51,7 +51,7 @@ fn checked_root(root: c_int, is_between: bool) -> Result<Root> {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn plan<'k>(
     collective: Collective,
     (keep, [spare_sent, spare_received]): (&'k Keep, [Spare<'k>; 2]),
