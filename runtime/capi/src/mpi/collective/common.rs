@@ -4,7 +4,7 @@
 //! collective, the `SLOT`, needs. Before that comes a still smaller one, for the *brief* calls of
 //! two ranks. It has no other outcome than success, so little has to stay in its registers.
 //!
-//! None of these is always inlined: every form of a call would get a copy, only to discard it.
+//! The two entries are not always inlined: every form of a call would get a copy, and discard it.
 
 use scoll_core_types::Collective::{self, *};
 use scoll_runtime::scoll::shared::BRIEF_BYTES;
