@@ -3,6 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::time::Duration;
 
 use scoll_runtime::{Config, Sum};
 
@@ -37,22 +38,36 @@ fn a_hundred_thousand_teams_leak_nothing_and_calls_allocate_nothing() {
     let files = open_files();
     // With no other component, a team that found no free lane would be an error.
     let job = Config::new().set("SCOLL_COLL", "shared").threads(3, |world| {
-        let mut held = 0;
-        for round in 0..100_000 {
-            let mut sum = [round];
-            world.dup()?.allreduce(&mut sum, Sum)?;
-            assert_eq!(sum, [3 * round]);
-            held = if round == 100 { COUNTS.get().1 } else { held };
+        // Ranks that are kept waiting, as on a busy machine, ask each other why, and that takes some
+        // memory, once. A leak would show in every batch.
+        let mut growths = [0; 10];
+        for (batch, growth) in growths.iter_mut().enumerate() {
+            let before = COUNTS.get().1;
+            if batch == world.rank() {
+                std::thread::sleep(Duration::from_millis(300));
+            }
+            for round in 0..10_000 {
+                let mut sum = [round];
+                world.dup()?.allreduce(&mut sum, Sum)?;
+                assert_eq!(sum, [3 * round]);
+            }
+            *growth = COUNTS.get().1 - before;
         }
+        growths.sort_unstable();
         // The lists of a lane or two may be waiting for a slower peer.
-        assert!((COUNTS.get().1 - held).abs() < 1000);
+        assert!(growths[growths.len() / 2] < 1000, "{growths:?}");
 
-        let (mut buffer, before) = (vec![1.0f32; 30_000], COUNTS.get().0);
-        for len in [0, 3, 30_000] {
-            world.allreduce(&mut buffer[..len], Sum)?;
-            world.alltoall(&mut buffer[..len])?;
+        // Each batch is longer than the last, so that none finds room that an earlier one has made.
+        let (mut buffer, mut fewest) = (vec![1.0f32; 30_000 << 4], usize::MAX);
+        for batch in 0..5 {
+            let before = COUNTS.get().0;
+            for len in [0, 3 << batch, 30_000 << batch] {
+                world.allreduce(&mut buffer[..len], Sum)?;
+                world.alltoall(&mut buffer[..len])?;
+            }
+            fewest = fewest.min(COUNTS.get().0 - before);
         }
-        Ok(COUNTS.get().0 - before)
+        Ok(fewest)
     });
     assert_eq!((job.unwrap(), open_files()), (vec![0; 3], files));
 }

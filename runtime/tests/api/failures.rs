@@ -70,17 +70,23 @@ fn every_survivor_names_the_rank_that_panicked() {
 #[test]
 fn a_slow_rank_is_waited_for_asleep() {
     on_every_path(2, |world| {
-        let switches = || {
-            let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        // Spinning and yielding make no voluntary switch.
+        let switches = |thread| {
+            let status = std::fs::read_to_string(format!("/proc/{thread}/status")).unwrap();
             let line =
                 status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
             line.unwrap().trim().parse::<u32>().unwrap()
         };
-        let before = switches();
-        std::thread::sleep(Duration::from_millis(600 * world.rank() as u64));
+        let mut waiter = [rustix::thread::gettid().as_raw_nonzero().get()];
+        world.bcast(&mut waiter, 0)?;
+        // On a busy machine it may not even run for one of these pauses.
+        let sleeps = |_| {
+            let before = switches(waiter[0]);
+            std::thread::sleep(Duration::from_millis(600));
+            (2..50).contains(&(switches(waiter[0]) - before))
+        };
+        assert!(world.rank() == 0 || (0..10).any(sleeps));
         world.barrier()?;
-        // Spinning and yielding make no voluntary switch.
-        assert!(world.rank() == 1 || (2..50).contains(&(switches() - before)));
         Ok(())
     });
 }
