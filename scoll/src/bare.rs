@@ -100,19 +100,29 @@ impl<'t> BareTeam<'t> {
         if let Some(error) = self.failure.get() {
             return Err(*error);
         }
-        let (actual, expected) = (scratch.len(), self.spec.scratch_bytes);
-        let short = Error::Length { what: "the scratch memory", actual, expected };
-        let scratch = SpanMut::new(scratch.get_mut(..expected).ok_or(short)?);
+        let scratch = self.usable(scratch)?;
         args.signature = self.as_next(args.signature);
         self.count(args.signature);
         Ok(scratch)
     }
 
+    /// The part of `scratch` that a call may use.
+    #[inline(always)]
+    pub(crate) fn usable<'w>(&self, scratch: &'w mut [u8]) -> Result<SpanMut<'w>> {
+        let (actual, expected) = (scratch.len(), self.spec.scratch_bytes);
+        let short = Error::Length { what: "the scratch memory", actual, expected };
+        scratch.get_mut(..expected).map(SpanMut::new).ok_or(short)
+    }
+
+    #[inline(always)]
+    pub(crate) fn next_sequence(&self) -> u32 {
+        self.position.get().0.wrapping_add(1)
+    }
+
     /// The signature that `call` has if it is the next.
     #[inline(always)]
     pub(crate) fn as_next(&self, call: Signature) -> Signature {
-        let (calls, trail) = self.position.get();
-        call.with_sequence(calls.wrapping_add(1)).with_trail(trail)
+        call.with_sequence(self.next_sequence()).with_trail(self.position.get().1)
     }
 
     /// Moves on from the next call, which is `call`.

@@ -136,7 +136,7 @@ impl<'t> Team<'t> {
     #[inline]
     #[doc(hidden)]
     pub fn next_sequence(&self) -> u32 {
-        self.bare.position.get().0.wrapping_add(1)
+        self.bare.next_sequence()
     }
 
     /// Checks a call's arguments. Nothing is sent, so after an error the team is still usable.
@@ -163,6 +163,9 @@ impl<'t> Team<'t> {
     #[inline(always)]
     #[doc(hidden)]
     pub fn try_as<const SLOT: u8>(&self, call: Call<'_>) -> bool {
+        if call.collective() as u8 != SLOT {
+            return false;
+        }
         let (bare, kernels) = (&self.bare, Some(&self.framework.kernels));
         let lanes = self.lanes_for(self.brief_slots, call.collective());
         let Some(lanes) = lanes.filter(|_| !bare.has_failed()) else { return false };
@@ -170,15 +173,18 @@ impl<'t> Team<'t> {
         let pair = TeamFacts { size: 2, remote_size: None, ..bare.facts };
         let Ok(mut args) = call.check(&pair, bare.spec.rank & 1, kernels) else { return false };
         args.signature = bare.as_next(args.signature);
-        let (unwinding, signature, before) =
-            (FailsOnDrop(self), args.signature, bare.position.get());
-        let has_finished = shared::attempt_brief::<SLOT>(
-            lanes,
-            &args,
+        let (signature, before) = (args.signature, bare.position.get());
+        let has_finished = self.failing_on_panic(
             #[inline(always)]
-            || bare.count(signature),
+            || {
+                shared::attempt_brief::<SLOT>(
+                    lanes,
+                    &args,
+                    #[inline(always)]
+                    || bare.count(signature),
+                )
+            },
         );
-        core::mem::forget(unwinding);
         if !has_finished {
             bare.position.set(before);
         }
@@ -206,13 +212,23 @@ impl<'t> Team<'t> {
         lanes.expect_post();
         let mut args = self.check(call)?;
         let scratch = self.bare.number(&mut args, scratch)?;
-        let unwinding = FailsOnDrop(self);
-        let has_finished = shared::attempt::<SLOT>(lanes, &args, scratch);
-        core::mem::forget(unwinding);
+        let has_finished = self.failing_on_panic(
+            #[inline(always)]
+            || shared::attempt::<SLOT>(lanes, &args, scratch),
+        );
         if has_finished {
             return Ok(());
         }
         self.run_numbered(&{ args }, scratch, arena, &mut { idle })
+    }
+
+    /// Fails the team if an operator panics in `attempt`.
+    #[inline(always)]
+    fn failing_on_panic(&self, attempt: impl FnOnce() -> bool) -> bool {
+        let unwinding = FailsOnDrop(self);
+        let has_finished = attempt();
+        core::mem::forget(unwinding);
+        has_finished
     }
 
     /// The lanes, if a call can go straight to them: no other module would see it, and no log.
@@ -309,8 +325,7 @@ fn run<const SLOT: u8>(
 ) -> Result<()> {
     // Too little scratch memory must be refused before anything is posted.
     if const { !Collective::ALL[SLOT as usize].is_sized_by_pair() }
-        && call.collective() as u8 == SLOT
-        && workspace.scratch.len() >= team.spec().scratch_bytes
+        && team.bare.usable(workspace.scratch).is_ok()
         && team.try_as::<SLOT>(call)
     {
         return Ok(());
@@ -318,7 +333,6 @@ fn run<const SLOT: u8>(
     team.run_as::<SLOT>(call, workspace, idle)
 }
 
-/// Fails the team if an operator panics.
 struct FailsOnDrop<'a>(&'a Team<'a>);
 
 impl Drop for FailsOnDrop<'_> {

@@ -35,6 +35,8 @@ static void stale_handles(void) {
     FAILS(TYPE, MPI_Type_free(&(MPI_Datatype){MPI_INT}));
     FAILS(COMM, MPI_Comm_size(MPI_Comm_fromint(-1), &x));
     FAILS(OP, MPI_Reduce_local(&x, &rank, 1, MPI_INT, MPI_OP_NULL));
+    FAILS(TYPE, MPI_Reduce_local(&x, &rank, 1, old_type, MPI_OP_NULL));
+    FAILS(TYPE, MPI_Allreduce(&rank, &x, 1, old_type, MPI_OP_NULL, WORLD));
     FAILS(KEYVAL, MPI_Comm_set_attr(WORLD, MPI_TAG_UB, &x));
 }
 

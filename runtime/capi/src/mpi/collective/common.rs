@@ -29,9 +29,14 @@ fn pair(handle: &Handle<Comm>) -> Option<&Comm> {
 }
 
 #[inline(always)]
+fn brief_block(count: i64, unit: usize) -> Option<Dense> {
+    let bytes = usize::try_from(count).ok()?.checked_mul(unit)?;
+    (bytes <= BRIEF_BYTES).then_some(Dense(bytes))
+}
+
+#[inline(always)]
 fn brief((address, Equal(count, datatype)): Buffer) -> Option<(Address, Dense)> {
-    let bytes = usize::try_from(count).ok()?.checked_mul(datatype.find()?.dense_size()?)?;
-    (bytes <= BRIEF_BYTES).then_some((address, Dense(bytes)))
+    Some((address, brief_block(count, datatype.find()?.dense_size()?)?))
 }
 
 #[inline]
@@ -110,14 +115,13 @@ fn brief_reduction<const SLOT: u8>(
     handle: Handle<Comm>,
 ) -> Option<()> {
     let (comm, collective, keep) = (pair(&handle)?, Collective::ALL[SLOT as usize], Keep::new());
-    let reducer = Reducer::common(op.find()?, datatype.find()?)?;
-    let bytes = usize::try_from(count).ok()?.checked_mul(reducer.unit)?;
+    let reducer = Reducer::common(datatype.find()?, op.find()?)?;
+    let block = brief_block(count, reducer.unit)?;
     // In place, a reduce-scatter needs memory of its own for the result.
-    if bytes > BRIEF_BYTES || collective == ReduceScatterBlock && from.is(IN_PLACE) {
+    if collective == ReduceScatterBlock && from.is(IN_PLACE) {
         return None;
     }
-    let (send, receive) = ((from, Dense(bytes)), (to, Dense(bytes)));
-    plan(collective, (&keep, [None, None]), send, receive, Some(reducer), root, comm)
+    plan(collective, (&keep, [None, None]), (from, block), (to, block), Some(reducer), root, comm)
         .ok()?
         .try_as::<SLOT>(comm)
 }
@@ -133,7 +137,7 @@ fn longer_reduction<const SLOT: u8>(
     handle: Handle<Comm>,
 ) -> Result {
     let (comm, collective) = (handle.get()?, Collective::ALL[SLOT as usize]);
-    let reducer = Reducer::common(op.get()?, datatype.get()?);
+    let reducer = Reducer::common(datatype.get()?, op.get()?);
     let Some(reducer) = reducer.filter(|_| comm.remote_size().is_none()) else {
         let form = Form::Blocking;
         return any_reduction(collective, [from, to], count, datatype, op, root, handle, form);

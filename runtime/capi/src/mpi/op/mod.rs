@@ -64,7 +64,7 @@ pub(super) struct Reducer<'k> {
 impl<'k> Reducer<'k> {
     /// A predefined operator on a type of the operator table, which is what most calls have.
     #[inline(always)]
-    pub(super) fn common(op: &Op, datatype: &Datatype) -> Option<Self> {
+    pub(super) fn common(datatype: &Datatype, op: &Op) -> Option<Self> {
         let (Some(Operand::Table(element)), &Op::Builtin(op)) = (datatype.operand, op) else {
             return None;
         };
@@ -76,7 +76,7 @@ impl<'k> Reducer<'k> {
     }
 
     pub(super) fn new(keep: &'k Keep, op: Handle<Op>, handle: Handle<Datatype>) -> Result<Self> {
-        if let Some(common) = Self::common(op.get()?, handle.get()?) {
+        if let Some(common) = Self::common(handle.get()?, op.get()?) {
             return Ok(common);
         }
         let datatype = handle.share()?;
@@ -162,7 +162,7 @@ pub(crate) fn reduce_local(
     op: Handle<Op>,
 ) -> Result {
     let count = count.count()?;
-    match Reducer::common(op.get()?, datatype.get()?) {
+    match Reducer::common(datatype.get()?, op.get()?) {
         Some(reducer) => reducer.apply(&Keep::new(), input, inout, count),
         None => reduce_any(input, inout, count, datatype, op),
     }
