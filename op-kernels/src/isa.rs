@@ -53,7 +53,7 @@ impl Isa for Baseline {
 }
 
 macro_rules! isa {
-    ($name:ident, $target:meta, $features:literal, $present:expr $(, $op:ident $element:ident => $by_hand:ident)*) => {
+    ($name:ident, $target:meta, $features:literal, $present:expr $(, $shortcut:path)?) => {
         #[cfg($target)]
         #[derive(Clone, Copy)]
         pub(crate) struct $name(());
@@ -72,11 +72,12 @@ macro_rules! isa {
             fn run<T: Element, O: Combine<T>>(self, operands: &Operands<'_>) {
                 #[target_feature(enable = $features)]
                 fn vectorised<T: Element, O: Combine<T>>(operands: &Operands<'_>) {
-                    $(if const { matches!((O::OP, T::TYPE), (crate::Op::$op, crate::ElementType::$element)) }
-                        && operands.out().len() >= crate::range::LEAST_BYTES
-                    {
-                        return crate::range::$by_hand(operands);
-                    })*
+                    $({
+                        use $shortcut as shortcut;
+                        if shortcut::<T, O>(operands) {
+                            return;
+                        }
+                    })?
                     operands.map(O::combine);
                 }
                 // SAFETY: there is a `self` only if `detect` found these features.
@@ -98,11 +99,13 @@ cpufeatures::new!(has_avx2, "avx2");
 cpufeatures::new!(has_avx512, "avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl");
 
 // Targets without vector registers, such as those for operating systems, get none of these.
-isa!(Avx2, target_feature = "sse2", "avx2", has_avx2::get());
+isa!(Avx2, target_feature = "sse2", "avx2", has_avx2::get(), crate::short::combine);
 isa!(
-    Avx512, target_feature = "sse2", "avx512f,avx512bw,avx512dq,avx512vl", has_avx512::get(),
-    Max Float => max_f32,
-    Max Double => max_f64
+    Avx512,
+    target_feature = "sse2",
+    "avx512f,avx512bw,avx512dq,avx512vl",
+    has_avx512::get(),
+    crate::range::combine
 );
 isa!(Neon, all(target_arch = "aarch64", target_feature = "neon"), "neon", true);
 

@@ -15,6 +15,8 @@ mod range;
 #[doc(hidden)]
 pub mod rare;
 mod select;
+#[cfg(target_feature = "sse2")]
+mod short;
 pub mod table;
 
 pub use bytemuck::Pod;

@@ -7,20 +7,33 @@ use core::arch::x86::*;
 #[cfg(target_arch = "x86_64")]
 use core::arch::x86_64::*;
 
-use crate::Operands;
+use crate::{Combine, Element, ElementType, Op, Operands};
 
 /// For shorter buffers the masks at the ends cost more than it saves.
-pub(crate) const LEAST_BYTES: usize = 2 << 10;
+const LEAST_BYTES: usize = 2 << 10;
 
 const VECTOR: usize = 64;
 const UNROLLED: usize = 4;
 /// The greater operand, with its own sign.
 const GREATER: i32 = 0b0101;
 
+/// Computes `operands` if that is quicker here, and says whether it did.
+#[inline]
+#[target_feature(enable = "avx512f,avx512dq")]
+pub(crate) fn combine<T: Element, O: Combine<T>>(operands: &Operands<'_>) -> bool {
+    match (O::OP, T::TYPE) {
+        _ if operands.out().len() < LEAST_BYTES => return false,
+        (Op::Max, ElementType::Float) => max_f32(operands),
+        (Op::Max, ElementType::Double) => max_f64(operands),
+        _ => return false,
+    }
+    true
+}
+
 macro_rules! maximum {
     ($name:ident, $real:ty, $load:ident, $store:ident, $all:ident, $compare:ident, $range:ident) => {
         #[target_feature(enable = "avx512f,avx512dq")]
-        pub(crate) fn $name(operands: &Operands<'_>) {
+        fn $name(operands: &Operands<'_>) {
             const LANES: usize = VECTOR / size_of::<$real>();
             let [left, right] = [operands.left(), operands.right()].map(|span| span.as_ptr());
             let (left, right) = (left.cast::<$real>(), right.cast::<$real>());

@@ -1,0 +1,69 @@
+//! The loop for buffers of a few vectors.
+//!
+//! [`Operands::map`] would first check whether they overlap, and then take what is left at the end
+//! element by element. Here each vector is read before it is written, and the last may overlap the
+//! one before. For longer buffers the compiler makes better code of the plain loop.
+#![allow(unsafe_code)]
+
+use scoll_core_types::Class::Located;
+use scoll_core_types::ElementType::{FortranReal16, LongDouble};
+
+use crate::{Combine, Element, Operands};
+
+const WORD: usize = 8;
+const VECTOR: usize = 32;
+const MOST_BYTES: usize = 7 * VECTOR;
+
+/// Computes `operands` if that is quicker here, and says whether it did.
+#[inline(always)]
+pub(crate) fn combine<T: Element, O: Combine<T>>(operands: &Operands<'_>) -> bool {
+    if const { matches!(T::TYPE, LongDouble | FortranReal16) || matches!(T::TYPE.class(), Located) }
+    {
+        return false;
+    }
+    match operands.out().len() / size_of::<T>() * size_of::<T>() {
+        len @ VECTOR..=MOST_BYTES => in_parts::<T, O, VECTOR>(operands, len),
+        len @ WORD..VECTOR if matches!(size_of::<T>(), 4 | WORD) => {
+            in_parts::<T, O, WORD>(operands, len)
+        }
+        _ => return false,
+    }
+    true
+}
+
+/// `len` is that of whole elements within `operands`, and `PART` that of some of them.
+#[inline(always)]
+fn in_parts<T: Element, O: Combine<T>, const PART: usize>(operands: &Operands<'_>, len: usize) {
+    let (left, right) = (operands.left().as_ptr(), operands.right().as_ptr());
+    let (out, last) = (operands.out().as_mut_ptr(), len - PART);
+    // SAFETY: all three buffers hold `len` bytes, and no part starts after `last`.
+    unsafe {
+        // The output may be an operand, so this is read before anything is written.
+        let end = part::<T, O, PART>(left.add(last), right.add(last));
+        let mut at = 0;
+        while at < last {
+            out.add(at).cast::<[u8; PART]>().write(part::<T, O, PART>(left.add(at), right.add(at)));
+            at += PART;
+        }
+        out.add(last).cast::<[u8; PART]>().write(end);
+    }
+}
+
+/// # Safety
+/// Both point to `PART` bytes.
+#[inline(always)]
+unsafe fn part<T: Element, O: Combine<T>, const PART: usize>(
+    left: *const u8,
+    right: *const u8,
+) -> [u8; PART] {
+    let mut result = [0; PART];
+    for lane in 0..PART / size_of::<T>() {
+        // SAFETY: the lane lies within all three, and any bytes are a valid `T`.
+        unsafe {
+            let read = |from: *const u8| from.cast::<T>().add(lane).read_unaligned();
+            let to = result.as_mut_ptr().cast::<T>().add(lane);
+            to.write_unaligned(O::combine(read(left), read(right)));
+        }
+    }
+    result
+}
