@@ -214,6 +214,7 @@ fn the_manual_has_the_counts() {
         (Allreduce, 2048),
         (Allreduce, 256 << 10),
         (Scan, 8),
+        (Scan, 256 << 10),
         (Bcast, 8),
         (Bcast, 256 << 10),
         (Allgather, 8),

@@ -23,6 +23,7 @@ mod pipeline;
 pub mod prefetch;
 mod pull;
 mod reduce;
+mod scan;
 mod touch;
 
 #[doc(hidden)]
@@ -44,7 +45,7 @@ use crate::{
     TeamFacts, verbose,
 };
 use exchange::Exchange;
-use reduce::{ABOVE, ALL, Butterfly, NOBODY, OWNER, ROOT, Split};
+use reduce::{ALL, Butterfly, NOBODY, OWNER, ROOT, Split};
 
 /// The most ranks in a team that `shared` takes.
 const MAX_RANKS: usize = grouping::RADIX.pow(pipeline::MAX_HOPS as u32);
@@ -91,12 +92,23 @@ fn passes_on(team: &TeamFacts, call: &CallFacts, rules: &TeamRules<'_>) -> bool 
 
 fn choice(team: &TeamFacts, call: &CallFacts) -> Choice {
     use Collective::*;
+    let to = match call.collective {
+        Reduce => ROOT,
+        Scan | Exscan => reduce::ABOVE,
+        _ => ALL,
+    };
+    let is_long = call.bytes > reduce::longest_butterfly(team, to);
     let (algorithm, reason) = match call.collective {
-        Allreduce | Reduce if call.bytes > reduce::longest_butterfly(team) => {
+        Allreduce | Reduce if is_long => {
             ("split", "the message is long, so every rank reduces a share")
         }
-        Allreduce | Reduce => ("butterfly", "sharing out the work would cost more than it saves"),
-        Barrier | Scan | Exscan => ("butterfly", "it is the one for shared memory"),
+        Scan | Exscan if is_long => {
+            ("fenwick", "the message is long, so ranks build on each other's totals")
+        }
+        Allreduce | Reduce | Scan | Exscan => {
+            ("butterfly", "sharing out the work would cost more than it saves")
+        }
+        Barrier => ("butterfly", "it is the one for shared memory"),
         ReduceScatter | ReduceScatterBlock => ("split", "it is the one for shared memory"),
         _ => ("exchange", "it is the one for shared memory"),
     };
@@ -157,7 +169,7 @@ fn dispatch<'a, const SLOT: u8, D: Driver<'a>>(turn: Turn<'a>, driver: D) -> D::
         Barrier => driver.drive(turn, Butterfly::<NOBODY>),
         Allreduce => reduce::dispatch::<ALL, D>(turn, driver),
         Reduce => reduce::dispatch::<ROOT, D>(turn, driver),
-        Scan | Exscan => driver.drive(turn, Butterfly::<ABOVE>),
+        Scan | Exscan => scan::dispatch(turn, driver),
         ReduceScatter | ReduceScatterBlock => driver.drive(turn, Split::<OWNER>::new(&turn)),
         Bcast => driver.drive(turn, Exchange(exchange::Bcast, block)),
         Gather => driver.drive(turn, Exchange(exchange::Gather, block)),

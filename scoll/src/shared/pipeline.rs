@@ -32,6 +32,9 @@ pub(super) trait Stages: Sized {
     /// both busy. Otherwise the longest pieces are quickest.
     const ONE_WAY: bool;
 
+    /// Whether stage 0 has sources too: lower ranks, whose posts of the same step it builds on.
+    const RELAYS: bool = false;
+
     /// At most [`MAX_HOPS`].
     #[inline(always)]
     fn hops(&self, _turn: &Turn<'_>) -> usize {
@@ -46,7 +49,7 @@ pub(super) trait Stages: Sized {
     /// The length of the stage's post, if it makes one.
     fn post_len(&self, stage: &Stage<'_, '_>) -> Option<usize>;
 
-    /// The ranks whose posts a stage after the first reads.
+    /// The ranks whose posts a stage reads.
     fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize>;
 
     /// Does the stage's work, which includes [publishing](Stage::publish) its post.
@@ -93,6 +96,11 @@ impl<'a> Stage<'_, 'a> {
         self.turn.post(rank, self.step - 1, part)
     }
 
+    /// What a source of stage 0 has posted, in an algorithm that [relays](Stages::RELAYS).
+    pub(super) fn relayed(&self, rank: usize) -> Span<'a> {
+        self.turn.post(rank, self.step, 0..usize::MAX)
+    }
+
     /// Lets `fill` write the post, if `stages` says that there is one, and publishes it.
     #[inline(always)]
     pub(super) fn publish<S: Stages>(&self, stages: &S, fill: impl FnOnce(SpanMut<'a>)) {
@@ -103,8 +111,9 @@ impl<'a> Stage<'_, 'a> {
 }
 
 #[inline(always)]
-pub(super) fn is_one_step(turn: &Turn<'_>, stages: &impl Stages) -> bool {
-    stages.hops(turn) == 1
+pub(super) fn is_one_step<S: Stages>(turn: &Turn<'_>, stages: &S) -> bool {
+    !S::RELAYS
+        && stages.hops(turn) == 1
         && stages.bytes(turn).len() <= stages.longest_piece(turn).min(SHORTEST_PIECE)
 }
 
@@ -161,7 +170,9 @@ fn until(turn: &Turn<'_>, attempt: impl Fn() -> Option<Stall>) -> impl Future<Ou
 pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()> {
     let first = turn.steps_taken();
     let (hops, bytes, element) = (stages.hops(turn), stages.bytes(turn), turn.args.element_size());
-    let fewest = if S::ONE_WAY || hops > 1 { FEWEST_ROUNDS } else { 1 };
+    // Ranks that take turns on a core get further in one turn with fewer pieces.
+    let overlaps = (S::ONE_WAY || hops > 1) && !turn.is_crowded();
+    let fewest = if overlaps { FEWEST_ROUNDS } else { 1 };
     let len = (bytes.len() / fewest).max(SHORTEST_PIECE).max(element).next_multiple_of(LINE);
     let len = len.min(stages.longest_piece(turn)) / element * element;
     // Even nothing takes a round, so that the signature travels.
@@ -169,7 +180,12 @@ pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()>
     // A short last piece would cost a whole step.
     let even = bytes.len().div_ceil(rounds).next_multiple_of(LINE).next_multiple_of(element);
     let len = len.min(even);
-    let lag = if turn.is_crowded() { (WINDOW / hops - 1) / hops } else { 1 };
+    let lag = match turn.is_crowded() {
+        // Its sources are ahead anyway.
+        _ if S::RELAYS => 0,
+        true => (WINDOW / hops - 1) / hops,
+        false => 1,
+    };
     for tick in 0..rounds + hops * lag {
         for index in 0..hops + 1 {
             let Some(round) = tick.checked_sub(index * lag).filter(|&round| round < rounds) else {
@@ -188,8 +204,9 @@ pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()>
                 is_first: round == 0,
                 step,
             };
-            if index > 0 {
-                until(turn, || turn.arrivals(stages.sources(&stage), step - 1, 0)).await?;
+            if index > 0 || S::RELAYS {
+                let read = step - usize::from(index > 0);
+                until(turn, || turn.arrivals(stages.sources(&stage), read, 0)).await?;
             }
             if let Some(len) = stages.post_len(&stage) {
                 until(turn, || turn.claim(step, len)).await?;

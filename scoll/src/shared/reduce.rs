@@ -17,20 +17,35 @@ use crate::{Collective, Span, SpanMut, TeamFacts};
 const HOP_BYTES: [usize; 2] = [8 << 10, 32 << 10];
 const FLAG_BYTES: usize = 256;
 
-/// Above this length [`Split`] beats [`Butterfly`]. In the one a rank reads about twice the length
-/// and two flags of every rank, and in the other the length from each of a few peers.
-pub(super) fn longest_butterfly(team: &TeamFacts) -> usize {
+/// Up to this length, ranks that take turns on cores lose more by waiting for each other than a root
+/// does by reducing alone.
+const CROWDED_REDUCE_BYTES: usize = 256 << 10;
+
+/// Above this length the [`Butterfly`] for [`ALL`], [`ROOT`] or [`ABOVE`] is beaten. In it a rank
+/// reads the length from each of a few peers, and in [`Split`] about twice the length and two flags
+/// of every rank.
+pub(super) fn longest_butterfly(team: &TeamFacts, to: u8) -> usize {
+    if to == ROOT && team.is_crowded && (3..=RADIX).contains(&team.size) {
+        return CROWDED_REDUCE_BYTES;
+    }
+    // No rank of a scan waits for a higher one, so a hop need not cost a turn.
+    let hop_bytes = HOP_BYTES[usize::from(team.is_crowded && to != ABOVE)];
     let others = team.size - 1;
     let full_hops = others.checked_ilog(RADIX).unwrap_or(0);
     let peers = (RADIX - 1) * full_hops as usize + others / RADIX.pow(full_hops);
-    let overhead = HOP_BYTES[usize::from(team.is_crowded)] + 2 * FLAG_BYTES * (others - peers);
+    let overhead = hop_bytes + 2 * FLAG_BYTES * (others - peers);
     overhead.checked_div(peers.saturating_sub(1)).unwrap_or(usize::MAX)
+}
+
+#[inline(always)]
+pub(super) fn is_long(turn: &Turn<'_>, to: u8) -> bool {
+    turn.size() > 2 && turn.block_bytes() > turn.longest_butterfly(to)
 }
 
 /// Hands the algorithm for a reduce or an allreduce to `driver`.
 #[inline(always)]
 pub(super) fn dispatch<'a, const TO: u8, D: Driver<'a>>(turn: Turn<'a>, driver: D) -> D::Output {
-    if turn.size() > 2 && turn.block_bytes() > turn.longest_butterfly() {
+    if is_long(&turn, TO) {
         driver.drive(turn, Split::<TO>::new(&turn))
     } else {
         driver.drive(turn, Butterfly::<TO>)

@@ -171,6 +171,20 @@ fn long_reductions_follow_the_tree_whether_peers_are_near_or_far() {
 }
 
 #[test]
+fn long_scans_and_reduces_follow_the_tree_with_a_core_for_each_rank_or_without() {
+    for (size, crowded) in (3..=17).flat_map(|size| [(size, false), (size, true)]) {
+        // Each goes round the ring of chunks.
+        let scans = Case::all(size, &[6001]).into_iter();
+        let scans = scans.filter(|case| matches!(case.collective, Scan | Exscan));
+        let heap = Heap::new(size, 1280, crowded);
+        with_job_on(&heap, "shared", |job| job.check::<Floats>(scans, "shared"));
+    }
+    // A crowded reduce changes its algorithm between these.
+    let reduces = [65_536, 65_537].map(|len| Case { root: 1, ..Case::new(Reduce, len) });
+    with_job(3, 32 << 10, "shared", |job| job.check::<Floats>(reduces, "shared"));
+}
+
+#[test]
 fn a_pair_that_trades_chunks_gets_the_same_results_in_any_order_of_calls() {
     for (seed, longest_traded) in (0..).zip([usize::MAX, 16 << 10, usize::MAX]) {
         let mut heap = Heap::new(2, 16 << 10, false);

@@ -22,7 +22,7 @@ pub(super) use turn::{RETIRE_EVERY, Turn};
 use super::board::{Board, HEADER, INLINE, LINE, Lane, Region, SLOTS, Slot};
 use super::grouping::Grouping;
 use super::pull::Pulls;
-use super::{prefetch, touch};
+use super::{prefetch, reduce, touch};
 use crate::queue::Queue;
 use crate::{Collective, Departure, Error, Group, Result, TeamFacts};
 
@@ -56,7 +56,8 @@ pub(crate) struct Lanes<'t> {
     uncacheable_bytes: usize,
     crowded: bool,
     grouping: Grouping,
-    longest_butterfly: usize,
+    /// By who gets the result.
+    longest_butterfly: [usize; 3],
     queue: Queue,
     /// Whether the newest call has made its post in an attempt. Only the thread that starts calls
     /// touches it.
@@ -108,7 +109,7 @@ impl<'t> Lanes<'t> {
             uncacheable_bytes: region.uncacheable_bytes(),
             crowded: team.is_crowded,
             grouping: Grouping::new(group.size(), rank, &|rank| region.place(rank)),
-            longest_butterfly: super::reduce::longest_butterfly(team),
+            longest_butterfly: core::array::from_fn(|to| reduce::longest_butterfly(team, to as u8)),
             queue: Queue::default(),
             step: Cell::new(0),
             floor: Cell::new(0),

@@ -95,8 +95,8 @@ impl<'a> Turn<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn longest_butterfly(&self) -> usize {
-        self.lanes.longest_butterfly
+    pub(crate) fn longest_butterfly(&self, to: u8) -> usize {
+        self.lanes.longest_butterfly[usize::from(to)]
     }
 
     #[inline(always)]
