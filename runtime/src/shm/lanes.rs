@@ -15,7 +15,7 @@ use super::copy::{self, LONG_COPY, Stores};
 use super::cpu::CPU;
 use super::puller::KernelPuller;
 use super::segment::{LANES, WIDE_CHUNK};
-use super::{Node, Segment};
+use super::{Host, Node, Segment};
 use crate::process::{Process, lock};
 
 /// One use of one rank's lane.
@@ -104,6 +104,9 @@ pub(crate) struct TeamRegion {
     members: BitVec<u32>,
     copier: Copier,
     puller: KernelPuller,
+    /// These two are those of the lease, without the way there.
+    node: Arc<Node>,
+    host: Host,
     lease: Lease,
 }
 
@@ -112,7 +115,8 @@ impl TeamRegion {
     /// `team` lists, by rank, leases that the members took for this one team, `lease` among them.
     /// Each member makes one `scoll::Team` on its region, and drops that first.
     pub(crate) unsafe fn new(mut lease: Lease, team: Vec<LaneId>) -> Self {
-        let segment = &lease.process.station.node.segment;
+        let node = lease.process.station.node.clone();
+        let (segment, host) = (&node.segment, Host::of(&node.segment));
         let lanes = team.iter().map(|id| segment.lane(id.index as usize, id.lane as usize));
         let chunk_bytes = lanes.clone().map(|(_, bytes)| bytes).min().unwrap_or(0);
         let lanes = lanes.map(|(lane, _)| lane).collect();
@@ -120,7 +124,7 @@ impl TeamRegion {
         team.iter().for_each(|id| members.set(id.index as usize, true));
         lease.team = team;
         let (copier, puller) = (Copier::default(), KernelPuller::new());
-        Self { lanes, chunk_bytes, members, copier, puller, lease }
+        Self { lanes, chunk_bytes, members, copier, puller, node, host, lease }
     }
 
     /// Whether the system reports one cache for all members.
@@ -141,7 +145,7 @@ unsafe impl Region for TeamRegion {
     }
 
     fn place(&self, rank: usize) -> Place {
-        self.lease.process.station.node.places[self.lease.team[rank].index as usize]
+        self.node.places[self.lease.team[rank].index as usize]
     }
 
     fn is_crowded(&self) -> bool {
@@ -168,11 +172,11 @@ unsafe impl Region for TeamRegion {
     }
 
     fn sleepers(&self) -> &AtomicU32 {
-        &self.lease.process.station.node.segment.host().sleeper_count
+        &self.host.sleeper_count
     }
 
     fn wake(&self) {
-        let bell = &self.lease.process.station.node.bell;
+        let bell = &self.node.bell;
         bell.count();
         if self.sleepers().load(Relaxed) == 0 {
             return;

@@ -17,4 +17,4 @@ pub(crate) use copy::{UNCACHEABLE, deliver};
 pub(crate) use lanes::{LaneId, LanePool, Lease, TeamRegion};
 pub(crate) use node::Node;
 pub(crate) use pipe::{Frame, Reader, Writer};
-pub(crate) use segment::{MAX_RANKS, Segment, WIDE_CHUNK};
+pub(crate) use segment::{Host, MAX_RANKS, Segment, WIDE_CHUNK};

@@ -4,8 +4,10 @@
 //! they are touched, and lie near the rank that touches them first.
 #![allow(unsafe_code)]
 
+use std::ops::Deref;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -193,6 +195,34 @@ impl Segment {
         let (board, chunks) =
             (self.at(rank, lane_start(lane)).cast(), self.at(rank, lane_start(lane) + BOARD_BYTES));
         (Lane { board, chunks }, if lane < WIDE_LANES { WIDE_CHUNK } else { NARROW_CHUNK })
+    }
+}
+
+/// The [`HostHeader`] for those who read it in every call. Going through its owners would take one
+/// load after another, which a short call feels.
+pub(crate) struct Host {
+    header: NonNull<HostHeader>,
+    _mapping: Arc<Segment>,
+}
+
+// SAFETY: it is a reference to atomics.
+unsafe impl Send for Host {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Host {}
+
+impl Host {
+    pub(crate) fn of(segment: &Arc<Segment>) -> Self {
+        Self { header: segment.host().into(), _mapping: segment.clone() }
+    }
+}
+
+impl Deref for Host {
+    type Target = HostHeader;
+
+    #[inline(always)]
+    fn deref(&self) -> &HostHeader {
+        // SAFETY: it lies in the mapping, which this keeps.
+        unsafe { self.header.as_ref() }
     }
 }
 

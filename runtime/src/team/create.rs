@@ -13,7 +13,7 @@ use super::placement::Seating;
 use crate::Result;
 use crate::process::{Process, lock};
 use crate::shm::{LaneId, Lease, TeamRegion};
-use crate::watch::{Journal, Member};
+use crate::watch::{Alarms, Journal, Member};
 
 /// The most teams that one rank can have at a time.
 const MAX_TEAMS: usize = 4096;
@@ -162,6 +162,7 @@ impl Team {
             weight,
         });
         process.live_teams.fetch_add(1, Relaxed);
+        let alarms = Alarms::new(&process.station.node);
         let base =
             Base::try_new(Parts { members, remote, seating, region, journal, process }, |parts| {
                 parts.levels(id)
@@ -173,7 +174,7 @@ impl Team {
             spec.journal = Some(&*parts.journal);
             scoll::Team::new(parts.process.settings().framework(), spec)
         })?;
-        Ok(Self { core, memory: Default::default() })
+        Ok(Self { core, alarms, memory: Default::default() })
     }
 
     pub(super) fn between(

@@ -26,7 +26,7 @@ use scoll::{Call, Root};
 use crate::process::{Process, lock};
 use crate::requests::Memory;
 use crate::wait::Waiter;
-use crate::watch::{Journal, Subject};
+use crate::watch::{Alarms, Journal, Subject};
 use crate::{Error, Result, Traffic};
 
 /// Ranks that make collective calls together. Dropping it frees it, without waiting for them.
@@ -36,6 +36,7 @@ use crate::{Error, Result, Traffic};
 /// A team can move to another thread, and different teams can be used by different threads at once.
 pub struct Team {
     core: Core,
+    alarms: Alarms,
     /// Borrowed from the process at the first blocking call.
     memory: RefCell<Option<Box<Memory>>>,
 }
@@ -90,13 +91,13 @@ impl Team {
     /// Fails the team if a rank is gone that its next collective needs.
     #[inline(always)]
     fn heed(&self) -> Result<()> {
-        let (station, journal) = (&self.process().station, self.journal());
-        if station.has_no_news(journal) {
+        if self.alarms.are_quiet() {
             return Ok(());
         }
         // After `try_as` the journal may have that call already.
         let next = self.inner().next_sequence();
-        station.heed(journal, next).map_err(|error| self.trace(self.inner().fail(error)))
+        let verdict = self.process().station.heed(&self.alarms, self.journal(), next);
+        verdict.map_err(|error| self.trace(self.inner().fail(error)))
     }
 
     /// The cause of a collective's error.
@@ -157,23 +158,23 @@ impl Team {
     #[doc(hidden)]
     pub fn try_as<const SLOT: u8>(&self, call: Call<'_>) -> bool {
         let Ok(_not_nested) = self.memory.try_borrow_mut() else { return false };
-        self.process().station.has_no_news(self.journal()) && self.inner().try_as::<SLOT>(call)
+        self.alarms.are_quiet() && self.inner().try_as::<SLOT>(call)
     }
 
     /// [`run`](Self::run), and quicker if the collective is `Collective::ALL[SLOT]`.
     #[inline(always)]
     #[doc(hidden)]
     pub fn run_as<const SLOT: u8>(&self, call: Call<'_>) -> Result<()> {
-        let process = self.process();
         let nested =
             scoll::Error::Invalid("an operator cannot make calls on the team that runs it");
         let mut memory = self.memory.try_borrow_mut().map_err(|_| nested)?;
-        let memory = memory.get_or_insert_with(|| process.requests.borrow_memory());
+        let memory = memory.get_or_insert_with(|| self.process().requests.borrow_memory());
         self.heed()?;
         // Most short calls never get as far as waiting.
-        let (mut waiter, journal) = (None, self.journal());
+        let mut waiter = None;
         let idle = move || {
-            waiter.get_or_insert_with(|| Waiter::new(process, journal, Subject::Latest)).idle()
+            let new = || Waiter::new(self.process(), self.journal(), Subject::Latest);
+            waiter.get_or_insert_with(new).idle()
         };
         self.inner()
             .run_as::<SLOT>(call, memory.workspace(), idle)

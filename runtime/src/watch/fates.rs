@@ -4,6 +4,7 @@
 //! in good order leaves a *will*: the last page of a few journals. Either raises the node's alarm.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex};
 use std::time::UNIX_EPOCH;
@@ -15,7 +16,7 @@ use super::notes::{Casualty, Kind};
 use crate::messages::Note;
 use crate::net::Broken;
 use crate::process::lock;
-use crate::shm::Node;
+use crate::shm::{Host, Node};
 
 pub(super) const WILL_PAGES: usize = 4;
 const PAGE_WORDS: usize = size_of::<Page>() / 8;
@@ -43,6 +44,31 @@ struct Remote {
     is_doubtful: bool,
 }
 
+/// The node's alarms, as one team sees them.
+pub(crate) struct Alarms {
+    host: Host,
+    /// The count at which they were last found not to concern the team.
+    pub(super) heeded: AtomicU32,
+}
+
+impl Alarms {
+    pub(crate) fn new(node: &Node) -> Self {
+        Self { host: Host::of(&node.segment), heeded: AtomicU32::new(0) }
+    }
+
+    /// Changes whenever there is more to know.
+    #[inline(always)]
+    pub(super) fn raised(&self) -> u32 {
+        self.host.alarms.load(Acquire)
+    }
+
+    /// Whether nothing has happened that may concern the team.
+    #[inline(always)]
+    pub(crate) fn are_quiet(&self) -> bool {
+        self.raised() == self.heeded.load(Relaxed)
+    }
+}
+
 pub(crate) struct Fates {
     node: Arc<Node>,
     remote: Mutex<HashMap<usize, Remote>>,
@@ -51,12 +77,6 @@ pub(crate) struct Fates {
 impl Fates {
     pub(crate) fn new(node: Arc<Node>) -> Self {
         Self { node, remote: Mutex::default() }
-    }
-
-    /// Changes whenever there is more to know.
-    #[inline(always)]
-    pub(super) fn alarms(&self) -> u32 {
-        self.node.segment.host().alarms.load(Acquire)
     }
 
     fn raise_alarm(&self) {

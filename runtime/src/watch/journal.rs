@@ -34,8 +34,6 @@ pub(crate) struct Journal {
     pub(super) member: Member,
     latest: AtomicU32,
     state: AtomicU32,
-    /// The count of the alarms that were last found not to concern the team.
-    pub(super) alarms_heeded: AtomicU32,
     /// What the team's failure was traced to.
     pub(super) verdict: OnceLock<Error>,
     calls: [[AtomicU64; 3]; CALLS],
@@ -149,9 +147,9 @@ pub(crate) struct Journals {
 
 impl Journals {
     pub(crate) fn open(&mut self, member: Member) -> Arc<Journal> {
-        let (latest, state, alarms_heeded, verdict) = Default::default();
+        let (latest, state, verdict) = Default::default();
         let calls = [const { [const { AtomicU64::new(0) }; 3] }; CALLS];
-        let journal = Arc::new(Journal { member, latest, state, alarms_heeded, verdict, calls });
+        let journal = Arc::new(Journal { member, latest, state, verdict, calls });
         // An id may come again once its team has been freed.
         if let Some(earlier) = self.by_team.insert(member.team, journal.clone()) {
             self.freed.retain(|&team| team != member.team);

@@ -12,7 +12,7 @@ use super::fates::WILL_PAGES;
 use super::journal::{FAILED, Journals, Page, precedes};
 use super::lifelines::Lifelines;
 use super::notes::Kind;
-use super::{Fates, Journal};
+use super::{Alarms, Fates, Journal};
 use crate::error::{Error, warn};
 use crate::messages::Messages;
 use crate::net::Network;
@@ -96,21 +96,15 @@ impl Station {
         self.fates.check().map_err(|error| self.trace(error))
     }
 
-    /// Whether nothing has happened that may concern the team.
-    #[inline(always)]
-    pub(crate) fn has_no_news(&self, journal: &Journal) -> bool {
-        self.fates.alarms() == journal.alarms_heeded.load(Relaxed)
-    }
-
     /// An error if the team's call number `next` cannot succeed, since a rank is gone.
     #[cold]
-    pub(crate) fn heed(&self, journal: &Journal, next: u32) -> scoll::Result<()> {
-        let alarms = self.fates.alarms();
+    pub(crate) fn heed(&self, alarms: &Alarms, journal: &Journal, next: u32) -> scoll::Result<()> {
+        let raised = alarms.raised();
         self.fates.check()?;
         let mut wills = self.fates.wills();
         wills.retain(|(_, page)| page.team == journal.member.team);
         if wills.is_empty() {
-            journal.alarms_heeded.store(alarms, Relaxed);
+            alarms.heeded.store(raised, Relaxed);
         }
         wills.iter().try_for_each(|(peer, page)| self.judge(journal, *peer, page, Some(next)))
     }
