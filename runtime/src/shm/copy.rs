@@ -69,7 +69,7 @@ mod x86 {
 
     use scoll::shared::prefetch;
 
-    use super::{CPU, Stores};
+    use super::{CPU, LONG_COPY, Stores};
 
     const LINE: usize = 64;
     const PAGE: usize = 4096;
@@ -142,7 +142,8 @@ mod x86 {
             let (to, from) = (to.wrapping_add(at), from.wrapping_add(at));
             if is(Stores::Trading) {
                 prefetch::to_write(from)
-            } else {
+            } else if !is(Stores::Claiming) || len > LONG_COPY {
+                // What a short copy sends has only just been written.
                 prefetch::to_read(from)
             }
             if is(Stores::Trading) || is(Stores::Claiming) {

@@ -44,7 +44,9 @@ fn detect() -> Cpu {
     let [vendor, model, features] =
         [0, 1, 7].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
     match [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() {
-        b"AuthenticAMD" => Cpu { copies_halves: true, longest_traded: [64 << 10; 2], ..USUAL },
+        b"AuthenticAMD" => {
+            Cpu { ahead: 512, copies_halves: true, longest_traded: [64 << 10; 2], ..USUAL }
+        }
         // A socket has one large and slow cache, and a core has few lines on their way at once.
         b"GenuineIntel" => Cpu {
             far: Duration::from_nanos(200),

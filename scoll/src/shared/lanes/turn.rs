@@ -332,14 +332,14 @@ impl<'a> Turn<'a> {
     }
 
     /// Starts to take back the lines of the post after `step`, as soon as that step has arrived. In
-    /// a run of short calls they are then here in time. From a near peer they would come too early,
-    /// and be taken away again. CPUs that demote have no peer so near.
+    /// a run of short calls they are then here in time. From a near peer more than two lines would
+    /// come too early, and be taken away again. CPUs that demote have no peer so near.
     #[inline(always)]
     pub(crate) fn look_beyond(&self, step: usize) {
         let (lanes, step) = (self.lanes, self.first + step as u64);
         let would_demote =
             || lanes.last_len.get() < lanes.longest_demoted[0] && !self.runs_ahead(step);
-        if lanes.is_far.get() || would_demote() {
+        if HEADER + lanes.last_len.get() <= 2 * LINE || lanes.is_far.get() || would_demote() {
             lanes.claim_lines(step + 1);
         }
     }
