@@ -53,7 +53,7 @@ impl Isa for Baseline {
 }
 
 macro_rules! isa {
-    ($name:ident, $target:meta, $features:literal, $present:expr $(, $shortcut:path)?) => {
+    ($name:ident, $target:meta, $features:literal, $present:expr $(, $shortcut:path)*) => {
         #[cfg($target)]
         #[derive(Clone, Copy)]
         pub(crate) struct $name(());
@@ -77,7 +77,7 @@ macro_rules! isa {
                         if shortcut::<T, O>(operands) {
                             return;
                         }
-                    })?
+                    })*
                     operands.map(O::combine);
                 }
                 // SAFETY: there is a `self` only if `detect` found these features.
@@ -99,13 +99,20 @@ cpufeatures::new!(has_avx2, "avx2");
 cpufeatures::new!(has_avx512, "avx2", "fma", "avx512f", "avx512bw", "avx512dq", "avx512vl");
 
 // Targets without vector registers, such as those for operating systems, get none of these.
-isa!(Avx2, target_feature = "sse2", "avx2", has_avx2::get(), crate::short::combine);
+isa!(
+    Avx2,
+    target_feature = "sse2",
+    "avx2",
+    has_avx2::get(),
+    crate::short::combine,
+    crate::max_avx2::combine
+);
 isa!(
     Avx512,
     target_feature = "sse2",
     "avx512f,avx512bw,avx512dq,avx512vl",
     has_avx512::get(),
-    crate::range::combine
+    crate::max_avx512::combine
 );
 isa!(Neon, all(target_arch = "aarch64", target_feature = "neon"), "neon", true);
 

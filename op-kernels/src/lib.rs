@@ -8,10 +8,12 @@ mod exact;
 mod float;
 mod isa;
 mod kernel;
+#[cfg(target_feature = "sse2")]
+mod max_avx2;
+#[cfg(target_feature = "sse2")]
+mod max_avx512;
 mod operands;
 mod ops;
-#[cfg(target_feature = "sse2")]
-mod range;
 #[doc(hidden)]
 pub mod rare;
 mod select;

@@ -12,7 +12,7 @@ use crate::{Combine, Element, Operands};
 
 const WORD: usize = 8;
 const VECTOR: usize = 32;
-const MOST_BYTES: usize = 7 * VECTOR;
+const MOST_BYTES: usize = 8 * VECTOR;
 
 /// Computes `operands` if that is quicker here, and says whether it did.
 #[inline(always)]

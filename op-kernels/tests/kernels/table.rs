@@ -113,18 +113,30 @@ fn every_component_equals_scalar_at_every_length_and_alignment() {
 
 #[test]
 fn a_long_maximum_lets_nan_win_and_orders_the_zeros() {
-    let cases =
+    const NUMBERS: [[f32; 3]; 5] =
         [[0.0, -0.0, 0.0], [-0.0, 0.0, 0.0], [-0.0; 3], [-1.0, -0.0, -0.0], [-2.0, -3.0, -2.0]];
-    let nans = [[f64::NAN, f64::INFINITY, f64::NAN], [-1.0, -f64::NAN, f64::NAN]];
-    let cases = [&cases[..], &nans].concat().repeat(100);
-    let [left, right, expected] = [0, 1, 2].map(|at| Vec::from_iter(cases.iter().map(|c| c[at])));
-    each_component(|name, kernels| {
-        let mut out = vec![1.0f64; cases.len()];
-        let maximum = kernel(kernels, &find(Op::Max, ElementType::Double).unwrap());
-        maximum.apply(Span::new(&left), Span::new(&right), SpanMut::new(&mut out));
-        let bits = |value: &f64| (!value.is_nan()).then(|| value.to_bits());
-        assert!(out.iter().map(bits).eq(expected.iter().map(bits)), "{name}");
-    });
+    const NANS: [[f32; 3]; 2] = [[f32::NAN, f32::INFINITY, f32::NAN], [-1.0, -f32::NAN, f32::NAN]];
+    fn check<T: Element + From<f32> + Into<f64>>(name: &str, kernels: &Kernels) {
+        let maximum = kernel(kernels, &find(Op::Max, T::TYPE).unwrap());
+        let bits = |&value: &T| Some(value.into()).filter(|it| !it.is_nan()).map(f64::to_bits);
+        // One NaN, or none, since a kernel may take another way once it has seen one.
+        for (at, case) in (0..550).flat_map(|at| [NUMBERS[0], NANS[0], NANS[1]].map(|it| (at, it)))
+        {
+            let mut cases = NUMBERS.repeat(120)[..550 + at % 37].to_vec();
+            cases[at] = case;
+            let column = |nth: usize| Vec::from_iter(cases.iter().map(|case| T::from(case[nth])));
+            let [left, mut right, expected] = [0, 1, 2].map(column);
+            let (skew, mut out) = (at % 9, vec![T::from(1.0); left.len() + 9]);
+            let (inout, apart) = (SpanMut::new(&mut right), SpanMut::new(&mut out[skew..]));
+            maximum.apply(Span::new(&left), *inout, apart);
+            maximum.apply(Span::new(&left), *inout, inout);
+            for found in [&out[skew..][..left.len()], &right] {
+                assert!(found.iter().map(bits).eq(expected.iter().map(bits)), "{name} at {at}");
+            }
+        }
+    }
+    each_component(check::<f32>);
+    each_component(check::<f64>);
 }
 
 #[test]
