@@ -117,8 +117,9 @@ impl<'t> Pulls<'t> {
 pub(super) async fn or_stage<R: Route>(turn: &Turn<'_>, exchange: &Exchange<R>) -> Result<()> {
     let bytes = exchange.bytes(turn);
     // A root that can stage all its blocks at once, or that has one reader, is better off going on.
-    // So are the writers of any broadcast or gather.
-    let pieces = if R::FROM_ROOT { CHUNKS } else { FEW_PIECES };
+    // So are the writers of any broadcast or gather. A rank that shares its core can then stage its
+    // input while that is still in the cache, which a trial would not show.
+    let pieces = if R::FROM_ROOT || turn.is_crowded() { CHUNKS } else { FEW_PIECES };
     let is_worthwhile = (R::PERSONAL || !Exchange::<R>::ONE_WAY)
         && turn.size() > 1 + usize::from(R::FROM_ROOT)
         && bytes.len() >= LEAST_BYTES.max(pieces * exchange.longest_piece(turn) + 1);
