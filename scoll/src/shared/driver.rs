@@ -3,10 +3,10 @@
 use core::future::poll_fn;
 use core::task::Poll;
 
-use super::exchange::{self, Route};
+use super::exchange::Route;
 use super::lanes::Turn;
 use super::pipeline::{self, Stages};
-
+use super::varied;
 use crate::{Arena, Result, Task};
 
 pub(super) trait Driver<'a> {
@@ -48,7 +48,7 @@ impl<'a> Driver<'a> for Arena<'a> {
 
     #[inline(always)]
     fn drive_varied(self, turn: Turn<'a>, route: impl Route + 'a) -> Self::Output {
-        self.place(exchange::varied(turn.queued(), route))
+        self.place(varied::run(turn.queued(), route, turn.take_over()))
     }
 }
 
@@ -76,7 +76,7 @@ impl<'a, F: FnOnce()> Driver<'a> for AtOnce<F> {
     }
 
     #[inline(always)]
-    fn drive_varied(self, _: Turn<'a>, _: impl Route + 'a) -> bool {
-        false
+    fn drive_varied(self, turn: Turn<'a>, route: impl Route + 'a) -> bool {
+        varied::attempt(turn, route)
     }
 }

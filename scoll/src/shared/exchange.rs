@@ -1,16 +1,12 @@
 //! The collectives that only move data. Each byte is copied into a post once, and out of it by
 //! every rank that wants it.
 
-use core::cell::Cell;
-use core::future::poll_fn;
 use core::ops::Range;
-use core::task::Poll;
 
-use super::board::LINE;
 use super::lanes::Turn;
-use super::pipeline::{Stage, Stages, one_round};
+use super::pipeline::{Stage, Stages};
 use super::pull;
-use crate::{Args, Error, Result, Span, SpanMut};
+use crate::{Args, Result, Span, SpanMut};
 
 /// Who writes for whom.
 pub(super) trait Route: Copy {
@@ -179,109 +175,4 @@ impl<R: Route> Stages for Exchange<R> {
     fn hears_from_all(&self, turn: &Turn<'_>) -> bool {
         R::writers(turn).len() == turn.size() - 1
     }
-}
-
-/// What leads each cell of an opening post: the length of the block that the cell is from, and of
-/// the longest block that the writer knows of.
-type Lengths = [u64; 2];
-const LENGTHS: usize = size_of::<Lengths>();
-/// The most data in a cell of an opening post.
-const OPENING_BYTES: usize = 16 << 10;
-
-static_assertions::const_assert!(LENGTHS < LINE);
-
-/// The first step of a call in which only pairs of ranks know each block's length. It checks
-/// those, carries the first bytes, and tells everyone the longest block.
-struct Opening<R> {
-    route: R,
-    longest: Cell<usize>,
-    mismatch: Cell<Option<Error>>,
-}
-
-impl<R: Route> Opening<R> {
-    /// The root of a gather alone knows the longest block, so it posts too, and the others read.
-    fn writers(turn: &Turn<'_>) -> Range<usize> {
-        if R::TO_ROOT && R::writes(turn) { Bcast::writers(turn) } else { R::writers(turn) }
-    }
-
-    fn cell_len(&self, turn: &Turn<'_>) -> usize {
-        LENGTHS + if R::writes(turn) { self.longest.get().min(self.longest_piece(turn)) } else { 0 }
-    }
-}
-
-impl<R: Route> Stages for Opening<R> {
-    const ONE_WAY: bool = Exchange::<R>::ONE_WAY;
-
-    fn bytes(&self, turn: &Turn<'_>) -> Range<usize> {
-        0..self.longest_piece(turn)
-    }
-
-    fn longest_piece(&self, turn: &Turn<'_>) -> usize {
-        (R::longest_cell(turn) - LENGTHS).min(OPENING_BYTES)
-    }
-
-    fn post_len(&self, stage: &Stage<'_, '_>) -> Option<usize> {
-        let posts = stage.index == 0 && (R::TO_ROOT || R::writes(stage.turn));
-        posts.then(|| R::cells(stage.turn) * self.cell_len(stage.turn))
-    }
-
-    fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
-        behind(stage.turn, Self::writers(stage.turn))
-    }
-
-    fn work(&self, stage: &Stage<'_, '_>) {
-        let (turn, args) = (stage.turn, stage.turn.args);
-        if stage.index == 0 {
-            stage.publish(self, |post| {
-                for distance in 1..R::cells(turn) + 1 {
-                    let block = R::data(args, turn.ring().ahead(turn.rank(), distance));
-                    let block = if R::writes(turn) { block } else { Span::EMPTY };
-                    let cell = post.clip(cell(distance, self.cell_len(turn)));
-                    cell.write::<Lengths>(0, [block.len() as u64, self.longest.get() as u64]);
-                    turn.stage(cell.clip(LENGTHS..usize::MAX), block);
-                }
-            });
-            R::keep_own(turn, self.bytes(turn));
-            return;
-        }
-        for distance in Self::writers(turn) {
-            let from = turn.ring().behind(turn.rank(), distance);
-            let post = stage.read(from);
-            let ours = if R::PERSONAL {
-                post.clip(cell(distance, post.len() / R::cells(turn)))
-            } else {
-                post
-            };
-            let ([sent, longest], room) = (ours.read::<Lengths>(0), R::room(args, from));
-            if sent != room.len() as u64 {
-                let [ours, theirs] =
-                    [room.len(), sent as usize].map(|bytes| args.signature.with_bytes(bytes));
-                return self.mismatch.set(Some(turn.mismatch(ours, from, theirs)));
-            }
-            self.longest.set(self.longest.get().max(longest as usize));
-            turn.deliver(room, ours.clip(LENGTHS..usize::MAX));
-        }
-    }
-
-    fn hears_from_all(&self, turn: &Turn<'_>) -> bool {
-        Self::writers(turn).len() == turn.size() - 1
-    }
-}
-
-/// An opening, which is all that a short call needs, and then an exchange of the rest.
-pub(super) async fn varied(mut turn: Turn<'_>, route: impl Route) -> Result<()> {
-    let longest = Cell::new(turn.args.input.longest().max(turn.args.output.longest()));
-    let (opening, mut posted) = (Opening { route, longest, mismatch: Cell::new(None) }, false);
-    poll_fn(|_| {
-        one_round(&mut turn, &opening, &mut posted, || ())
-            .map_or(Poll::Ready(Ok(())), |stall| turn.diagnose(stall))
-    })
-    .await?;
-    opening.mismatch.get().map_or(Ok(()), Err)?;
-    let rest = opening.longest_piece(&turn)..opening.longest.get();
-    if !rest.is_empty() {
-        Exchange(opening.route, rest).run(&turn.with_blocks_of(opening.longest.get())).await?;
-    }
-    turn.end(opening.hears_from_all(&turn));
-    Ok(())
 }

@@ -25,6 +25,7 @@ mod pull;
 mod reduce;
 mod scan;
 mod touch;
+mod varied;
 
 #[doc(hidden)]
 pub use board::Source;

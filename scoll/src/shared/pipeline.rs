@@ -49,6 +49,12 @@ pub(super) trait Stages: Sized {
     /// The length of the stage's post, if it makes one.
     fn post_len(&self, stage: &Stage<'_, '_>) -> Option<usize>;
 
+    /// A guess at the length of the posts that a call of one step reads.
+    #[inline(always)]
+    fn likely_len(&self, turn: &Turn<'_>) -> usize {
+        self.bytes(turn).len()
+    }
+
     /// The ranks whose posts a stage reads.
     fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize>;
 
@@ -126,6 +132,22 @@ pub(super) fn one_round<S: Stages>(
     posted: &mut bool,
     meanwhile: impl FnOnce(),
 ) -> Option<Stall> {
+    let stall = first_step(turn, stages, posted, meanwhile);
+    if stall.is_none() {
+        turn.retire(1);
+        stages.finish(turn);
+    }
+    stall
+}
+
+/// The same without retiring the step, so that a later turn of the call may read it again.
+#[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
+pub(super) fn first_step<S: Stages>(
+    turn: &mut Turn<'_>,
+    stages: &S,
+    posted: &mut bool,
+    meanwhile: impl FnOnce(),
+) -> Option<Stall> {
     if !turn.begin() {
         return Some(Stall::Queue);
     }
@@ -146,17 +168,15 @@ pub(super) fn one_round<S: Stages>(
         stages.work(&stage(0));
         *posted = true;
         if !S::ONE_WAY {
-            turn.look_early(stages.sources(&stage(1)), stages.bytes(turn).len());
+            turn.look_early(stages.sources(&stage(1)), stages.likely_len(turn));
         }
     }
     meanwhile();
-    if let Some(stall) = turn.arrivals(stages.sources(&stage(1)), 0, stages.bytes(turn).len()) {
+    if let Some(stall) = turn.arrivals(stages.sources(&stage(1)), 0, stages.likely_len(turn)) {
         return Some(stall);
     }
     turn.look_beyond(0);
     stages.work(&stage(1));
-    turn.retire(1);
-    stages.finish(turn);
     None
 }
 

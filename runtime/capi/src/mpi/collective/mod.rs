@@ -10,7 +10,7 @@ pub(super) use plan::Plan;
 use plan::plan;
 use scoll_core_types::Collective::{self, *};
 use scoll_runtime::raw::NO_SLOT;
-use side::{Equal, FewRanges, Shares, Side, Typed, UNUSED, Varied};
+use side::{Equal, FewRanges, Shares, Side, Spare, Typed, UNUSED, Varied};
 
 use super::buffer::Keep;
 use super::op::Reducer;
@@ -32,6 +32,11 @@ fn is_common<N: Integer>(form: Form) -> bool {
     matches!(form, Form::Blocking) && N::KIND == c_int::KIND
 }
 
+#[inline(always)]
+fn spare(ranges: &mut FewRanges, form: Form) -> Spare<'_> {
+    matches!(form, Form::Blocking).then_some(ranges)
+}
+
 #[inline(never)]
 fn any_movement(
     collective: Collective,
@@ -41,8 +46,9 @@ fn any_movement(
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let (keep, mut ranges) = (Keep::new(), [const { FewRanges::new() }; 2]);
-    let spare = ranges.each_mut().map(|ranges| matches!(form, Form::Blocking).then_some(ranges));
+    // As one array, both would be filled with zeros.
+    let (keep, sent, received) = (Keep::new(), &mut FewRanges::new(), &mut FewRanges::new());
+    let spare = [spare(sent, form), spare(received, form)];
     let plan = plan(collective, (&keep, spare), send, receive, None, root, comm.get()?)?;
     submit(comm, &keep, plan, form)
 }
@@ -170,12 +176,10 @@ pub(crate) fn reduce_scatter(
     let (keep, rank) = (Keep::new(), comm.get()?.rank());
     let (reducer, own) = (Reducer::new(&keep, op, datatype)?, counts.slice(rank + 1)?[rank]);
     let (send, receive) = ((from, Shares(counts, reducer)), (to, (own, reducer)));
-    submit(
-        comm,
-        &keep,
-        plan(ReduceScatter, (&keep, [None, None]), send, receive, Some(reducer), 0, comm.get()?)?,
-        form,
-    )
+    let ranges = &mut FewRanges::new();
+    let memory = (&keep, [spare(ranges, form), None]);
+    let plan = plan(ReduceScatter, memory, send, receive, Some(reducer), 0, comm.get()?)?;
+    submit(comm, &keep, plan, form)
 }
 
 pub(crate) fn gatherv<N: Integer>(

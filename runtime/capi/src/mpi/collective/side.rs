@@ -190,14 +190,35 @@ impl<'k, N: Integer> Side<'k> for (N, Reducer<'k>) {
 #[derive(Clone, Copy)]
 pub(super) struct Shares<'k, N>(pub(super) In<N>, pub(super) Reducer<'k>);
 
+impl<N: Integer> Shares<'_, N> {
+    /// Lists the elements of each block, and returns their end.
+    fn list(self, blocks: usize, ranges: &mut impl Extend<Range<usize>>) -> Result<usize> {
+        self.0.slice(blocks)?.iter().try_fold(0usize, |start, count| {
+            let count = count.count()?;
+            let end = start.saturating_add(if self.1.is_empty() { 0 } else { count });
+            ranges.extend(Some(start..end));
+            Ok(end)
+        })
+    }
+}
+
 impl<'k, N: Integer> Side<'k> for Shares<'k, N> {
     fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
-        let (mut ranges, mut end) = (Vec::with_capacity(blocks), 0usize);
-        for count in self.0.slice(blocks)? {
-            let (start, count) = (end, count.count()?);
-            end = end.saturating_add(if self.1.is_empty() { 0 } else { count });
-            ranges.push(start..end);
-        }
+        let mut ranges = Vec::with_capacity(blocks);
+        let end = self.list(blocks, &mut ranges)?;
         Ok((self.1.span(keep, address, end)?, keep.hold(ranges)))
+    }
+
+    fn describe_in(
+        self,
+        spare: Spare<'k>,
+        keep: &'k Keep,
+        address: Address,
+        blocks: usize,
+    ) -> Result<Described<'k>> {
+        match spare.filter(|ranges| blocks <= ranges.capacity()) {
+            Some(ranges) => Ok((self.1.span(keep, address, self.list(blocks, ranges)?)?, ranges)),
+            None => self.describe(keep, address, blocks),
+        }
     }
 }
