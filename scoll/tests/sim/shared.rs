@@ -377,6 +377,24 @@ fn a_disagreement_shows_both_calls_and_fails_the_team() {
 }
 
 #[test]
+fn a_block_of_the_wrong_length_is_an_error_even_if_it_is_already_there() {
+    with_job(2, 1280, "shared", |job| {
+        job.with_teams(|teams, _| {
+            let (mut arena, mut scratch) =
+                (vec![MaybeUninit::uninit(); Workspace::ARENA_BYTES], vec![0; 16 << 10]);
+            let [root, other] = [(0, 2), (1, 3)].map(|(rank, len)| {
+                let output = &mut [0u8; 3][..len];
+                let call = Call::scatterv_into(&[7; 4], &[0..2, 2..4], output, 0);
+                let workspace = Workspace { arena: &mut arena, scratch: &mut scratch };
+                teams[rank].run(call, workspace, || Err(Error::Abandoned))
+            });
+            assert_eq!(root, Ok(()));
+            assert!(matches!(other, Err(Error::Mismatch { .. })), "{other:?}");
+        });
+    });
+}
+
+#[test]
 fn a_rank_that_failed_is_an_error_for_those_who_wait() {
     with_job(3, 1280, "shared", |job| {
         job.with_teams(|teams, network| {
