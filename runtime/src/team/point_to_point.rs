@@ -49,8 +49,8 @@ impl Team {
     /// The address of `rank`, unless a call that names it would fail.
     #[inline(always)]
     fn reachable(&self, rank: usize) -> Option<usize> {
-        let is_well = rank < self.peers().size() && self.process().station.fates.check().is_ok();
-        is_well.then(|| self.peers().address(rank))
+        let is_well = self.alarms.are_quiet() || self.process().station.fates.check().is_ok();
+        (is_well && rank < self.peers().size()).then(|| self.peers().address(rank))
     }
 
     /// Says whether the message could be sent at once, which is much cheaper than an operation.
