@@ -25,6 +25,8 @@ static_assertions::const_assert!((MAX_HOPS + 1) * MAX_HOPS <= WINDOW);
 const SHORTEST_PIECE: usize = 16 << 10;
 /// Enough rounds for the writer's and the reader's work to overlap.
 const FEWEST_ROUNDS: usize = 4;
+/// Ranks that all write and read need not keep in step within this many rounds.
+const SLACK: usize = 4;
 
 /// An algorithm. All ranks must give the same hops, bytes and longest piece.
 pub(super) trait Stages: Sized {
@@ -186,6 +188,18 @@ fn until(turn: &Turn<'_>, attempt: impl Fn() -> Option<Stall>) -> impl Future<Ou
     poll_fn(move |_| attempt().map_or(Poll::Ready(Ok(())), |stall| turn.diagnose(stall)))
 }
 
+/// The rounds by which each stage follows the one before.
+fn lag<S: Stages>(turn: &Turn<'_>, hops: usize) -> usize {
+    let most = (WINDOW / hops - 1) / hops;
+    match turn.is_crowded() {
+        // Its sources are ahead anyway.
+        _ if S::RELAYS => 0,
+        true => most,
+        false if S::ONE_WAY || hops > 1 => 1,
+        false => most.min(SLACK),
+    }
+}
+
 /// Any number of rounds, after the call's earlier steps.
 pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()> {
     let first = turn.steps_taken();
@@ -200,12 +214,7 @@ pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()>
     // A short last piece would cost a whole step.
     let even = bytes.len().div_ceil(rounds).next_multiple_of(LINE).next_multiple_of(element);
     let len = len.min(even);
-    let lag = match turn.is_crowded() {
-        // Its sources are ahead anyway.
-        _ if S::RELAYS => 0,
-        true => (WINDOW / hops - 1) / hops,
-        false => 1,
-    };
+    let lag = lag::<S>(turn, hops);
     for tick in 0..rounds + hops * lag {
         for index in 0..hops + 1 {
             let Some(round) = tick.checked_sub(index * lag).filter(|&round| round < rounds) else {
