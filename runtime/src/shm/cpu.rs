@@ -8,6 +8,8 @@ pub(super) struct Cpu {
     pub(super) far: Duration,
     /// How many bytes ahead a copy asks for lines. The CPU's own prefetcher stops at every page.
     pub(super) ahead: usize,
+    /// The same if a long copy is quicker when it asks for its source into the second cache.
+    pub(super) ahead_in_second: Option<usize>,
     /// Whether its prefetcher fetches more if a long copy takes both halves at once.
     pub(super) copies_halves: bool,
     /// Up to which length trading is known to pay: between cores behind two caches, and behind one.
@@ -21,6 +23,7 @@ pub(super) struct Cpu {
 const USUAL: Cpu = Cpu {
     far: Duration::from_nanos(100),
     ahead: 4 << 10,
+    ahead_in_second: None,
     copies_halves: false,
     longest_traded: [0, 0],
     longest_demoted: 0,
@@ -43,6 +46,8 @@ fn detect() -> Cpu {
     // SAFETY: every x86-64 CPU has the instruction, which takes any leaf.
     let [vendor, model, features] =
         [0, 1, 7].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
+    // Among the Xeons, those from Sapphire Rapids on.
+    let demotes = vendor.eax >= 7 && features.ecx & CLDEMOTE != 0;
     match [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() {
         b"AuthenticAMD" => {
             Cpu { ahead: 512, copies_halves: true, longest_traded: [64 << 10; 2], ..USUAL }
@@ -51,12 +56,9 @@ fn detect() -> Cpu {
         b"GenuineIntel" => Cpu {
             far: Duration::from_nanos(200),
             ahead: 1 << 10,
+            ahead_in_second: demotes.then_some(3 << 10),
             longest_traded: [0, usize::MAX],
-            longest_demoted: if vendor.eax >= 7 && features.ecx & CLDEMOTE != 0 {
-                6 << 10
-            } else {
-                0
-            },
+            longest_demoted: if demotes { 6 << 10 } else { 0 },
             streams_well: model.eax & SKYLAKE_XEON[1] != SKYLAKE_XEON[0],
             ..USUAL
         },
