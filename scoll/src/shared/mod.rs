@@ -12,6 +12,7 @@
 //! A host provides the memory by implementing [`Region`].
 
 mod board;
+mod contest;
 #[cfg(test)]
 mod counts;
 mod driver;

@@ -200,20 +200,33 @@ fn lag<S: Stages>(turn: &Turn<'_>, hops: usize) -> usize {
     }
 }
 
+/// The length of a piece, and the number of rounds.
+#[inline(always)]
+fn pieces<S: Stages>(turn: &Turn<'_>, stages: &S) -> (usize, usize) {
+    let (bytes, element) = (stages.bytes(turn).len(), turn.args.element_size());
+    // Ranks that take turns on a core get further in one turn with fewer pieces.
+    let overlaps = (S::ONE_WAY || stages.hops(turn) > 1) && !turn.is_crowded();
+    let fewest = if overlaps { FEWEST_ROUNDS } else { 1 };
+    let len = (bytes / fewest).max(SHORTEST_PIECE).max(element).next_multiple_of(LINE);
+    let len = len.min(stages.longest_piece(turn)) / element * element;
+    // Even nothing takes a round, so that the signature travels.
+    let rounds = bytes.div_ceil(len).max(1);
+    // A short last piece would cost a whole step.
+    let even = bytes.div_ceil(rounds).next_multiple_of(LINE).next_multiple_of(element);
+    (len.min(even), rounds)
+}
+
+/// Gives up the steps of all [`rounds`], in which no rank may wait for a post of this one.
+pub(super) fn skip(turn: &Turn<'_>, stages: &impl Stages) {
+    let (_, rounds) = pieces(turn, stages);
+    turn.retire(turn.steps_taken() + rounds * stages.hops(turn));
+}
+
 /// Any number of rounds, after the call's earlier steps.
 pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()> {
     let first = turn.steps_taken();
-    let (hops, bytes, element) = (stages.hops(turn), stages.bytes(turn), turn.args.element_size());
-    // Ranks that take turns on a core get further in one turn with fewer pieces.
-    let overlaps = (S::ONE_WAY || hops > 1) && !turn.is_crowded();
-    let fewest = if overlaps { FEWEST_ROUNDS } else { 1 };
-    let len = (bytes.len() / fewest).max(SHORTEST_PIECE).max(element).next_multiple_of(LINE);
-    let len = len.min(stages.longest_piece(turn)) / element * element;
-    // Even nothing takes a round, so that the signature travels.
-    let rounds = bytes.len().div_ceil(len).max(1);
-    // A short last piece would cost a whole step.
-    let even = bytes.len().div_ceil(rounds).next_multiple_of(LINE).next_multiple_of(element);
-    let len = len.min(even);
+    let (hops, bytes) = (stages.hops(turn), stages.bytes(turn));
+    let (len, rounds) = pieces(turn, stages);
     let lag = lag::<S>(turn, hops);
     for tick in 0..rounds + hops * lag {
         for index in 0..hops + 1 {

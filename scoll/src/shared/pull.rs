@@ -1,18 +1,21 @@
 //! A second way for a long exchange: each rank copies its blocks straight out of the writers'
 //! buffers, with the host's help. That is one copy in the place of two, and the readers of a scatter
-//! share it. But it may be refused, and whether it is quicker depends on the machine and on what the
-//! program does with its buffers. So a team times both ways now and then, and keeps to the winner.
+//! or a broadcast share it. But it may be refused, and it is not always quicker, so a [`Contest`]
+//! decides.
 //!
-//! A call that is pulled or timed lies between two *meetings*, in which every rank posts and reads
-//! all posts. So all ranks come to the same verdicts.
+//! A call that is pulled or timed lies between two *meetings*, in which every rank posts. In a
+//! *full* meeting it also reads all posts, so all ranks come to the same verdicts. Outside a trial,
+//! the readers of a root need only its first post, and go on as soon as they have pulled. The root
+//! stages the call for any that were refused, in steps that the others skip.
 
 use core::cell::Cell;
 use core::ops::Range;
 
 use super::board::CHUNKS;
+use super::contest::{Contest, Outcome, Timing};
 use super::exchange::{Exchange, Route, behind};
 use super::lanes::Turn;
-use super::pipeline::{Stage, Stages, rounds};
+use super::pipeline::{Stage, Stages, rounds, skip};
 use crate::{Args, Result, Span, SpanMut};
 
 /// What lets ranks read each other's own memory.
@@ -31,75 +34,14 @@ pub unsafe trait Puller {
     fn now(&self) -> u64;
 }
 
-/// Shorter blocks are worth neither the meetings nor the kernel's set-up,
-const LEAST_BYTES: usize = 32 << 10;
-/// and nor are those that take no more than this many pieces.
-const FEW_PIECES: usize = 4;
-/// Each power of two is judged on its own, up to the last of these.
+/// Shorter blocks are worth neither the meetings nor the kernel's set-up.
+const LEAST_BYTES: usize = 48 << 10;
+/// So many chunks of each of the ranks that share a core are taken to stay in its cache.
+const CACHED_CHUNKS: usize = CHUNKS / 3;
+/// Each doubling of the length is judged on its own, up to the last of these.
 const LENGTHS: usize = 10;
-/// Scatters, allgathers and alltoalls are too.
-const ROUTES: usize = 3;
-
-/// The calls of each way in a trial. The first finds the caches as the other way left them.
-const TRIES: u8 = 2;
-/// The calls after a trial. They double while trials agree.
-const GAPS: Range<u8> = 8..250;
-/// After such a lead in a trial that agrees with the one before, the longest gap comes at once.
-const CLEAR_WIN: f32 = 1.3;
-/// Pulling also takes the input out of its writer's cache, which the program pays for later.
-const HANDICAP: f32 = 1.05;
-
-/// What a team knows of one kind of call.
-#[derive(Clone, Copy)]
-struct Contest {
-    /// Since the last trial began.
-    calls: u8,
-    gap: u8,
-    pulling_wins: bool,
-    /// The trial's least nanoseconds per byte, for staging and for pulling.
-    paces: [f32; 2],
-}
-
-impl Default for Contest {
-    fn default() -> Self {
-        Self { calls: 0, gap: GAPS.start, pulling_wins: false, paces: [f32::INFINITY; 2] }
-    }
-}
-
-impl Contest {
-    fn is_on_trial(&self) -> bool {
-        self.calls < 2 * TRIES
-    }
-
-    fn pulls(&self) -> bool {
-        if self.is_on_trial() { self.calls >= TRIES } else { self.pulling_wins }
-    }
-
-    /// Counts a call. It has no pace if it was not timed, or if a pull was refused.
-    fn after(mut self, pace: Option<f32>) -> Self {
-        let best = &mut self.paces[usize::from(self.calls >= TRIES)];
-        *best = best.min(pace.unwrap_or(f32::INFINITY));
-        self.pulling_wins &= pace.is_some();
-        self.calls += 1;
-        if self.calls == 2 * TRIES {
-            let wins = HANDICAP * self.paces[1] < self.paces[0];
-            let [staging, pulling] = self.paces;
-            self.gap = match wins == self.pulling_wins {
-                true if staging.max(pulling) > CLEAR_WIN * staging.min(pulling)
-                    && self.gap > GAPS.start =>
-                {
-                    GAPS.end
-                }
-                true => 2 * self.gap.min(GAPS.end / 2),
-                false => GAPS.start,
-            };
-            self.pulling_wins = wins;
-        } else if self.calls == 2 * TRIES + self.gap {
-            (self.calls, self.paces) = (0, [f32::INFINITY; 2]);
-        }
-        self
-    }
-}
+/// Broadcasts, scatters, allgathers and alltoalls are too.
+const ROUTES: usize = 4;
 
 /// A team's means to pull, and its verdicts.
 pub(super) struct Pulls<'t> {
@@ -113,40 +55,53 @@ impl<'t> Pulls<'t> {
     }
 }
 
+/// Whether pulling has a chance to win.
+fn is_worth_trying<R: Route>(turn: &Turn<'_>, bytes: usize) -> bool {
+    let is_bcast = R::FROM_ROOT && !R::PERSONAL;
+    match turn.size() - 1 {
+        0 => false,
+        // One reader would do all the copying.
+        _ if R::TO_ROOT => false,
+        // The input would be overwritten while others read it.
+        _ if R::PERSONAL && !R::FROM_ROOT && turn.args.in_place => false,
+        // Each meeting costs a turn on the core. A writer whose posts stay in its cache is better off
+        // going on, and finds its input still there, which a trial would not show.
+        _ if turn.is_crowded() => {
+            !is_bcast && bytes >= LEAST_BYTES.max(CACHED_CHUNKS * R::longest_cell(turn))
+        }
+        // The meetings grow with the team, and a broadcast's work does not.
+        peers => bytes >= LEAST_BYTES * if is_bcast { peers } else { 1 },
+    }
+}
+
 /// Moves the bytes of `exchange` in the way that is due.
 pub(super) async fn or_stage<R: Route>(turn: &Turn<'_>, exchange: &Exchange<R>) -> Result<()> {
     let bytes = exchange.bytes(turn);
-    // A root that can stage all its blocks at once, or that has one reader, is better off going on.
-    // So are the writers of any broadcast or gather. A rank that shares its core can then stage its
-    // input while that is still in the cache, which a trial would not show.
-    let pieces = if R::FROM_ROOT || turn.is_crowded() { CHUNKS } else { FEW_PIECES };
-    let is_worthwhile = (R::PERSONAL || !Exchange::<R>::ONE_WAY)
-        && turn.size() > 1 + usize::from(R::FROM_ROOT)
-        && bytes.len() >= LEAST_BYTES.max(pieces * exchange.longest_piece(turn) + 1);
-    let overwrites_input = R::PERSONAL && !R::FROM_ROOT && turn.args.in_place;
-    let route = usize::from(R::PERSONAL) + usize::from(R::FROM_ROOT);
+    let route = usize::from(R::PERSONAL) + 2 * usize::from(R::FROM_ROOT);
     let mut meeting = None;
-    if let Some(pulls) = turn.pulls().filter(|_| is_worthwhile && !overwrites_input) {
+    if let Some(pulls) = turn.pulls().filter(|_| is_worth_trying::<R>(turn, bytes.len())) {
         let length = (bytes.len() / LEAST_BYTES).ilog2() as usize;
         let contest = &pulls.contests[route][length.min(LENGTHS - 1)];
         if contest.get().is_on_trial() || contest.get().pulls() {
             meeting = Some((Meeting::new::<R>(turn, pulls.puller, bytes, contest.get()), contest));
         } else {
-            contest.set(contest.get().after(None));
+            contest.set(contest.get().after(Outcome::Unseen));
         }
     }
     let mut is_done = false;
     if let Some((meeting, _)) = &meeting {
         is_done = meeting.open(turn).await?;
     }
-    if !is_done {
+    if is_done {
+        skip(turn, exchange);
+    } else {
         rounds(turn, exchange).await?;
     }
     if let Some((meeting, contest)) = &meeting {
         if !meeting.pulls {
             rounds(turn, meeting).await?;
         }
-        contest.set(contest.get().after(meeting.pace()));
+        contest.set(contest.get().after(meeting.outcome()));
     }
     Ok(())
 }
@@ -161,14 +116,16 @@ struct Meeting<'a> {
     puller: &'a dyn Puller,
     bytes: Range<usize>,
     pulls: bool,
+    is_full: bool,
+    is_from_root: bool,
     is_personal: bool,
     writers: Range<usize>,
     data: for<'b> fn(&Args<'b>, usize) -> Span<'b>,
     room: for<'b> fn(&Args<'b>, usize) -> SpanMut<'b>,
     keep_own: fn(&Turn<'_>, Range<usize>),
-    /// When the last rank came to each meeting that is over.
+    /// When the last rank that this one heard from came to the first meeting, once that is over.
     opened: Cell<Option<u64>>,
-    closed: Cell<u64>,
+    timing: Cell<Timing>,
     is_served: Cell<bool>,
 }
 
@@ -183,18 +140,21 @@ impl<'a> Meeting<'a> {
             puller,
             bytes,
             pulls: contest.pulls(),
+            is_full: contest.is_on_trial() || !R::FROM_ROOT,
+            is_from_root: R::FROM_ROOT,
             is_personal: R::PERSONAL,
             writers: R::writers(turn),
             data: R::data,
             room: R::room,
             keep_own: R::keep_own,
             opened: Cell::new(None),
-            closed: Cell::new(0),
+            timing: Cell::default(),
             is_served: Cell::new(true),
         }
     }
 
-    /// Holds the first meeting, and after pulls the second. Says whether all ranks have their data.
+    /// Holds the first meeting, and after pulls the second. Says whether nothing is left to stage
+    /// for or by this rank.
     async fn open(&self, turn: &Turn<'_>) -> Result<bool> {
         for _ in 0..1 + usize::from(self.pulls) {
             rounds(turn, self).await?;
@@ -202,9 +162,23 @@ impl<'a> Meeting<'a> {
         Ok(self.pulls && self.is_served.get())
     }
 
-    fn pace(&self) -> Option<f32> {
-        let time = self.closed.get().saturating_sub(self.opened.get()?);
-        self.is_served.get().then_some(time as f32 / self.bytes.len() as f32)
+    fn outcome(&self) -> Outcome {
+        match self.is_served.get() {
+            _ if !self.is_full => Outcome::Unseen,
+            true => Outcome::Timed(self.timing.get()),
+            false => Outcome::Refused,
+        }
+    }
+
+    /// From the posts of a full second meeting.
+    fn time(&self, stage: &Stage<'_, '_>, opened: u64) -> Timing {
+        let (turn, came) = (stage.turn, |rank| stage.read(rank).read::<Head>(0)[0]);
+        let closed = (0..turn.size()).map(came).max().unwrap_or(0);
+        // Outside a trial a rank goes on when it is done, unless others pull from it.
+        let is_kept = |rank| self.pulls && (!self.is_from_root || rank == turn.args.root_rank());
+        let left = (0..turn.size()).map(|rank| if is_kept(rank) { closed } else { came(rank) });
+        let busy = left.map(|left| left.saturating_sub(opened) / turn.size() as u64).sum();
+        Timing { opened, closed, busy, bytes: self.bytes.len() }
     }
 
     fn cells(&self, turn: &Turn<'_>) -> usize {
@@ -244,13 +218,19 @@ impl Stages for Meeting<'_> {
     }
 
     fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
-        behind(stage.turn, 1..stage.turn.size())
+        let turn = stage.turn;
+        let distances = match self.opened.get() {
+            None if !self.is_full => self.writers.clone(),
+            Some(_) if !self.is_full && !turn.is_root() => 0..0,
+            _ => 1..turn.size(),
+        };
+        behind(turn, distances)
     }
 
     fn work(&self, stage: &Stage<'_, '_>) {
         let turn = stage.turn;
         if stage.index == 0 {
-            return stage.publish(self, |post| {
+            stage.publish(self, |post| {
                 let [a, b, c] = self.puller.name();
                 post.write::<Head>(0, [self.puller.now(), self.is_served.get().into(), a, b, c]);
                 for cell in 0..self.cells(turn) {
@@ -261,58 +241,30 @@ impl Stages for Meeting<'_> {
                     post.clip(HEAD_BYTES..usize::MAX).write(cell, address as u64);
                 }
             });
-        }
-        let heads = || (0..turn.size()).map(|rank| stage.read(rank).read::<Head>(0));
-        let latest = heads().map(|head| head[0]).max();
-        if self.opened.get().is_some() {
-            self.closed.set(latest.unwrap_or(0));
-            self.is_served.set(heads().all(|head| head[1] != 0));
+            // The others have yet to come, and the input is still in the cache.
+            if self.pulls && self.opened.get().is_none() {
+                (self.keep_own)(turn, self.bytes.clone());
+            }
             return;
         }
-        self.opened.set(latest);
+        let heads = || {
+            self.sources(stage).chain([turn.rank()]).map(|rank| stage.read(rank).read::<Head>(0))
+        };
+        if let Some(opened) = self.opened.get() {
+            self.is_served.set(heads().all(|head| head[1] != 0));
+            if self.is_full {
+                self.timing.set(self.time(stage, opened));
+            }
+            return;
+        }
+        self.opened.set(heads().map(|head| head[0]).max());
         if self.pulls {
             self.is_served
                 .set(self.writers.clone().all(|distance| self.pull_from(stage, distance)));
-            (self.keep_own)(turn, self.bytes.clone());
         }
     }
 
     fn hears_from_all(&self, _: &Turn<'_>) -> bool {
-        true
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// How many of so many calls are pulled, if each way has this pace.
-    fn pulled(contest: &mut Contest, calls: usize, staging: f32, pulling: Option<f32>) -> usize {
-        let call = |_: &usize| {
-            let pulls = contest.pulls();
-            *contest = contest.after(if pulls {
-                pulling
-            } else {
-                contest.is_on_trial().then_some(staging)
-            });
-            pulls
-        };
-        (0..calls).filter(call).count()
-    }
-
-    #[test]
-    fn the_quicker_way_takes_nearly_all_calls_and_a_change_is_noticed() {
-        let contest = &mut Contest::default();
-        assert!(pulled(contest, 1000, 1.0, Some(0.5)) > 970);
-        assert!(pulled(contest, 150, 1.0, Some(2.0)) < 140);
-        assert!(pulled(contest, 1000, 1.0, Some(2.0)) < 30);
-        assert!(pulled(contest, 1000, 1.0, Some(0.98)) < 30, "a tie goes to staging");
-    }
-
-    #[test]
-    fn one_refusal_ends_the_pulls() {
-        let contest = &mut Contest::default();
-        assert_eq!(pulled(contest, 6, 1.0, Some(0.5)), 4);
-        assert_eq!(pulled(contest, 5, 1.0, None), 1);
+        self.is_full
     }
 }

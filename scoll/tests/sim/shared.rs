@@ -28,11 +28,13 @@ struct Heap {
     puller: Option<Reader>,
 }
 
-/// All ranks are in one process, so it only copies. Its clock counts its users' posts.
+/// All ranks are in one process, so it only copies. On its clock only staging takes time.
 #[derive(Default)]
 struct Reader {
-    /// One pull in so many is refused, or none if it is 0.
+    /// One pull in so many is refused, or none if it is 0,
     refuses: usize,
+    /// once there have been this many.
+    served_first: usize,
     pulls: Cell<usize>,
     clock: Cell<u64>,
 }
@@ -45,7 +47,8 @@ unsafe impl Puller for Reader {
 
     fn pull(&self, _: [u64; 3], address: usize, output: SpanMut<'_>) -> bool {
         self.pulls.set(self.pulls.get() + 1);
-        let is_served = !self.pulls.get().is_multiple_of(self.refuses);
+        let is_served =
+            self.pulls.get() <= self.served_first || !self.pulls.get().is_multiple_of(self.refuses);
         // A refusal may come halfway.
         let len = if is_served { output.len() } else { output.len() / 2 };
         // SAFETY: the tests keep every buffer until all ranks have ended the call.
@@ -129,7 +132,7 @@ unsafe impl Region for Heap {
 
     fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>, is_traded: bool) {
         self.staged[usize::from(is_traded)].update(|posts| posts + 1);
-        self.puller.iter().for_each(|puller| puller.clock.update(|time| time + 1));
+        self.puller.iter().for_each(|puller| puller.clock.update(|time| time + 1000));
         chunk.copy_from(data);
     }
 }
@@ -265,14 +268,53 @@ fn long_blocks_arrive_whether_pulls_are_served_or_refused() {
         let is_pulled = |case: &Case| {
             matches!(
                 case.collective,
-                Allgather | Allgatherv | Alltoall | Alltoallv | Scatter | Scatterv
+                Allgather | Allgatherv | Alltoall | Alltoallv | Bcast | Scatter | Scatterv
             )
         };
-        let cases = Vec::from_iter(Case::all(size, &[10_001]).into_iter().filter(is_pulled));
+        let cases = Vec::from_iter(Case::all(size, &[13_001]).into_iter().filter(is_pulled));
         let cases = cases.iter().cycle().take(3 * cases.len()).cloned();
         with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
         assert!(heap.puller.as_ref().unwrap().pulls.get() >= 4 * size, "{size} ranks");
     }
+}
+
+#[test]
+fn a_root_stages_for_the_readers_that_are_refused_while_the_others_go_on() {
+    for (size, collective, refuses) in
+        [(2, Bcast, 2), (4, Bcast, 4), (3, Scatter, 1), (3, Scatter, 3), (5, Scatterv, 5)]
+    {
+        // Pulls win the first trial, which has three of them for each reader.
+        let (mut heap, served_first) = (Heap::new(size, 4096, size % 2 == 1), 3 * (size - 1));
+        heap.puller = Some(Reader { refuses, served_first, ..Reader::default() });
+        let cases = (0..13).flat_map(|call| {
+            [Case { root: call % size, ..Case::new(collective, 40_001) }, Case::new(Scan, 200)]
+        });
+        with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
+        let pulls = heap.puller.as_ref().unwrap().pulls.get();
+        assert!(pulls >= 2 * served_first, "{collective:?} on {size} ranks: {pulls} pulls");
+    }
+}
+
+#[test]
+fn a_reader_that_has_pulled_from_the_root_waits_for_no_other() {
+    const LEN: usize = 128 << 10;
+    let mut heap = Heap::new(3, 4096, false);
+    heap.puller = Some(Reader::default());
+    with_job_on(&heap, "shared", |job| {
+        job.with_teams(|teams, network| {
+            let mut buffers = [(); 3].map(|()| vec![0u8; LEN]);
+            // The first five calls are the trial.
+            for call in 1..=6 {
+                buffers[0].fill(call);
+                let takes_part = |rank| rank < 2 || call < 6;
+                let each = buffers.iter_mut().enumerate();
+                let calls = each.map(|(rank, data)| takes_part(rank).then(|| Call::bcast(data, 0)));
+                let last = takes_part(2).then_some(Ok(()));
+                assert_eq!(job.drive(teams, network, calls), [last, Some(Ok(())), last]);
+                assert!(buffers[1].iter().all(|&byte| byte == call));
+            }
+        });
+    });
 }
 
 #[test]

@@ -1,0 +1,190 @@
+//! Decides whether a kind of call is [pulled](super::pull) or staged in the chunks. Which is quicker
+//! depends on the machine and on what the program does with its buffers. So a team times both ways
+//! on its own calls now and then, and keeps to the winner.
+
+use core::ops::Range;
+
+/// The calls of a trial, of which the first few are staged. Each way first finds the caches as the
+/// other left them, and pulls find them so for each of two buffers or roots that take turns.
+const TRIAL: u16 = 5;
+const STAGED: u16 = 2;
+/// The calls after a trial. They double while trials agree.
+const GAPS: Range<u16> = 8..250;
+/// After such a lead in a trial that agrees with the one before, the longest gap comes at once. It
+/// is stretched by the lead, up to the end of this, so that trials cost about 1% at any lead.
+const CLEAR_LEADS: Range<f32> = 1.3..8.0;
+/// What a staged call is spared outside a trial: two meetings.
+const MEETINGS_NANOS: u64 = 300;
+/// Pulling takes the input out of its writer's cache, and a program that writes it again pays for
+/// that after the call. These are the least and the most that it is taken to pay, in pulls.
+const AFTERMATH: Range<f32> = 0.05..1.0;
+/// A pause between calls that is longer than so many of them says more of the program than of them.
+const TELLING_PAUSE: f32 = 4.0;
+
+/// What all ranks have learnt from a call.
+pub(super) enum Outcome {
+    Unseen,
+    Refused,
+    Timed(Timing),
+}
+
+/// A call of so many bytes, in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Timing {
+    /// When the last rank began it, and when the last was done.
+    pub(super) opened: u64,
+    pub(super) closed: u64,
+    /// For how much of that time it would keep a rank, in the mean.
+    pub(super) busy: u64,
+    pub(super) bytes: usize,
+}
+
+/// What a trial has found of one way, in nanoseconds per byte.
+#[derive(Clone, Copy)]
+struct Costs {
+    /// Its quickest call.
+    call: f32,
+    /// From the end of one of its calls to the start of the next, the last time that was seen.
+    pause: f32,
+}
+
+const UNKNOWN: Costs = Costs { call: f32::INFINITY, pause: f32::INFINITY };
+
+/// What a team knows of one kind of call.
+#[derive(Clone, Copy)]
+pub(super) struct Contest {
+    /// Since the last trial began.
+    calls: u16,
+    gap: u16,
+    pulling_wins: bool,
+    staging: Costs,
+    pulling: Costs,
+    /// When the last timed call was done.
+    closed: u64,
+}
+
+impl Default for Contest {
+    fn default() -> Self {
+        let (staging, pulling) = (UNKNOWN, UNKNOWN);
+        Self { calls: 0, gap: GAPS.start, pulling_wins: false, staging, pulling, closed: 0 }
+    }
+}
+
+impl Contest {
+    pub(super) fn is_on_trial(&self) -> bool {
+        self.calls < TRIAL
+    }
+
+    pub(super) fn pulls(&self) -> bool {
+        if self.is_on_trial() { self.calls >= STAGED } else { self.pulling_wins }
+    }
+
+    /// Counts a call.
+    pub(super) fn after(mut self, outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Timed(timing) if self.is_on_trial() => self.record(timing),
+            Outcome::Refused => self.pulling_wins = false,
+            _ => {}
+        }
+        self.calls += 1;
+        if self.calls == TRIAL {
+            self.judge();
+        } else if self.calls == TRIAL + self.gap {
+            (self.calls, self.staging, self.pulling) = (0, UNKNOWN, UNKNOWN);
+        }
+        self
+    }
+
+    fn record(&mut self, Timing { opened, closed, busy, bytes }: Timing) {
+        let pace = |nanos: u64| nanos as f32 / bytes as f32;
+        let before = if self.calls > STAGED { &mut self.pulling } else { &mut self.staging };
+        before.pause = pace(opened.saturating_sub(self.closed));
+        // A rank that leaves early gains only if its next call need not wait for the last.
+        let nanos = busy.midpoint(closed.saturating_sub(opened));
+        let (costs, nanos) = match self.pulls() {
+            true => (&mut self.pulling, nanos + MEETINGS_NANOS),
+            false => (&mut self.staging, nanos),
+        };
+        costs.call = costs.call.min(pace(nanos));
+        self.closed = closed;
+    }
+
+    fn judge(&mut self) {
+        let (staging, pull) = (self.staging.call, self.pulling.call);
+        let is_telling = self.staging.pause < TELLING_PAUSE * staging;
+        let aftermath = if is_telling { self.pulling.pause - self.staging.pause } else { 0.0 };
+        let pulling = pull + aftermath.max(AFTERMATH.start * pull).min(AFTERMATH.end * pull);
+        let (wins, lead) = (pulling < staging, staging.max(pulling) / staging.min(pulling));
+        self.gap = match wins == self.pulling_wins {
+            true if lead > CLEAR_LEADS.start && self.gap > GAPS.start => {
+                (f32::from(GAPS.end) * lead.min(CLEAR_LEADS.end)) as u16
+            }
+            true => 2 * self.gap.min(GAPS.end / 2),
+            false => GAPS.start,
+        };
+        self.pulling_wins = wins;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The microseconds of a call, and of the pause after it.
+    type Way = [u64; 2];
+
+    #[derive(Default)]
+    struct Program {
+        contest: Contest,
+        now: u64,
+    }
+
+    impl Program {
+        /// How many of so many calls are pulled, or would be if pulls were not refused.
+        fn pulled(&mut self, calls: usize, staging: Way, pulling: Option<Way>) -> usize {
+            let call = |_: &usize| {
+                let pulls = self.contest.pulls();
+                let [call, pause] = pulling.filter(|_| pulls).unwrap_or(staging);
+                let (opened, busy) = (self.now, 1000 * call);
+                self.now += 1000 * (call + pause);
+                self.contest = self.contest.after(match pulls && pulling.is_none() {
+                    true => Outcome::Refused,
+                    false => Outcome::Timed(Timing {
+                        opened,
+                        closed: opened + busy,
+                        busy,
+                        bytes: 1 << 20,
+                    }),
+                });
+                pulls
+            };
+            (0..calls).filter(call).count()
+        }
+    }
+
+    #[test]
+    fn the_quicker_way_takes_nearly_all_calls_and_a_change_is_noticed() {
+        let mut program = Program::default();
+        assert!(program.pulled(1000, [100, 0], Some([50, 0])) > 970);
+        assert!(program.pulled(600, [100, 0], Some([200, 0])) < 520);
+        assert!(program.pulled(1000, [100, 0], Some([200, 0])) < 30);
+        assert!(program.pulled(1000, [100, 0], Some([98, 0])) < 30, "a tie goes to staging");
+    }
+
+    #[test]
+    fn what_a_pull_costs_the_program_afterwards_counts_against_it() {
+        let pulled = |staging, pulling| Program::default().pulled(1000, staging, Some(pulling));
+        assert!(pulled([100, 20], [80, 20]) > 970);
+        assert!(pulled([100, 20], [80, 60]) < 30);
+        assert!(pulled([100, 20], [40, 900]) > 970, "an interruption is no aftermath");
+        assert!(pulled([100, 5000], [80, 6000]) > 970, "nor is uneven work");
+    }
+
+    #[test]
+    fn one_refusal_ends_the_pulls() {
+        let mut program = Program::default();
+        assert_eq!(program.pulled(7, [100, 0], Some([50, 0])), 5);
+        assert_eq!(program.pulled(5, [100, 0], None), 1);
+        assert!(program.pulled(1000, [100, 0], None) < 20);
+    }
+}
