@@ -5,9 +5,11 @@
 mod algorithms;
 mod bare;
 mod costs;
+mod heap;
 mod job;
 #[path = "../support/model.rs"]
 mod model;
 mod network;
+mod pulls;
 mod selection;
 mod shared;
