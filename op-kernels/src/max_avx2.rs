@@ -1,5 +1,5 @@
 //! The maximum of floats with AVX2. It looks for NaNs in several vectors at once, which saves one
-//! instruction in five, and leaves buffers that have any to the plain loop.
+//! instruction in five, and leaves a left operand that has any to the plain loop.
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "x86")]

@@ -21,19 +21,29 @@ pub(crate) fn combine<T: Element, O: Combine<T>>(operands: &Operands<'_>) -> boo
     {
         return false;
     }
-    match operands.out().len() / size_of::<T>() * size_of::<T>() {
-        len @ VECTOR..=MOST_BYTES => in_parts::<T, O, VECTOR>(operands, len),
-        len @ WORD..VECTOR if matches!(size_of::<T>(), 4 | WORD) => {
-            in_parts::<T, O, WORD>(operands, len)
+    let len = operands.out().len() / size_of::<T>() * size_of::<T>();
+    // SAFETY: each arm's range starts at its part.
+    unsafe {
+        match len {
+            VECTOR..=MOST_BYTES => in_parts::<T, O, VECTOR>(operands, len),
+            WORD..VECTOR if matches!(size_of::<T>(), 4 | WORD) => {
+                in_parts::<T, O, WORD>(operands, len)
+            }
+            _ => return false,
         }
-        _ => return false,
     }
     true
 }
 
-/// `len` is that of whole elements within `operands`, and `PART` that of some of them.
+/// Computes `len` bytes of whole elements, in parts that are whole elements too.
+///
+/// # Safety
+/// `len` is at least `PART`, and lies within `operands`.
 #[inline(always)]
-fn in_parts<T: Element, O: Combine<T>, const PART: usize>(operands: &Operands<'_>, len: usize) {
+unsafe fn in_parts<T: Element, O: Combine<T>, const PART: usize>(
+    operands: &Operands<'_>,
+    len: usize,
+) {
     let (left, right) = (operands.left().as_ptr(), operands.right().as_ptr());
     let (out, last) = (operands.out().as_mut_ptr(), len - PART);
     // SAFETY: all three buffers hold `len` bytes, and no part starts after `last`.

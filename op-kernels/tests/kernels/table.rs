@@ -119,11 +119,11 @@ fn a_long_maximum_lets_nan_win_and_orders_the_zeros() {
     fn check<T: Element + From<f32> + Into<f64>>(name: &str, kernels: &Kernels) {
         let maximum = kernel(kernels, &find(Op::Max, T::TYPE).unwrap());
         let bits = |&value: &T| Some(value.into()).filter(|it| !it.is_nan()).map(f64::to_bits);
-        // One NaN, or none, since a kernel may take another way once it has seen one.
-        for (at, case) in (0..550).flat_map(|at| [NUMBERS[0], NANS[0], NANS[1]].map(|it| (at, it)))
-        {
+        // None, one or many NaNs, since a kernel may take another way once it has seen one.
+        let kinds = [(NUMBERS[0], 600), (NANS[0], 600), (NANS[1], 600), (NANS[0], 3), (NANS[1], 3)];
+        for (at, (case, apart)) in (0..550).flat_map(|at| kinds.map(|kind| (at, kind))) {
             let mut cases = NUMBERS.repeat(120)[..550 + at % 37].to_vec();
-            cases[at] = case;
+            cases[at..].iter_mut().step_by(apart).for_each(|place| *place = case);
             let column = |nth: usize| Vec::from_iter(cases.iter().map(|case| T::from(case[nth])));
             let [left, mut right, expected] = [0, 1, 2].map(column);
             let (skew, mut out) = (at % 9, vec![T::from(1.0); left.len() + 9]);

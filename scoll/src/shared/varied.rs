@@ -1,4 +1,4 @@
-//! The exchanges in which only the two ranks at its ends know the length of a block.
+//! The exchanges in which the length of a block is known only to its writer and its reader.
 
 use core::cell::Cell;
 use core::future::poll_fn;
