@@ -10,8 +10,8 @@ const TRIAL: u16 = 5;
 const STAGED: u16 = 2;
 /// The calls after a trial. They double while trials agree.
 const GAPS: Range<u16> = 8..250;
-/// After such a lead in a trial that agrees with the one before, the longest gap comes at once. It
-/// is stretched by the lead, up to the end of this, so that trials cost about 1% at any lead.
+/// A clear lead stretches the longest gap by as much, up to the end of this, so that trials cost
+/// about 1% at any lead.
 const CLEAR_LEADS: Range<f32> = 1.3..8.0;
 /// What a staged call is spared outside a trial: two meetings.
 const MEETINGS_NANOS: u64 = 300;
@@ -115,8 +115,11 @@ impl Contest {
         let aftermath = if is_telling { self.pulling.pause - self.staging.pause } else { 0.0 };
         let pulling = pull + aftermath.max(AFTERMATH.start * pull).min(AFTERMATH.end * pull);
         let (wins, lead) = (pulling < staging, staging.max(pulling) / staging.min(pulling));
+        // Staging needs several trials to show its best, since it takes a page fault for each page of
+        // the chunks at first. Pulling needs only two.
+        let is_sure = if wins { self.gap >= GAPS.end } else { self.gap > GAPS.start };
         self.gap = match wins == self.pulling_wins {
-            true if lead > CLEAR_LEADS.start && self.gap > GAPS.start => {
+            true if lead > CLEAR_LEADS.start && is_sure => {
                 (f32::from(GAPS.end) * lead.min(CLEAR_LEADS.end)) as u16
             }
             true => 2 * self.gap.min(GAPS.end / 2),
@@ -178,6 +181,13 @@ mod tests {
         assert!(pulled([100, 20], [80, 60]) < 30);
         assert!(pulled([100, 20], [40, 900]) > 970, "an interruption is no aftermath");
         assert!(pulled([100, 5000], [80, 6000]) > 970, "nor is uneven work");
+    }
+
+    #[test]
+    fn a_slow_start_is_not_held_against_staging_for_long() {
+        let mut program = Program::default();
+        program.pulled(50, [900, 0], Some([150, 0]));
+        assert!(program.pulled(500, [100, 0], Some([150, 0])) < 50);
     }
 
     #[test]
