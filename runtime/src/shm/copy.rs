@@ -34,9 +34,9 @@ pub(super) enum Stores {
 #[inline]
 pub(crate) fn deliver(output: SpanMut<'_>, data: Span<'_>, is_uncacheable: bool) {
     let stores = match is_uncacheable {
-        _ if data.len() > LONG_COPY && !CPU.streams_well => Stores::Claiming,
-        true => Stores::Streaming,
-        false => Stores::Plain,
+        true if CPU.streams_well => Stores::Streaming,
+        _ if data.len() > LONG_COPY && CPU.claims_outputs => Stores::Claiming,
+        _ => Stores::Plain,
     };
     copy(output, data, stores);
 }

@@ -16,6 +16,8 @@ pub(super) struct Cpu {
     pub(super) longest_traded: [usize; 2],
     /// Up to which length a post is read sooner if its writer moves it to the last-level cache.
     pub(super) longest_demoted: usize,
+    /// Whether a long copy into an output is quicker when it asks for the output's lines too.
+    pub(super) claims_outputs: bool,
     /// Whether one core writes memory more quickly past its caches than through them.
     pub(super) streams_well: bool,
 }
@@ -27,6 +29,7 @@ const USUAL: Cpu = Cpu {
     copies_halves: false,
     longest_traded: [0, 0],
     longest_demoted: 0,
+    claims_outputs: false,
     streams_well: true,
 };
 
@@ -59,6 +62,7 @@ fn detect() -> Cpu {
             ahead_in_second: demotes.then_some(3 << 10),
             longest_traded: [0, usize::MAX],
             longest_demoted: if demotes { 6 << 10 } else { 0 },
+            claims_outputs: !demotes,
             streams_well: model.eax & SKYLAKE_XEON[1] != SKYLAKE_XEON[0],
             ..USUAL
         },
