@@ -4,10 +4,10 @@
 
 use core::ops::Range;
 
-/// The calls of a trial, of which the first few are staged. Each way first finds the caches as the
-/// other left them, and pulls find them so for each of two buffers or roots that take turns.
-const TRIAL: u16 = 5;
-const STAGED: u16 = 2;
+/// The calls of each way in a trial, staging first. A way finds the caches as the other left them,
+/// and does so for each of two buffers or roots that take turns.
+const TRIES: u16 = 3;
+const TRIAL: u16 = 2 * TRIES;
 /// The calls after a trial. They double while trials agree.
 const GAPS: Range<u16> = 8..250;
 /// A clear lead stretches the longest gap by as much, up to the end of this, so that trials cost
@@ -76,7 +76,7 @@ impl Contest {
     }
 
     pub(super) fn pulls(&self) -> bool {
-        if self.is_on_trial() { self.calls >= STAGED } else { self.pulling_wins }
+        if self.is_on_trial() { self.calls >= TRIES } else { self.pulling_wins }
     }
 
     /// Counts a call.
@@ -97,7 +97,7 @@ impl Contest {
 
     fn record(&mut self, Timing { opened, closed, busy, bytes }: Timing) {
         let pace = |nanos: u64| nanos as f32 / bytes as f32;
-        let before = if self.calls > STAGED { &mut self.pulling } else { &mut self.staging };
+        let before = if self.calls > TRIES { &mut self.pulling } else { &mut self.staging };
         before.pause = pace(opened.saturating_sub(self.closed));
         // A rank that leaves early gains only if its next call need not wait for the last.
         let nanos = busy.midpoint(closed.saturating_sub(opened));
@@ -193,7 +193,7 @@ mod tests {
     #[test]
     fn one_refusal_ends_the_pulls() {
         let mut program = Program::default();
-        assert_eq!(program.pulled(7, [100, 0], Some([50, 0])), 5);
+        assert_eq!(program.pulled(8, [100, 0], Some([50, 0])), 5);
         assert_eq!(program.pulled(5, [100, 0], None), 1);
         assert!(program.pulled(1000, [100, 0], None) < 20);
     }

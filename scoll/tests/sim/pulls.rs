@@ -35,7 +35,7 @@ fn a_root_stages_for_the_readers_that_are_refused_while_the_others_go_on() {
         // Pulls win the first trial, which has three of them for each reader.
         let (mut heap, served_first) = (Heap::new(size, 4096, size % 2 == 1), 3 * (size - 1));
         heap.puller = Some(Reader { refuses, served_first, ..Reader::default() });
-        let cases = (0..13).flat_map(|call| {
+        let cases = (0..14).flat_map(|call| {
             [Case { root: call % size, ..Case::new(collective, 40_001) }, Case::new(Scan, 200)]
         });
         with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
@@ -52,10 +52,10 @@ fn a_reader_that_has_pulled_from_the_root_waits_for_no_other() {
     with_job_on(&heap, "shared", |job| {
         job.with_teams(|teams, network| {
             let mut buffers = [(); 3].map(|()| vec![0u8; LEN]);
-            // The first five calls are the trial.
-            for call in 1..=6 {
+            // The first six calls are the trial.
+            for call in 1..=7 {
                 buffers[0].fill(call);
-                let takes_part = |rank| rank < 2 || call < 6;
+                let takes_part = |rank| rank < 2 || call < 7;
                 let each = buffers.iter_mut().enumerate();
                 let calls = each.map(|(rank, data)| takes_part(rank).then(|| Call::bcast(data, 0)));
                 let last = takes_part(2).then_some(Ok(()));
@@ -74,8 +74,8 @@ fn what_is_pulled_from_a_rank_that_has_failed_does_not_count() {
     with_job_on(&heap, "shared", |job| {
         job.with_teams(|teams, network| {
             let (input, mut outputs) = ([7u8; LEN], [(); 2].map(|()| vec![0; 2 * LEN]));
-            // The trial begins with two calls that are staged.
-            for _ in 0..2 {
+            // The trial begins with three calls that are staged.
+            for _ in 0..3 {
                 let calls = outputs.iter_mut().map(|all| Some(Call::allgather_into(&input, all)));
                 assert_eq!(job.drive(teams, network, calls), [Some(Ok(())); 2]);
             }
