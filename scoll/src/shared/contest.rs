@@ -115,8 +115,8 @@ impl Contest {
         let aftermath = if is_telling { self.pulling.pause - self.staging.pause } else { 0.0 };
         let pulling = pull + aftermath.max(AFTERMATH.start * pull).min(AFTERMATH.end * pull);
         let (wins, lead) = (pulling < staging, staging.max(pulling) / staging.min(pulling));
-        // Staging needs several trials to show its best, since it takes a page fault for each page of
-        // the chunks at first. Pulling needs only two.
+        // Staging takes a page fault for each page of the chunks at first, so its losses count as
+        // sure only after several trials.
         let is_sure = if wins { self.gap >= GAPS.end } else { self.gap > GAPS.start };
         self.gap = match wins == self.pulling_wins {
             true if lead > CLEAR_LEADS.start && is_sure => {

@@ -14,6 +14,7 @@ pub(super) trait Route: Copy {
     const TO_ROOT: bool = false;
     /// Whether a post has a cell for each other rank, or one for all.
     const PERSONAL: bool = false;
+    const IS_BCAST: bool = Self::FROM_ROOT && !Self::PERSONAL;
 
     #[inline(always)]
     fn data<'a>(args: &Args<'a>, to: usize) -> Span<'a> {
@@ -57,8 +58,7 @@ pub(super) trait Route: Copy {
     #[inline(always)]
     fn keep_own(turn: &Turn<'_>, part: Range<usize>) {
         let (args, rank) = (turn.args, turn.rank());
-        let is_bcast = Self::FROM_ROOT && !Self::PERSONAL;
-        if !(Self::FROM_ROOT || Self::TO_ROOT) || turn.is_root() && !is_bcast {
+        if !(Self::FROM_ROOT || Self::TO_ROOT) || turn.is_root() && !Self::IS_BCAST {
             turn.keep(Self::room(args, rank).clip(part.clone()), Self::data(args, rank).clip(part));
         }
     }

@@ -57,7 +57,6 @@ impl<'t> Pulls<'t> {
 
 /// Whether pulling has a chance to win.
 fn is_worth_trying<R: Route>(turn: &Turn<'_>, bytes: usize) -> bool {
-    let is_bcast = R::FROM_ROOT && !R::PERSONAL;
     match turn.size() - 1 {
         0 => false,
         // One reader would do all the copying.
@@ -67,10 +66,10 @@ fn is_worth_trying<R: Route>(turn: &Turn<'_>, bytes: usize) -> bool {
         // Each meeting costs a turn on the core. A writer whose posts stay in its cache is better off
         // going on, and finds its input still there, which a trial would not show.
         _ if turn.is_crowded() => {
-            !is_bcast && bytes >= LEAST_BYTES.max(CACHED_CHUNKS * R::longest_cell(turn))
+            !R::IS_BCAST && bytes >= LEAST_BYTES.max(CACHED_CHUNKS * R::longest_cell(turn))
         }
         // The meetings grow with the team, and a broadcast's work does not.
-        peers => bytes >= LEAST_BYTES * if is_bcast { peers } else { 1 },
+        peers => bytes >= LEAST_BYTES * if R::IS_BCAST { peers } else { 1 },
     }
 }
 
