@@ -21,7 +21,8 @@ fn long_blocks_arrive_whether_pulls_are_served_or_refused() {
             )
         };
         let cases = Vec::from_iter(Case::all(size, &[13_001]).into_iter().filter(is_pulled));
-        let cases = cases.iter().cycle().take(3 * cases.len()).cloned();
+        // A trial begins with three calls that are staged.
+        let cases = cases.iter().cycle().take(4 * cases.len()).cloned();
         with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
         assert!(heap.puller.as_ref().unwrap().pulls.get() >= 4 * size, "{size} ranks");
     }
