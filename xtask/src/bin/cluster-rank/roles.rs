@@ -65,10 +65,15 @@ pub(crate) fn mishap(world: Team, mishap: Mishap) -> Result<()> {
         std::thread::sleep(Duration::from_secs(1));
         return world.bcast(&mut [0u8], world.rank());
     }
-    for _ in 0..if mishap == Mishap::None { 600 } else { 1 } {
+    let (rounds, bcasts) = match mishap {
+        Mishap::None => (600, 1),
+        // No circle is found through a rank that holds 16 MiB of messages that it has not received.
+        Mishap::Deadlock => (1, 100),
         // Short messages are sent at once, so these fill the connection to a rank that has stopped.
-        (0..if mishap == Mishap::None { 1 } else { 500 })
-            .try_for_each(|_| world.bcast(&mut buffer[..25_000], 0))?;
+        _ => (1, 500),
+    };
+    for _ in 0..rounds {
+        (0..bcasts).try_for_each(|_| world.bcast(&mut buffer[..25_000], 0))?;
         world.allreduce(&mut buffer, Sum)?;
         std::thread::sleep(Duration::from_millis(100));
     }
