@@ -179,7 +179,14 @@ mod x86 {
                     ask_for(half + at);
                 }
             }
-            if head != 0 {
+            if is(Stores::Streaming) {
+                // The parts of lines at both ends go through the cache, and would stall the fence.
+                for (part, at) in [(head, 0), (len - end, end)] {
+                    if part != 0 {
+                        prefetch::to_write(to.add(at));
+                    }
+                }
+            } else if head != 0 {
                 move_line!("vmovdqu", to, from);
             }
             for at in (head..head + half).step_by(LINE) {
@@ -200,12 +207,14 @@ mod x86 {
                 whole_line(at);
                 at += LINE;
             }
-            if end != len {
-                move_line!("vmovdqu", to.add(len - LINE), from.add(len - LINE));
-            }
             if is(Stores::Streaming) {
+                // A store that reached into a streamed line would fetch it back from memory.
+                to.copy_from_nonoverlapping(from, head);
+                to.add(end).copy_from_nonoverlapping(from.add(end), len - end);
                 // Nothing else orders these stores before the flag that follows.
                 _mm_sfence();
+            } else if end != len {
+                move_line!("vmovdqu", to.add(len - LINE), from.add(len - LINE));
             }
         }
         std::arch::x86_64::_mm256_zeroupper();
