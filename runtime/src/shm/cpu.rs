@@ -1,7 +1,9 @@
 //! What kinds of CPU differ in, as far as no quick measurement shows it. Only speed depends on it.
 
-use std::sync::LazyLock;
-use std::time::Duration;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, OnceLock};
+use std::time::{Duration, Instant};
 
 pub(super) struct Cpu {
     /// Taking a line from a core that shares a cache is quicker than this, and from any other slower.
@@ -14,6 +16,8 @@ pub(super) struct Cpu {
     pub(super) copies_halves: bool,
     /// Up to which length trading is known to pay: between cores behind two caches, and behind one.
     pub(super) longest_traded: [usize; 2],
+    /// Whether trading slots is known to pay too, between cores behind one cache.
+    pub(super) trades_slots: bool,
     /// Up to which length a post is read sooner if its writer moves it to the last-level cache.
     pub(super) longest_demoted: usize,
     /// Whether a long copy into an output is quicker when it asks for the output's lines too.
@@ -28,44 +32,115 @@ const USUAL: Cpu = Cpu {
     ahead_in_second: None,
     copies_halves: false,
     longest_traded: [0, 0],
+    trades_slots: false,
     longest_demoted: 0,
     claims_outputs: false,
     streams_well: true,
 };
 
-pub(super) static CPU: LazyLock<Cpu> = LazyLock::new(detect);
+/// The CPU as this rank sees it.
+pub(super) static CPU: LazyLock<Cpu> = LazyLock::new(|| Kind::detect().cpu());
 
-#[cfg(not(target_arch = "x86_64"))]
-fn detect() -> Cpu {
-    USUAL
+/// What all ranks that share `word` take the CPU for: as the first to ask saw it. A rank under an
+/// emulator such as Valgrind sees another, but must look for posts where its peers put them.
+pub(super) fn agreed(word: &AtomicU32) -> Cpu {
+    Kind::detect().agree(word).cpu()
 }
 
-#[cfg(target_arch = "x86_64")]
-fn detect() -> Cpu {
-    /// The family and model of the Xeons from Skylake to Cooper Lake, and the bits that hold them.
-    const SKYLAKE_XEON: [u32; 2] = [0x5_0650, 0xfff_0ff0];
-    const CLDEMOTE: u32 = 1 << 25;
-    #[allow(unsafe_code, unused_unsafe, reason = "it is safe in later versions of Rust")]
-    // SAFETY: every x86-64 CPU has the instruction, which takes any leaf.
-    let [vendor, model, features] =
-        [0, 1, 7].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
-    // Among the Xeons, those from Sapphire Rapids on.
-    let demotes = vendor.eax >= 7 && features.ecx & CLDEMOTE != 0;
-    match [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() {
-        b"AuthenticAMD" => {
-            Cpu { ahead: 512, copies_halves: true, longest_traded: [64 << 10; 2], ..USUAL }
+/// Spins for about so many nanoseconds, which are too few to ask a clock.
+pub(super) fn pause(nanos: usize) {
+    const TIMED: usize = 100;
+    let spin = |spins| (0..spins).for_each(|_| std::hint::spin_loop());
+    static TIMED_NANOS: OnceLock<usize> = OnceLock::new();
+    let timed = TIMED_NANOS.get_or_init(|| {
+        let time = |_| {
+            let start = Instant::now();
+            spin(TIMED);
+            start.elapsed().as_nanos() as usize
+        };
+        (0..5).map(time).min().unwrap_or(0).max(1)
+    });
+    spin((nanos * TIMED + timed / 2) / timed);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Other = 1,
+    Amd,
+    /// The Xeons from Skylake to Cooper Lake.
+    SkylakeXeon,
+    Intel,
+    /// Those with `cldemote`: among the Xeons, those from Sapphire Rapids on.
+    DemotingIntel,
+}
+
+impl Kind {
+    const ALL: [Self; 5] =
+        [Self::Other, Self::Amd, Self::SkylakeXeon, Self::Intel, Self::DemotingIntel];
+
+    #[cfg(not(target_arch = "x86_64"))]
+    fn detect() -> Self {
+        Self::Other
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    fn detect() -> Self {
+        /// The family and model, and the bits that hold them.
+        const SKYLAKE_XEON: [u32; 2] = [0x5_0650, 0xfff_0ff0];
+        const CLDEMOTE: u32 = 1 << 25;
+        #[allow(unsafe_code, unused_unsafe, reason = "it is safe in later versions of Rust")]
+        // SAFETY: every x86-64 CPU has the instruction, which takes any leaf.
+        let [vendor, model, features] =
+            [0, 1, 7].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
+        match [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() {
+            b"AuthenticAMD" => Self::Amd,
+            b"GenuineIntel" if vendor.eax >= 7 && features.ecx & CLDEMOTE != 0 => {
+                Self::DemotingIntel
+            }
+            b"GenuineIntel" if model.eax & SKYLAKE_XEON[1] == SKYLAKE_XEON[0] => Self::SkylakeXeon,
+            b"GenuineIntel" => Self::Intel,
+            _ => Self::Other,
         }
+    }
+
+    /// Writes this kind into a word that is still zero, and returns the one that is there.
+    fn agree(self, word: &AtomicU32) -> Self {
+        let first = word.compare_exchange(0, self as u32, Relaxed, Relaxed).err();
+        Self::ALL.into_iter().find(|&kind| Some(kind as u32) == first).unwrap_or(self)
+    }
+
+    fn cpu(self) -> Cpu {
         // A socket has one large and slow cache, and a core has few lines on their way at once.
-        b"GenuineIntel" => Cpu {
+        let intel = Cpu {
             far: Duration::from_nanos(200),
             ahead: 1 << 10,
-            ahead_in_second: demotes.then_some(3 << 10),
             longest_traded: [0, usize::MAX],
-            longest_demoted: if demotes { 6 << 10 } else { 0 },
-            claims_outputs: !demotes,
-            streams_well: model.eax & SKYLAKE_XEON[1] != SKYLAKE_XEON[0],
+            claims_outputs: true,
             ..USUAL
-        },
-        _ => USUAL,
+        };
+        match self {
+            Self::Other => USUAL,
+            Self::Amd => {
+                Cpu { ahead: 512, copies_halves: true, longest_traded: [64 << 10; 2], ..USUAL }
+            }
+            Self::SkylakeXeon => Cpu { streams_well: false, ..intel },
+            Self::Intel => intel,
+            Self::DemotingIntel => Cpu {
+                ahead_in_second: Some(3 << 10),
+                trades_slots: true,
+                longest_demoted: 6 << 10,
+                claims_outputs: false,
+                ..intel
+            },
+        }
+    }
+}
+
+#[test]
+fn ranks_that_see_different_cpus_go_by_the_first() {
+    for first in Kind::ALL {
+        let word = AtomicU32::new(0);
+        assert_eq!(first.agree(&word), first);
+        assert_eq!(Kind::ALL.map(|later| later.agree(&word)), [first; 5]);
     }
 }

@@ -12,7 +12,7 @@ use scoll::{Span, SpanMut};
 
 use super::copier::Copier;
 use super::copy::{self, LONG_COPY, Stores};
-use super::cpu::CPU;
+use super::cpu::{self, CPU};
 use super::puller::KernelPuller;
 use super::segment::{LANES, WIDE_CHUNK};
 use super::{Host, Node, Segment};
@@ -154,9 +154,17 @@ unsafe impl Region for TeamRegion {
 
     fn longest_traded(&self) -> usize {
         match self.chunk_bytes {
-            WIDE_CHUNK => CPU.longest_traded[usize::from(self.are_close())],
+            WIDE_CHUNK => cpu::agreed(&self.host.cpu).longest_traded[usize::from(self.are_close())],
             _ => 0,
         }
+    }
+
+    fn trades_slots(&self) -> bool {
+        self.are_close() && cpu::agreed(&self.host.cpu).trades_slots
+    }
+
+    fn pause(&self, nanos: usize) {
+        cpu::pause(nanos);
     }
 
     fn longest_demoted(&self) -> usize {

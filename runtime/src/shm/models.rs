@@ -61,6 +61,10 @@ unsafe impl Region for Lanes {
     fn longest_traded(&self) -> usize {
         if self.trades { usize::MAX } else { 0 }
     }
+
+    fn trades_slots(&self) -> bool {
+        self.trades
+    }
 }
 
 // SAFETY: it takes no buffer.
@@ -141,6 +145,24 @@ fn a_traded_chunk_is_written_only_once_it_is_read() {
         });
     }
     check(1, || Lanes { trades: true, ..lanes::<2>() }, ranks!(bcasts; 0 1));
+}
+
+/// The slots change hands singly and both at once, and rank 0 runs out of them.
+#[test]
+fn a_traded_slot_is_written_only_once_it_is_read() {
+    fn calls(lanes: &Lanes, rank: usize) {
+        lanes.rank(rank, |run| {
+            for (value, root) in (1..).zip([Some(1), Some(0), None, Some(0), Some(0)]) {
+                let mut word = [if rank == root.unwrap_or(0) { value } else { 0 }];
+                let call = match root {
+                    Some(root) => Call::bcast(&mut word, root),
+                    None => Call::allreduce(&mut word, Sum),
+                };
+                assert_eq!((run(call), word), (Ok(()), [value]));
+            }
+        });
+    }
+    check(1, || Lanes { trades: true, ..lanes::<2>() }, ranks!(calls; 0 1));
 }
 
 /// Here a rank learns that a slot is free from the later posts of its readers, not from a counter.

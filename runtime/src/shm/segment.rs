@@ -57,6 +57,8 @@ pub(crate) struct HostHeader {
     pub(crate) casualty: AtomicU32,
     /// Counts the news of ranks that have gone. Every call reads it.
     pub(crate) alarms: AtomicU32,
+    /// The kind of CPU that the ranks have agreed on, or 0.
+    pub(super) cpu: AtomicU32,
 }
 
 #[repr(C)]

@@ -56,6 +56,8 @@ pub struct Board {
     /// Not zero once the owner will post and read no more.
     pub(super) closed: Alone,
     pub(super) slots: [Slot; SLOTS],
+    /// The owner holds it at first, if the team [trades slots](Region::trades_slots).
+    pub(super) traded: Slot,
 }
 
 static_assertions::assert_eq_size!(Slot, [u8; 8 * LINE]);
@@ -108,8 +110,8 @@ pub enum Source {
 /// All members' regions give the same lanes, chunk size, places and crowding, always. While any
 /// member's [`Team`](crate::Team) lives, the lanes stay valid and coherent, and nothing else uses
 /// them. Before a member makes its `Team`, every board is zeroed and every chunk initialised.
-// The hidden methods are the runtime's, for speed. All members give the same `longest_traded`, and
-// all or none have a puller.
+// The hidden methods are the runtime's, for speed. All members give the same `longest_traded` and
+// `trades_slots`, and all or none have a puller.
 pub unsafe trait Region {
     /// The lane of each member, by rank.
     fn lanes(&self) -> &[Lane];
@@ -133,6 +135,16 @@ pub unsafe trait Region {
     fn longest_traded(&self) -> usize {
         0
     }
+
+    /// Whether a team of two does the same with the slots of its short calls.
+    #[doc(hidden)]
+    fn trades_slots(&self) -> bool {
+        false
+    }
+
+    /// Spins for about so many nanoseconds. Only a team that trades slots asks for it.
+    #[doc(hidden)]
+    fn pause(&self, _nanos: usize) {}
 
     /// A post of up to so many bytes is *demoted* if a member is likely to be waiting for it: moved
     /// to the cache that all share. That is for CPUs which have an instruction for it.

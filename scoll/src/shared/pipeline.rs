@@ -9,7 +9,7 @@ use core::future::poll_fn;
 use core::ops::Range;
 use core::task::Poll;
 
-use super::board::{CHUNKS, LINE};
+use super::board::{CHUNKS, INLINE, LINE};
 use super::lanes::{RETIRE_EVERY, Stall, Turn};
 use crate::{Result, Span, SpanMut};
 
@@ -57,6 +57,12 @@ pub(super) trait Stages: Sized {
         self.bytes(turn).len()
     }
 
+    /// Whether a call of one step is likely to gain by traded slots. All ranks must say the same.
+    #[inline(always)]
+    fn trades_slots(&self, turn: &Turn<'_>) -> bool {
+        self.bytes(turn).len() <= INLINE
+    }
+
     /// The ranks whose posts a stage reads.
     fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize>;
 
@@ -92,7 +98,14 @@ pub(super) struct Stage<'t, 'a> {
     step: usize,
 }
 
-impl<'a> Stage<'_, 'a> {
+impl<'t, 'a> Stage<'t, 'a> {
+    /// One of the two stages of a [`first_step`].
+    #[inline(always)]
+    fn first(turn: &'t Turn<'a>, stages: &impl Stages, index: usize) -> Self {
+        let len = stages.bytes(turn).len();
+        Self { turn, index, hops: 1, piece: 0..usize::MAX, len, is_first: true, step: index }
+    }
+
     /// What a source, or this rank itself, posted in the stage before.
     #[inline(always)]
     pub(super) fn read(&self, rank: usize) -> Span<'a> {
@@ -136,7 +149,7 @@ pub(super) fn one_round<S: Stages>(
 ) -> Option<Stall> {
     let stall = first_step(turn, stages, posted, meanwhile);
     if stall.is_none() {
-        turn.retire(1);
+        turn.retire_first();
         stages.finish(turn);
     }
     stall
@@ -153,16 +166,13 @@ pub(super) fn first_step<S: Stages>(
     if !turn.begin() {
         return Some(Stall::Queue);
     }
+    if stages.trades_slots(turn) {
+        let posts = stages.post_len(&Stage::first(turn, stages, 0)).is_some();
+        let reads = stages.sources(&Stage::first(turn, stages, 1)).next().is_some();
+        turn.trade_slots(posts, reads);
+    }
     let turn = &{ *turn };
-    let stage = |index| Stage {
-        turn,
-        index,
-        hops: 1,
-        piece: 0..usize::MAX,
-        len: stages.bytes(turn).len(),
-        is_first: true,
-        step: index,
-    };
+    let stage = |index| Stage::first(turn, stages, index);
     if !*posted {
         if let Some(stall) = stages.post_len(&stage(0)).and_then(|len| turn.claim(0, len)) {
             return Some(stall);

@@ -80,6 +80,12 @@ impl<R: Route> Stages for Opening<R> {
         LENGTHS + if R::writers(turn).is_empty() { 0 } else { self.longest.get() }
     }
 
+    /// The ranks do not know the same lengths.
+    #[inline]
+    fn trades_slots(&self, _: &Turn<'_>) -> bool {
+        true
+    }
+
     #[inline]
     fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
         behind(stage.turn, Self::writers(stage.turn))
@@ -137,7 +143,7 @@ pub(super) fn attempt(turn: Turn<'_>, route: impl Route) -> bool {
         && opening.mismatch.get().is_none()
         && opening.rest(&turn).is_empty();
     if is_all {
-        turn.retire(1);
+        turn.retire_first();
     } else {
         turn.hand_over(posted);
     }
@@ -154,7 +160,7 @@ pub(super) async fn run(mut turn: Turn<'_>, route: impl Route, mut posted: bool)
         stall.map_or(Poll::Ready(Ok(())), |stall| turn.diagnose(stall))
     })
     .await?;
-    turn.retire(1);
+    turn.retire_first();
     opening.mismatch.get().map_or(Ok(()), Err)?;
     let rest = opening.rest(&turn);
     if !rest.is_empty() {

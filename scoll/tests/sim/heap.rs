@@ -18,6 +18,9 @@ pub(crate) struct Heap {
     /// It changes at each measurement.
     far: Cell<bool>,
     pub(crate) longest_traded: usize,
+    pub(crate) trades_slots: bool,
+    /// How often a rank has held off or looked again at a traded slot.
+    pub(crate) pauses: Cell<usize>,
     /// The posts that went into the lane's own chunks, and into traded ones.
     pub(crate) staged: [Cell<usize>; 2],
     pub(crate) puller: Option<Reader>,
@@ -75,6 +78,8 @@ impl Heap {
             crowded,
             far: Cell::new(true),
             longest_traded: 0,
+            trades_slots: true,
+            pauses: Cell::new(0),
             staged: Default::default(),
             puller: None,
         }
@@ -119,6 +124,14 @@ unsafe impl Region for Heap {
 
     fn longest_traded(&self) -> usize {
         self.longest_traded
+    }
+
+    fn trades_slots(&self) -> bool {
+        self.trades_slots
+    }
+
+    fn pause(&self, _: usize) {
+        self.pauses.update(|pauses| pauses + 1);
     }
 
     fn puller(&self) -> Option<&dyn Puller> {

@@ -70,6 +70,64 @@ fn a_lone_writer_runs_out_of_traded_chunks_and_two_that_take_turns_never_do() {
     }
 }
 
+#[test]
+fn a_pair_gets_the_same_results_in_any_order_of_short_calls_with_traded_slots_or_without() {
+    for (seed, trades_slots) in (0..).zip([true, false, true, true]) {
+        let mut heap = Heap::new(2, 1280, false);
+        heap.trades_slots = trades_slots;
+        let mut cases = Case::all(2, &[0, 1, 8, 9, 60, 120, 121, 900]);
+        fastrand::Rng::with_seed(seed).shuffle(&mut cases);
+        with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
+        assert_eq!(heap.pauses.get() > 0, trades_slots);
+    }
+}
+
+/// Both take themselves for the root, and so each for having given its traded slot away. In some of
+/// these histories the few bits that a signature has of them are equal.
+#[test]
+fn a_post_in_an_unexpected_slot_is_a_disagreement() {
+    let mut equal_signatures = 0;
+    for len in 1..=480 {
+        with_job(2, 1280, "shared", |job| {
+            job.with_teams(|teams, network| {
+                let mut buffers = [vec![0u8; len], vec![0; 1]];
+                let bcasts =
+                    buffers.iter_mut().zip(0..).map(|(data, root)| Call::bcast(data, root));
+                assert_eq!(job.drive(teams, network, bcasts.map(Some)), [Some(Ok(())); 2]);
+                let results = job.drive(teams, network, (0..2).map(|_| Some(Call::barrier())));
+                assert!(results.iter().all(|result| matches!(result, Some(Err(_)))), "{results:?}");
+                let found = results.iter().find_map(|result| match result {
+                    Some(Err(error @ Error::Mismatch { ours, theirs, .. })) => {
+                        Some((error.to_string(), ours == theirs))
+                    }
+                    _ => None,
+                });
+                let (message, are_equal) = found.unwrap();
+                assert!(message.contains("made different calls on world before"), "{message}");
+                equal_signatures += usize::from(are_equal);
+            });
+        });
+    }
+    assert!(equal_signatures > 0);
+}
+
+#[test]
+fn a_short_call_and_a_long_one_disagree_whichever_finds_out() {
+    for early in 0..2 {
+        with_job(2, 1280, "shared", |job| {
+            job.with_teams(|teams, network| {
+                let mut buffers = [vec![0u8; 1], vec![0; 9000]];
+                let calls = buffers.iter_mut().map(|data| Some(Call::bcast(data, early)));
+                let results = job.drive(teams, network, calls);
+                assert!(
+                    matches!(results[1 - early], Some(Err(Error::Mismatch { .. }))),
+                    "{results:?}"
+                );
+            });
+        });
+    }
+}
+
 /// Rank `blocking` runs the case. The other starts it, and is polled at once unless it `is_late`.
 fn run_beside_started(teams: &[Team<'_>], case: Case, blocking: usize, is_late: bool) {
     let memory = || (vec![MaybeUninit::uninit(); Workspace::ARENA_BYTES], vec![0; 16 << 10]);

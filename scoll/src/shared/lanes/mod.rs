@@ -7,6 +7,7 @@
 
 mod chunks;
 mod copies;
+mod slots;
 mod stall;
 mod turn;
 
@@ -16,6 +17,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub(super) use chunks::Extent;
 use chunks::{Chunks, Limits, TRADED, TRADED_FROM};
+use slots::{Hand, Trade};
 pub(super) use stall::Stall;
 pub(super) use turn::{RETIRE_EVERY, Turn};
 
@@ -68,7 +70,11 @@ pub(crate) struct Lanes<'t> {
     /// Every rank is known to have retired all steps below this one.
     floor: Cell<u64>,
     scrubbed: Cell<u64>,
+    /// This rank's and its peer's, before `step`.
+    hands: [Hand<'t>; 2],
     last_len: Cell<usize>,
+    /// For how many more posts this rank [holds off](Self::hold_off).
+    patience: Cell<u8>,
     /// Whether a cache line takes so long between ranks that it pays to ask for some on a guess.
     is_far: Cell<bool>,
     pulls: Option<Pulls<'t>>,
@@ -92,6 +98,11 @@ impl<'t> Lanes<'t> {
         // A lone writer would soon run out of traded chunks.
         let longest_traded = [traded / 2, traded.min(chunks.trading.bytes * TRADED / 2)];
         (team.chunk_bytes, team.is_crowded) = (Some(chunks.trading.bytes), region.is_crowded());
+        let trades_slots = group.size() == 2 && !team.is_crowded && region.trades_slots();
+        let hand = |rank: usize| {
+            // SAFETY: as in `board`.
+            Hand::with(trades_slots.then(|| unsafe { &region.lanes()[rank].board.as_ref().traded }))
+        };
         Ok(Self {
             region,
             lanes: region.lanes(),
@@ -114,7 +125,9 @@ impl<'t> Lanes<'t> {
             step: Cell::new(0),
             floor: Cell::new(0),
             scrubbed: Cell::new(0),
+            hands: [rank, rank ^ 1].map(hand),
             last_len: Cell::new(0),
+            patience: Cell::new(0),
             is_far: Cell::new(false),
             has_posted: Cell::new(false),
             pulls: region.puller().filter(|_| super::may_pull()).map(Pulls::new),
@@ -148,13 +161,18 @@ impl<'t> Lanes<'t> {
     /// them would take them away again. The lanes must be idle.
     #[inline(always)]
     pub(crate) fn expect_post(&self) {
-        self.claim_lines(self.step.get());
+        self.claim_lines(self.next_slot(self.step.get()));
+    }
+
+    /// Where this rank would post if a short call began at `step`.
+    #[inline(always)]
+    fn next_slot(&self, step: u64) -> &'t Slot {
+        self.hands[0].latest().unwrap_or_else(|| self.slot(self.own, step))
     }
 
     /// A post is likely to be as long as the last one.
     #[inline(always)]
-    fn claim_lines(&self, step: u64) {
-        let slot = self.slot(self.own, step);
+    fn claim_lines(&self, slot: &Slot) {
         prefetch::to_write(slot.first_line());
         slot.later_lines(self.last_len.get()).for_each(prefetch::to_write);
     }
@@ -247,7 +265,7 @@ impl<'t> Lanes<'t> {
     fn scrub(&self) {
         let step = self.step.get();
         self.scrubbed.set(step);
-        for slot in &self.board(self.own).slots {
+        for slot in self.board(self.own).slots.iter().chain(self.hands[0].all()) {
             if u64::from((step as u32).wrapping_sub(slot.flag.load(Relaxed))) > SCRUB_EVERY {
                 slot.flag.store((step - SCRUB_EVERY) as u32, Relaxed);
             }
@@ -281,10 +299,18 @@ mod tests {
         fn chunk_bytes(&self) -> usize {
             0
         }
+
+        fn trades_slots(&self) -> bool {
+            true
+        }
     }
 
     #[test]
     fn a_flag_from_four_billion_steps_ago_does_not_look_new() {
+        [false, true].into_iter().for_each(go_round_the_flags);
+    }
+
+    fn go_round_the_flags(trades: bool) {
         // SAFETY: a new board is all zero bytes.
         let board = || NonNull::from(Box::leak(Box::new(unsafe { core::mem::zeroed::<Board>() })));
         let region = Boards([(); 2].map(|()| Lane { board: board(), chunks: NonNull::dangling() }));
@@ -296,6 +322,7 @@ mod tests {
             lanes.step.set(step);
             let mut turn = Turn::new(lanes, &args, SpanMut::EMPTY).queued();
             assert!(turn.begin());
+            turn.trade_slots(trades, trades);
             body(&turn);
             turn.end(false);
         };

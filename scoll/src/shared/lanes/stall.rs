@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::Acquire;
 
 use super::{LEFT, Lanes, flag};
-use crate::shared::board::HEADER;
+use crate::shared::board::{HEADER, Slot};
 use crate::shared::touch;
 use crate::{Departure, Error, Result, Signature};
 
@@ -19,25 +19,34 @@ pub(crate) enum Stall {
 }
 
 impl Lanes<'_> {
-    /// An error if the call `ours` would wait in vain.
+    /// An error if the call `ours` would wait in vain. It may expect a post in a `traded` slot.
     #[inline(never)]
-    pub(super) fn diagnose(&self, stall: Stall, ours: Signature) -> Result<()> {
+    pub(super) fn diagnose(
+        &self,
+        stall: Stall,
+        ours: Signature,
+        traded: Option<&Slot>,
+    ) -> Result<()> {
         let (Stall::Room { rank, .. } | Stall::Post { rank, .. }) = stall else {
             return Ok(());
         };
         let lane = self.lanes[rank];
         // This comes first, since the rank may have done its part just before it closed its lane.
         let closed = self.board(lane).closed.0.load(Acquire);
+        if let Stall::Post { step, .. } = stall {
+            // After different calls a post may lie where it is not expected.
+            let usual = self.slot(lane, step);
+            let mut places = self.hands[1].all().chain([usual]);
+            if let Some(slot) = places.find(|slot| slot.flag.load(Acquire) == flag(step)) {
+                touch::reads(slot.first_line(), HEADER);
+                // SAFETY: the flag shows that it is written, and it stays until this rank retires it.
+                let theirs = unsafe { *slot.signature.get() };
+                let agrees = theirs == ours && core::ptr::eq(slot, traded.unwrap_or(usual));
+                return if agrees { Ok(()) } else { Err(self.mismatch(ours, rank, theirs)) };
+            }
+        }
         match stall {
             Stall::Room { needed, .. } if self.retired(rank) >= needed => Ok(()),
-            Stall::Post { step, .. } if self.slot(lane, step).flag.load(Acquire) == flag(step) => {
-                touch::reads(self.slot(lane, step).first_line(), HEADER);
-                // SAFETY: the flag shows that it is written, and it stays until this rank retires it.
-                match unsafe { *self.slot(lane, step).signature.get() } {
-                    same if same == ours => Ok(()),
-                    theirs => Err(self.mismatch(ours, rank, theirs)),
-                }
-            }
             _ if closed == 0 => {
                 self.region.awaits(self.group.address(rank));
                 Ok(())

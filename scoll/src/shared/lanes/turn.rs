@@ -1,5 +1,6 @@
 //! What one call does on the lanes: claiming room, publishing, reading and retiring.
 
+use core::mem::take;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::fence;
@@ -7,8 +8,8 @@ use core::task::Poll;
 
 use scoll_topo::pattern::Ring;
 
-use super::{Extent, FAILED, Lanes, Limits, SCRUB_EVERY, Stall, TRADED_FROM, flag};
-use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, Lane, SLOTS};
+use super::{Extent, FAILED, Lanes, Limits, SCRUB_EVERY, Stall, TRADED_FROM, Trade, flag};
+use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, Lane, SLOTS, Slot};
 use crate::shared::grouping::Grouping;
 use crate::shared::pull::Pulls;
 use crate::shared::{prefetch, touch};
@@ -38,14 +39,16 @@ pub(crate) struct Turn<'a> {
     pub(super) is_brief: bool,
     ticket: u32,
     first: u64,
+    /// That of the first step, until it is retired.
+    trade: Trade<'a>,
 }
 
 impl<'a> Turn<'a> {
     #[inline(always)]
     pub(crate) fn new(lanes: &'a Lanes<'a>, args: &'a Args<'a>, scratch: SpanMut<'a>) -> Self {
         let (limits, rank) = (lanes.limits_for(args.collective, args.bytes), lanes.rank);
-        let (members, is_brief) = (lanes.lanes, false);
-        Self { lanes, limits, args, scratch, rank, members, is_brief, ticket: 0, first: 0 }
+        let (members, is_brief, trade) = (lanes.lanes, false, Trade::default());
+        Self { lanes, limits, args, scratch, rank, members, is_brief, ticket: 0, first: 0, trade }
     }
 
     /// For a [brief](crate::shared::attempt_brief) call, in a form that tells the compiler so.
@@ -153,6 +156,33 @@ impl<'a> Turn<'a> {
         true
     }
 
+    /// Lets the first step use traded slots, if there are any. The peer must do the same, and a rank
+    /// must then not read its own post.
+    #[inline(always)]
+    pub(crate) fn trade_slots(&mut self, posts: bool, reads: bool) {
+        let [ours, theirs] = &self.lanes.hands;
+        self.trade = Trade {
+            given: ours.latest().filter(|_| posts),
+            received: theirs.latest().filter(|_| reads),
+        };
+    }
+
+    /// Gives up the first step's posts, and takes over the traded slot that it has read.
+    #[inline(always)]
+    pub(crate) fn retire_first(&mut self) {
+        let ([ours, theirs], Trade { given, received }) =
+            (&self.lanes.hands, take(&mut self.trade));
+        ours.settle(given, received);
+        theirs.settle(received, given);
+        self.retire(1);
+    }
+
+    /// The slot of a post that is to be read.
+    #[inline(always)]
+    fn slot(&self, rank: usize, step: u64) -> &'a Slot {
+        self.trade.received.unwrap_or_else(|| self.lanes.slot(self.members[rank], step))
+    }
+
     /// Leaves word for the call's next turn, which will go on from here.
     #[inline(always)]
     pub(crate) fn hand_over(&self, has_posted: bool) {
@@ -189,9 +219,9 @@ impl<'a> Turn<'a> {
 
     /// The memory of a post of the lane's owner, cut to what it can hold.
     #[inline(always)]
-    fn memory(&self, lane: Lane, step: u64, extent: Extent) -> (*mut u8, usize) {
+    fn memory(&self, slot: &Slot, lane: Lane, step: u64, extent: Extent) -> (*mut u8, usize) {
         if self.is_brief || extent.is_inline() {
-            return (self.lanes.slot(lane, step).data.get().cast(), extent.len().min(INLINE));
+            return (slot.data.get().cast(), extent.len().min(INLINE));
         }
         let (start, most) = match extent.traded() {
             Some(chunk) => self.lanes.chunks.traded(self.lanes.lanes, chunk),
@@ -223,8 +253,9 @@ impl<'a> Turn<'a> {
             && !runs_ahead;
         let trades = len >= TRADED_FROM && self.limits.may_trade && !demotes;
         let traded = if trades { lanes.take_traded() } else { None };
-        let (slot, extent) = (lanes.slot(lanes.own, step), Extent::new(len, traded));
-        let (start, len) = self.memory(lanes.own, step, extent);
+        let slot = self.trade.given.unwrap_or_else(|| lanes.slot(lanes.own, step));
+        let extent = Extent::new(len, traded);
+        let (start, len) = self.memory(slot, lanes.own, step, extent);
         touch::writes(start, len);
         // SAFETY: its last readers are known to have retired, and the next ones wait for the flag.
         fill(unsafe { SpanMut::from_raw(start, len) });
@@ -238,13 +269,17 @@ impl<'a> Turn<'a> {
         if demotes {
             demote(start, len);
         }
+        // A line that is demoted twice reaches its reader much later.
+        if self.trade.given.is_some() && !(demotes && len <= INLINE) {
+            prefetch::demote(slot.first_line());
+        }
         if lanes.sleepers.load(Relaxed) != 0 {
             lanes.region.wake();
         }
         lanes.last_len.set(len);
         // Nobody is polling the later posts of a rank that runs ahead, nor ever a chunk.
         if runs_ahead {
-            lanes.claim_lines(step + PREFETCH_STEPS);
+            lanes.claim_lines(lanes.slot(lanes.own, step + PREFETCH_STEPS));
         }
         if len > INLINE && traded.is_none() {
             lanes.region.expect(lanes.chunks.usual(lanes.own, step + PREFETCH_STEPS).0, len);
@@ -257,8 +292,7 @@ impl<'a> Turn<'a> {
     pub(crate) fn look_early(&self, ranks: impl Iterator<Item = usize>, len: usize) {
         if self.lanes.is_far.get() {
             for rank in ranks {
-                let slot = self.lanes.slot(self.members[rank], self.first);
-                slot.later_lines(len).for_each(prefetch::to_read);
+                self.slot(rank, self.first).later_lines(len).for_each(prefetch::to_read);
             }
         }
     }
@@ -274,11 +308,14 @@ impl<'a> Turn<'a> {
     ) -> Option<Stall> {
         let (lanes, step) = (self.lanes, self.first + step as u64);
         for rank in ranks {
-            let (slot, stall) = (lanes.slot(self.members[rank], step), Stall::Post { rank, step });
+            let (slot, stall) = (self.slot(rank, step), Stall::Post { rank, step });
             touch::polls(&slot.flag);
+            if self.trade.received.is_some() && (LINE - HEADER + 1..=INLINE).contains(&len) {
+                lanes.hold_off(slot, len);
+            }
             if slot.flag.load(Acquire) == flag(step) {
                 // The writer may be running ahead. If it is far, it needs the line more.
-                if !lanes.is_far.get() {
+                if !lanes.is_far.get() && self.trade.received.is_none() {
                     let later = lanes.slot(self.members[rank], step + PREFETCH_STEPS);
                     prefetch::to_read(later.first_line());
                 }
@@ -301,7 +338,7 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub(crate) fn diagnose(&self, stall: Stall) -> Poll<Result<()>> {
         self.lanes
-            .diagnose(stall, self.args.signature)
+            .diagnose(stall, self.args.signature, self.trade.received)
             .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending)
     }
 
@@ -309,12 +346,13 @@ impl<'a> Turn<'a> {
     #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub(crate) fn post(&self, rank: usize, step: usize, part: Range<usize>) -> Span<'a> {
         let (lane, step) = (self.members[rank], self.first + step as u64);
+        let slot = self.slot(rank, step);
         // SAFETY: as in `arrivals`.
-        let extent = unsafe { self.lanes.slot(lane, step).extent.get().read() };
+        let extent = unsafe { slot.extent.get().read() };
         if let Some(chunk) = extent.traded().filter(|_| !self.is_brief && rank != self.rank) {
             self.lanes.chunks.receive(chunk, step);
         }
-        let (start, len) = self.memory(lane, step, extent);
+        let (start, len) = self.memory(slot, lane, step, extent);
         // SAFETY: the same holds for the data; and `memory` keeps any extent within a lane.
         let data = unsafe { Span::from_raw(start, len) }.clip(part);
         touch::reads(data.as_ptr(), data.len());
@@ -340,7 +378,9 @@ impl<'a> Turn<'a> {
         let would_demote =
             || lanes.last_len.get() < lanes.longest_demoted[0] && !self.runs_ahead(step);
         if HEADER + lanes.last_len.get() <= 2 * LINE || lanes.is_far.get() || would_demote() {
-            lanes.claim_lines(step + 1);
+            lanes.claim_lines(
+                self.trade.received.unwrap_or_else(|| lanes.slot(lanes.own, step + 1)),
+            );
         }
     }
 

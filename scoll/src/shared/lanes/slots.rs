@@ -1,0 +1,99 @@
+//! Which slot a pair's post lies in.
+//!
+//! On some CPUs a cache line that has just been written moves to its reader, who can then write it
+//! at once. So a pair may *trade* two slots for the first steps of short calls: a rank posts in the
+//! one that it read last, and in its own lane only if it holds neither.
+//!
+//! Each rank works out from the calls where the other's post will be. If their calls differed, that
+//! may be wrong. But a rank takes over a slot only when it has found the other's post in it, so even
+//! then no slot has two writers.
+
+use core::cell::Cell;
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::{Lanes, flag};
+use crate::shared::board::{HEADER, INLINE, LINE, Slot};
+
+/// About how long a peer takes to write a post, to read one before that, and for each line of either.
+const WRITING_NANOS: usize = 20;
+const READING_NANOS: usize = 100;
+const LINE_NANOS: usize = 10;
+/// A look came just too early if one of so many more, this far apart, finds the post.
+const NEAR_LOOKS: usize = if cfg!(loom) { 0 } else { 16 };
+const LOOK_NANOS: usize = 25;
+/// The posts for which a rank then holds off.
+const PATIENCE: u8 = 128;
+
+/// The traded slots of one step: that of this rank's post, and that of its peer's.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Trade<'t> {
+    pub(super) given: Option<&'t Slot>,
+    pub(super) received: Option<&'t Slot>,
+}
+
+/// The traded slots that one rank holds, the latest first.
+pub(super) struct Hand<'t> {
+    /// With references in cells, a team's lifetime could not shrink.
+    slots: [Cell<Option<NonNull<Slot>>>; 2],
+    lifetime: PhantomData<&'t Slot>,
+}
+
+impl<'t> Hand<'t> {
+    pub(super) fn with(slot: Option<&'t Slot>) -> Self {
+        Self { slots: [slot.map(NonNull::from), None].map(Cell::new), lifetime: PhantomData }
+    }
+
+    #[inline(always)]
+    fn get(&self, age: usize) -> Option<&'t Slot> {
+        // SAFETY: it is the slot that either hand of the team began with.
+        self.slots[age].get().map(|slot| unsafe { slot.as_ref() })
+    }
+
+    #[inline(always)]
+    pub(super) fn latest(&self) -> Option<&'t Slot> {
+        self.get(0)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &'t Slot> {
+        (0..self.slots.len()).filter_map(|age| self.get(age))
+    }
+
+    /// Gives up the latest if it has `given` that, and takes the other hand's if it `received` that.
+    #[inline(always)]
+    pub(super) fn settle(&self, given: Option<&'t Slot>, received: Option<&'t Slot>) {
+        let [latest, earlier] = &self.slots;
+        match (given, received.map(NonNull::from)) {
+            (Some(_), received @ Some(_)) => latest.set(received),
+            (Some(_), None) => latest.set(earlier.take()),
+            (None, received @ Some(_)) => earlier.set(latest.replace(received)),
+            (None, None) => {}
+        }
+    }
+}
+
+impl Lanes<'_> {
+    /// Gives the peer time to write `len` bytes into a traded slot, since an early look takes the
+    /// lines away from it again. That pays only while the two ranks keep in step.
+    #[inline(never)]
+    pub(super) fn hold_off(&self, slot: &Slot, len: usize) {
+        let step = self.step.get();
+        if let Some(left) = self.patience.get().checked_sub(1) {
+            let for_lines = |len: usize| LINE_NANOS * (HEADER + len.min(INLINE)).div_ceil(LINE);
+            let has_yet_to_read = self.floor.get() + 1 < step;
+            let reading = READING_NANOS + for_lines(self.last_len.get());
+            self.region
+                .pause(WRITING_NANOS + for_lines(len) + if has_yet_to_read { reading } else { 0 });
+            self.patience.set(left);
+        }
+        let is_there = || slot.flag.load(Relaxed) == flag(step);
+        if !is_there() {
+            let comes_soon = (0..NEAR_LOOKS).any(|_| {
+                self.region.pause(LOOK_NANOS);
+                is_there()
+            });
+            self.patience.set(if comes_soon { PATIENCE } else { 0 });
+        }
+    }
+}
