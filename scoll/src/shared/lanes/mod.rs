@@ -17,7 +17,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub(super) use chunks::Extent;
 use chunks::{Chunks, Limits, TRADED, TRADED_FROM};
-use slots::{Hand, Trade};
+use slots::{Hand, Patience, Trade};
 pub(super) use stall::Stall;
 pub(super) use turn::{RETIRE_EVERY, Turn};
 
@@ -73,8 +73,7 @@ pub(crate) struct Lanes<'t> {
     /// This rank's and its peer's, before `step`.
     hands: [Hand<'t>; 2],
     last_len: Cell<usize>,
-    /// For how many more posts this rank [holds off](Self::hold_off).
-    patience: Cell<u8>,
+    patience: Cell<Patience>,
     /// Whether a cache line takes so long between ranks that it pays to ask for some on a guess.
     is_far: Cell<bool>,
     pulls: Option<Pulls<'t>>,
@@ -127,7 +126,7 @@ impl<'t> Lanes<'t> {
             scrubbed: Cell::new(0),
             hands: [rank, rank ^ 1].map(hand),
             last_len: Cell::new(0),
-            patience: Cell::new(0),
+            patience: Cell::default(),
             is_far: Cell::new(false),
             has_posted: Cell::new(false),
             pulls: region.puller().filter(|_| super::may_pull()).map(Pulls::new),

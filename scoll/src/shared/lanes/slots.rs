@@ -23,8 +23,7 @@ const LINE_NANOS: usize = 10;
 /// A look came just too early if one of so many more, this far apart, finds the post.
 const NEAR_LOOKS: usize = if cfg!(loom) { 0 } else { 16 };
 const LOOK_NANOS: usize = 25;
-/// The posts for which a rank then holds off.
-const PATIENCE: u8 = 128;
+const MOST_PATIENT: u8 = 7;
 
 /// The traded slots of one step: that of this rank's post, and that of its peer's.
 #[derive(Clone, Copy, Default)]
@@ -73,27 +72,37 @@ impl<'t> Hand<'t> {
     }
 }
 
+/// For how many posts a rank holds off before it tries to do without.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Patience {
+    left: u8,
+    /// The logarithm of the next such number. It rises if a fifth of the tries come just too early.
+    level: u8,
+}
+
 impl Lanes<'_> {
     /// Gives the peer time to write `len` bytes into a traded slot, since an early look takes the
     /// lines away from it again. That pays only while the two ranks keep in step.
     #[inline(never)]
     pub(super) fn hold_off(&self, slot: &Slot, len: usize) {
-        let step = self.step.get();
-        if let Some(left) = self.patience.get().checked_sub(1) {
+        let (step, Patience { left, level }) = (self.step.get(), self.patience.get());
+        if left > 0 {
             let for_lines = |len: usize| LINE_NANOS * (HEADER + len.min(INLINE)).div_ceil(LINE);
             let has_yet_to_read = self.floor.get() + 1 < step;
-            let reading = READING_NANOS + for_lines(self.last_len.get());
-            self.region
-                .pause(WRITING_NANOS + for_lines(len) + if has_yet_to_read { reading } else { 0 });
-            self.patience.set(left);
+            let reading =
+                if has_yet_to_read { READING_NANOS + for_lines(self.last_len.get()) } else { 0 };
+            self.patience.set(Patience { left: left - 1, level });
+            return self.region.pause(reading + WRITING_NANOS + for_lines(len));
         }
         let is_there = || slot.flag.load(Relaxed) == flag(step);
-        if !is_there() {
-            let comes_soon = (0..NEAR_LOOKS).any(|_| {
-                self.region.pause(LOOK_NANOS);
-                is_there()
-            });
-            self.patience.set(if comes_soon { PATIENCE } else { 0 });
-        }
+        let look_again = |_| {
+            self.region.pause(LOOK_NANOS);
+            is_there()
+        };
+        self.patience.set(if !is_there() && (0..NEAR_LOOKS).any(look_again) {
+            Patience { left: 1 << level, level: MOST_PATIENT.min(level + 4) }
+        } else {
+            Patience { left: 0, level: level.saturating_sub(1) }
+        });
     }
 }

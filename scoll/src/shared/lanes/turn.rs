@@ -251,7 +251,7 @@ impl<'a> Turn<'a> {
         let demotes = HEADER + len > LINE
             && len <= lanes.longest_demoted[usize::from(is_one_way)]
             && !runs_ahead;
-        let trades = len >= TRADED_FROM && self.limits.may_trade && !demotes;
+        let trades = len >= TRADED_FROM && self.limits.may_trade;
         let traded = if trades { lanes.take_traded() } else { None };
         let slot = self.trade.given.unwrap_or_else(|| lanes.slot(lanes.own, step));
         let extent = Extent::new(len, traded);
