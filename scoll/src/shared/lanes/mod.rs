@@ -38,6 +38,11 @@ const MEASURE_EVERY: u64 = 256;
 /// Looks at a flag within one poll. Most waits end within them, and sooner than by a new poll.
 const LOOKS: usize = if cfg!(loom) { 0 } else { 64 };
 
+/// How many steps ahead lines are fetched. A reader of posts that lie in their slots goes through
+/// them so quickly that it fetches flags, and then data, much earlier.
+const PREFETCH_STEPS: u64 = 2;
+const SHORT_PREFETCH_STEPS: [u64; 2] = [16, 8];
+
 const LEFT: u32 = 1;
 const FAILED: u32 = 2;
 
@@ -196,6 +201,21 @@ impl<'t> Lanes<'t> {
     #[inline(always)]
     fn slot(&self, lane: Lane, step: u64) -> &'t Slot {
         &self.board(lane).slots[step as usize % SLOTS]
+    }
+
+    /// Fetches later posts of a writer that may be running ahead, if they too have `len` bytes.
+    #[inline(always)]
+    fn read_ahead(&self, lane: Lane, step: u64, len: usize) {
+        if !(1..=INLINE).contains(&len) {
+            return prefetch::to_read(self.slot(lane, step + PREFETCH_STEPS).first_line());
+        }
+        let [of_flag, of_data] = SHORT_PREFETCH_STEPS.map(|steps| step + steps);
+        prefetch::to_read(self.slot(lane, of_flag).first_line());
+        // Lines that are yet to be written are left to the writer.
+        let slot = self.slot(lane, of_data);
+        if !cfg!(loom) && HEADER + len > LINE && slot.flag.load(Relaxed) == flag(of_data) {
+            slot.later_lines(len).for_each(prefetch::to_read);
+        }
     }
 
     /// Looks at a flag a few times more. If the writer is far, that also fetches the `len` bytes of

@@ -8,7 +8,9 @@ use core::task::Poll;
 
 use scoll_topo::pattern::Ring;
 
-use super::{Extent, FAILED, Lanes, Limits, SCRUB_EVERY, Stall, TRADED_FROM, Trade, flag};
+use super::{
+    Extent, FAILED, Lanes, Limits, PREFETCH_STEPS, SCRUB_EVERY, Stall, TRADED_FROM, Trade, flag,
+};
 use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, Lane, SLOTS, Slot};
 use crate::shared::grouping::Grouping;
 use crate::shared::pull::Pulls;
@@ -18,9 +20,6 @@ use crate::{Args, Error, Result, Signature, Span, SpanMut};
 /// A rank says how far it has read only at multiples of this many steps, since each time costs
 /// it a cache miss if a writer is watching.
 pub(crate) const RETIRE_EVERY: u64 = if cfg!(loom) { 2 } else { 4 };
-
-/// How many steps ahead lines are fetched.
-const PREFETCH_STEPS: u64 = 2;
 
 /// One call's use of the lanes. Its steps count from 0.
 ///
@@ -316,8 +315,7 @@ impl<'a> Turn<'a> {
             if slot.flag.load(Acquire) == flag(step) {
                 // The writer may be running ahead. If it is far, it needs the line more.
                 if !lanes.is_far.get() && self.trade.received.is_none() {
-                    let later = lanes.slot(self.members[rank], step + PREFETCH_STEPS);
-                    prefetch::to_read(later.first_line());
+                    lanes.read_ahead(self.members[rank], step, len);
                 }
             } else if !lanes.linger(slot, flag(step), len) {
                 return Some(stall);
