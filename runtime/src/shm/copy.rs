@@ -138,14 +138,11 @@ mod x86 {
     #[target_feature(enable = "avx2")]
     unsafe fn copy<const STORES: u8, const HALVES: bool>(to: *mut u8, from: *const u8, len: usize) {
         let is = |stores: Stores| STORES == stores as u8;
-        let in_second = CPU.ahead_in_second.filter(|_| !is(Stores::Claiming) && len > LONG_COPY);
         // What a short copy sends has only just been written.
         let source_is_here = is(Stores::Claiming) && len <= LONG_COPY;
         let ask_for = |at: usize| {
             let (to, from) = (to.wrapping_add(at), from.wrapping_add(at));
-            if in_second.is_some() {
-                prefetch::to_read_later(from)
-            } else if is(Stores::Trading) {
+            if is(Stores::Trading) {
                 prefetch::to_write(from)
             } else if !source_is_here {
                 prefetch::to_read(from)
@@ -158,7 +155,7 @@ mod x86 {
         let end = head + (len - head) / LINE * LINE;
         let (half, ahead) = match HALVES {
             true => (half_of(end - head), HALVES_AHEAD),
-            false => (0, in_second.unwrap_or(CPU.ahead)),
+            false => (0, CPU.ahead),
         };
         // SAFETY: every line lies within `len`, and those from `head` on are aligned in `to`.
         unsafe {

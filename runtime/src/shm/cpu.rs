@@ -10,8 +10,6 @@ pub(super) struct Cpu {
     pub(super) far: Duration,
     /// How many bytes ahead a copy asks for lines. The CPU's own prefetcher stops at every page.
     pub(super) ahead: usize,
-    /// The same if a long copy is quicker when it asks for its source into the second cache.
-    pub(super) ahead_in_second: Option<usize>,
     /// Whether its prefetcher fetches more if a long copy takes both halves at once.
     pub(super) copies_halves: bool,
     /// Up to which length trading is known to pay: between cores behind two caches, and behind one.
@@ -29,7 +27,6 @@ pub(super) struct Cpu {
 const USUAL: Cpu = Cpu {
     far: Duration::from_nanos(100),
     ahead: 4 << 10,
-    ahead_in_second: None,
     copies_halves: false,
     longest_traded: [0, 0],
     trades_slots: false,
@@ -125,13 +122,9 @@ impl Kind {
             }
             Self::SkylakeXeon => Cpu { streams_well: false, ..intel },
             Self::Intel => intel,
-            Self::DemotingIntel => Cpu {
-                ahead_in_second: Some(3 << 10),
-                trades_slots: true,
-                longest_demoted: 6 << 10,
-                claims_outputs: false,
-                ..intel
-            },
+            Self::DemotingIntel => {
+                Cpu { copies_halves: true, trades_slots: true, longest_demoted: 6 << 10, ..intel }
+            }
         }
     }
 }

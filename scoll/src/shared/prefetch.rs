@@ -25,9 +25,6 @@ hint!(
 /// Asks for a copy of the line.
 to_read, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
 hint!(
-/// The same for the second cache, which can wait for more lines at once than the first.
-to_read_later, "prefetcht1 [{}]", "prfm pldl2keep, [{}]");
-hint!(
 /// Takes the line from every other core.
 to_write, "prefetchw [{}]", "prfm pstl1keep, [{}]");
 hint!(
