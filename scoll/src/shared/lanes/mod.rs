@@ -165,13 +165,8 @@ impl<'t> Lanes<'t> {
     /// them would take them away again. The lanes must be idle.
     #[inline(always)]
     pub(crate) fn expect_post(&self) {
-        self.claim_lines(self.next_slot(self.step.get()));
-    }
-
-    /// Where this rank would post if a short call began at `step`.
-    #[inline(always)]
-    fn next_slot(&self, step: u64) -> &'t Slot {
-        self.hands[0].latest().unwrap_or_else(|| self.slot(self.own, step))
+        let traded = self.hands[0].latest().filter(|_| self.last_len.get() <= INLINE);
+        self.claim_lines(traded.unwrap_or_else(|| self.slot(self.own, self.step.get())));
     }
 
     /// A post is likely to be as long as the last one.
