@@ -7,6 +7,7 @@
 
 mod chunks;
 mod copies;
+mod hints;
 mod slots;
 mod stall;
 mod turn;
@@ -37,11 +38,6 @@ const MEASURE_EVERY: u64 = 256;
 
 /// Looks at a flag within one poll. Most waits end within them, and sooner than by a new poll.
 const LOOKS: usize = if cfg!(loom) { 0 } else { 64 };
-
-/// How many steps ahead lines are fetched. A reader of posts that lie in their slots goes through
-/// them so quickly that it fetches flags, and then data, much earlier.
-const PREFETCH_STEPS: u64 = 2;
-const SHORT_PREFETCH_STEPS: [u64; 2] = [16, 8];
 
 const LEFT: u32 = 1;
 const FAILED: u32 = 2;
@@ -160,22 +156,6 @@ impl<'t> Lanes<'t> {
         self.queue.is_empty()
     }
 
-    /// Starts to take back the lines of this rank's next post, so that they are on their way while
-    /// the call that will write them is still being set up. Any earlier, and a reader that polls
-    /// them would take them away again. The lanes must be idle.
-    #[inline(always)]
-    pub(crate) fn expect_post(&self) {
-        let traded = self.hands[0].latest().filter(|_| self.last_len.get() <= INLINE);
-        self.claim_lines(traded.unwrap_or_else(|| self.slot(self.own, self.step.get())));
-    }
-
-    /// A post is likely to be as long as the last one.
-    #[inline(always)]
-    fn claim_lines(&self, slot: &Slot) {
-        prefetch::to_write(slot.first_line());
-        slot.later_lines(self.last_len.get()).for_each(prefetch::to_write);
-    }
-
     /// Tells ranks that wait for this one to give up.
     pub(crate) fn close(&self, departure: Departure) {
         let board = self.board(self.own);
@@ -196,21 +176,6 @@ impl<'t> Lanes<'t> {
     #[inline(always)]
     fn slot(&self, lane: Lane, step: u64) -> &'t Slot {
         &self.board(lane).slots[step as usize % SLOTS]
-    }
-
-    /// Fetches later posts of a writer that may be running ahead, if they too have `len` bytes.
-    #[inline(always)]
-    fn read_ahead(&self, lane: Lane, step: u64, len: usize) {
-        if !(1..=INLINE).contains(&len) {
-            return prefetch::to_read(self.slot(lane, step + PREFETCH_STEPS).first_line());
-        }
-        let [of_flag, of_data] = SHORT_PREFETCH_STEPS.map(|steps| step + steps);
-        prefetch::to_read(self.slot(lane, of_flag).first_line());
-        // Lines that are yet to be written are left to the writer.
-        let slot = self.slot(lane, of_data);
-        if !cfg!(loom) && HEADER + len > LINE && slot.flag.load(Relaxed) == flag(of_data) {
-            slot.later_lines(len).for_each(prefetch::to_read);
-        }
     }
 
     /// Looks at a flag a few times more. If the writer is far, that also fetches the `len` bytes of

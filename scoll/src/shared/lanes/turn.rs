@@ -8,9 +8,8 @@ use core::task::Poll;
 
 use scoll_topo::pattern::Ring;
 
-use super::{
-    Extent, FAILED, Lanes, Limits, PREFETCH_STEPS, SCRUB_EVERY, Stall, TRADED_FROM, Trade, flag,
-};
+use super::hints::{PREFETCH_STEPS, demote};
+use super::{Extent, FAILED, Lanes, Limits, SCRUB_EVERY, Stall, TRADED_FROM, Trade, flag};
 use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, Lane, SLOTS, Slot};
 use crate::shared::grouping::Grouping;
 use crate::shared::pull::Pulls;
@@ -33,13 +32,13 @@ pub(crate) struct Turn<'a> {
     pub(crate) scratch: SpanMut<'a>,
     rank: usize,
     /// The lane of each rank.
-    members: &'a [Lane],
+    pub(super) members: &'a [Lane],
     /// Whether every post is known to lie in its slot.
     pub(super) is_brief: bool,
     ticket: u32,
-    first: u64,
+    pub(super) first: u64,
     /// That of the first step, until it is retired.
-    trade: Trade<'a>,
+    pub(super) trade: Trade<'a>,
 }
 
 impl<'a> Turn<'a> {
@@ -178,7 +177,7 @@ impl<'a> Turn<'a> {
 
     /// The slot of a post that is to be read.
     #[inline(always)]
-    fn slot(&self, rank: usize, step: u64) -> &'a Slot {
+    pub(super) fn slot(&self, rank: usize, step: u64) -> &'a Slot {
         self.trade.received.unwrap_or_else(|| self.lanes.slot(self.members[rank], step))
     }
 
@@ -218,7 +217,13 @@ impl<'a> Turn<'a> {
 
     /// The memory of a post of the lane's owner, cut to what it can hold.
     #[inline(always)]
-    fn memory(&self, slot: &Slot, lane: Lane, step: u64, extent: Extent) -> (*mut u8, usize) {
+    pub(super) fn memory(
+        &self,
+        slot: &Slot,
+        lane: Lane,
+        step: u64,
+        extent: Extent,
+    ) -> (*mut u8, usize) {
         if self.is_brief || extent.is_inline() {
             return (slot.data.get().cast(), extent.len().min(INLINE));
         }
@@ -227,12 +232,6 @@ impl<'a> Turn<'a> {
             None => self.lanes.chunks.usual(lane, step),
         };
         (start, extent.len().min(most))
-    }
-
-    /// Whether this rank's readers may be several steps behind.
-    #[inline(always)]
-    fn runs_ahead(&self, step: u64) -> bool {
-        step > self.lanes.floor.get() + PREFETCH_STEPS
     }
 
     /// Lets `fill` write the claimed room, and makes that visible to all. In a *one-way* call the
@@ -285,17 +284,6 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Asks far ranks that post at the same time as this one for their short data, along with the
-    /// flags. Their posts are likely to have `len` bytes.
-    #[inline(always)]
-    pub(crate) fn look_early(&self, ranks: impl Iterator<Item = usize>, len: usize) {
-        if self.lanes.is_far.get() {
-            for rank in ranks {
-                self.slot(rank, self.first).later_lines(len).for_each(prefetch::to_read);
-            }
-        }
-    }
-
     /// The first of `ranks` that has not published `step`, or has done so in another call.
     /// Their posts are likely to have `len` bytes.
     #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
@@ -315,7 +303,7 @@ impl<'a> Turn<'a> {
             if slot.flag.load(Acquire) == flag(step) {
                 // The writer may be running ahead. If it is far, it needs the line more.
                 if !lanes.is_far.get() && self.trade.received.is_none() {
-                    lanes.read_ahead(self.members[rank], step, len);
+                    self.read_ahead(rank, step, len);
                 }
             } else if !lanes.linger(slot, flag(step), len) {
                 return Some(stall);
@@ -367,30 +355,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Starts to take back the lines of the post after `step`, as soon as that step has arrived. In
-    /// a run of short calls they are then here in time. From a near peer more than two lines would
-    /// come too early, and be taken away again. CPUs that demote have no peer so near.
-    #[inline(always)]
-    pub(crate) fn look_beyond(&self, step: usize) {
-        let (lanes, step) = (self.lanes, self.first + step as u64);
-        let would_demote =
-            || lanes.last_len.get() < lanes.longest_demoted[0] && !self.runs_ahead(step);
-        if HEADER + lanes.last_len.get() <= 2 * LINE || lanes.is_far.get() || would_demote() {
-            lanes.claim_lines(
-                self.trade.received.unwrap_or_else(|| lanes.slot(lanes.own, step + 1)),
-            );
-        }
-    }
-
     pub(crate) fn mismatch(&self, ours: Signature, rank: usize, theirs: Signature) -> Error {
         self.lanes.mismatch(ours, rank, theirs)
-    }
-}
-
-#[inline(never)]
-fn demote(start: *const u8, len: usize) {
-    let skew = start.addr() % LINE;
-    for at in (0..skew + len).step_by(LINE) {
-        prefetch::demote(start.wrapping_sub(skew).wrapping_add(at));
     }
 }
