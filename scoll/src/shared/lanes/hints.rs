@@ -10,8 +10,8 @@ use crate::shared::prefetch;
 pub(super) const PREFETCH_STEPS: u64 = 2;
 /// The same for posts that lie in their slots, which a reader goes through more quickly.
 const INLINE_PREFETCH_STEPS: u64 = 8;
-/// A longer post keeps enough lines on their way by itself.
-const LONGEST_READ_AHEAD: usize = 4 << 10;
+/// The most bytes of chunks, from all peers. More keep enough lines on their way by themselves.
+const MOST_READ_AHEAD: usize = 4 << 10;
 
 impl Lanes<'_> {
     /// Starts to take back the lines of this rank's next post, so that they are on their way while
@@ -53,7 +53,7 @@ impl Turn<'_> {
     #[inline(always)]
     pub(super) fn read_ahead(&self, rank: usize, step: u64, len: usize) {
         let (lanes, lane) = (self.lanes, self.members[rank]);
-        if !(1..=LONGEST_READ_AHEAD).contains(&len) {
+        if len == 0 || len > INLINE && len.saturating_mul(self.size() - 1) > MOST_READ_AHEAD {
             return prefetch::to_read(lanes.slot(lane, step + PREFETCH_STEPS).first_line());
         }
         let steps = if len <= INLINE { INLINE_PREFETCH_STEPS } else { PREFETCH_STEPS };

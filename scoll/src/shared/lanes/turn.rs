@@ -268,7 +268,8 @@ impl<'a> Turn<'a> {
             demote(start, len);
         }
         // A line that is demoted twice reaches its reader much later.
-        if self.trade.given.is_some() && !(demotes && len <= INLINE) {
+        let demotes_flag = self.trade.given.is_some() && lanes.longest_demoted[0] > 0;
+        if demotes_flag && !(demotes && len <= INLINE) {
             prefetch::demote(slot.first_line());
         }
         if lanes.sleepers.load(Relaxed) != 0 {
