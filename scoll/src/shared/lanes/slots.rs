@@ -23,7 +23,9 @@ const LINE_NANOS: usize = 10;
 /// A look came just too early if one of so many more, this far apart, finds the post.
 const NEAR_LOOKS: usize = if cfg!(loom) { 0 } else { 16 };
 const LOOK_NANOS: usize = 25;
+/// The top level of [`Patience`], and by how much such a look raises it. Any other lowers it by one.
 const MOST_PATIENT: u8 = 7;
+const RISE: u8 = 4;
 
 /// The traded slots of one step: that of this rank's post, and that of its peer's.
 #[derive(Clone, Copy, Default)]
@@ -76,7 +78,7 @@ impl<'t> Hand<'t> {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Patience {
     left: u8,
-    /// The logarithm of the next such number. It rises if a fifth of the tries come just too early.
+    /// The logarithm of the next such number.
     level: u8,
 }
 
@@ -100,7 +102,7 @@ impl Lanes<'_> {
             is_there()
         };
         self.patience.set(if !is_there() && (0..NEAR_LOOKS).any(look_again) {
-            Patience { left: 1 << level, level: MOST_PATIENT.min(level + 4) }
+            Patience { left: 1 << level, level: MOST_PATIENT.min(level + RISE) }
         } else {
             Patience { left: 0, level: level.saturating_sub(1) }
         });

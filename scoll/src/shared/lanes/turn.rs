@@ -23,7 +23,8 @@ pub(crate) const RETIRE_EVERY: u64 = if cfg!(loom) { 2 } else { 4 };
 /// One call's use of the lanes. Its steps count from 0.
 ///
 /// The pipeline keeps these rules, on which the safety of the spans rests: `queued` and `begin`
-/// come first, `claim` before `publish`, and `arrivals` before `post`; and no span outlives `retire`.
+/// come first, `claim` before `publish`, and `arrivals` before `post`; no span outlives `retire`; and a
+/// step that may `trade_slots` ends in `retire_first`.
 #[derive(Clone, Copy)]
 pub(crate) struct Turn<'a> {
     pub(super) lanes: &'a Lanes<'a>,
