@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{SOURCES, assert_passes, prefix, workshop};
+use crate::{SOURCES, assert_passes, prefix, skip, workshop};
 
 /// Builds one of the C programs as `./program`.
 fn build(sh: &Shell, name: &str) -> Result<()> {
@@ -30,6 +30,21 @@ fn check(name: &str, sizes: &[usize]) -> Result<()> {
 #[test]
 fn collectives_and_operators_on_predefined_types() -> Result<()> {
     check("basics", &[1, 2, 5])
+}
+
+/// Valgrind shows its rank another CPU, and hides the kernel's clock from it.
+#[test]
+fn one_rank_may_run_under_valgrind() -> Result<()> {
+    let (prefix, (sh, _folder)) = (prefix(), workshop()?);
+    if cmd!(sh, "valgrind --version").read().is_err() {
+        skip("a rank under Valgrind, which is not installed");
+        return Ok(());
+    }
+    build(&sh, "lengths")?;
+    let rank = "[ $SCOLL_RANK != $0 ] || exec valgrind -q --tool=none ./program; exec ./program";
+    ["0", "1"].into_iter().try_for_each(|emulated| {
+        assert_passes(cmd!(sh, "{prefix}/bin/mpiexec -n 2 sh -c {rank} {emulated}"), 2)
+    })
 }
 
 /// A call lists the blocks of up to 32 ranks on its stack.
