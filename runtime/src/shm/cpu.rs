@@ -35,13 +35,15 @@ const USUAL: Cpu = Cpu {
     streams_well: true,
 };
 
+static KIND: LazyLock<Kind> = LazyLock::new(Kind::detect);
+
 /// The CPU as this rank sees it.
-pub(super) static CPU: LazyLock<Cpu> = LazyLock::new(|| Kind::detect().cpu());
+pub(super) static CPU: LazyLock<Cpu> = LazyLock::new(|| KIND.cpu());
 
 /// What all ranks that share `word` take the CPU for: as the first to ask saw it. A rank under an
 /// emulator such as Valgrind sees another, but must look for posts where its peers put them.
 pub(super) fn agreed(word: &AtomicU32) -> Cpu {
-    Kind::detect().agree(word).cpu()
+    KIND.agree(word).cpu()
 }
 
 /// Spins for about so many nanoseconds, which are too few to ask a clock.

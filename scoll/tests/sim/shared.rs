@@ -112,7 +112,7 @@ fn a_post_in_an_unexpected_slot_is_a_disagreement() {
 }
 
 #[test]
-fn a_short_call_and_a_long_one_disagree_whichever_finds_out() {
+fn a_reader_finds_that_a_short_call_and_a_long_one_disagree() {
     for early in 0..2 {
         with_job(2, 1280, "shared", |job| {
             job.with_teams(|teams, network| {
