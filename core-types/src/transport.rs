@@ -71,11 +71,16 @@ pub struct Delivery {
 /// A transport touches a posted buffer only within its bounds, and not at all once
 /// [`poll`](Self::poll) was ready or [`cancel`](Self::cancel) returned for its ticket.
 pub unsafe trait Transport {
-    /// Starts to send `data` to the address `to`.
+    /// Starts to send `data` to the address `to`. A send that has finished already needs no ticket.
     ///
     /// # Safety
     /// `data` stays valid and unchanged until the ticket is finished or cancelled.
-    unsafe fn post_send(&self, to: usize, header: &Header, data: Span<'_>) -> Result<Ticket>;
+    unsafe fn post_send(
+        &self,
+        to: usize,
+        header: &Header,
+        data: Span<'_>,
+    ) -> Result<Option<Ticket>>;
 
     /// Starts to receive one message into `room`.
     ///

@@ -129,12 +129,7 @@ impl<'a> Context<'a> {
         // SAFETY: the transfer borrows `data` and cancels when dropped; modules do not leak it.
         let ticket =
             unsafe { self.bare.spec.transport.post_send(self.address(peer)?, &header, data) }?;
-        Ok(Transfer {
-            bare: self.bare,
-            ticket: Some(ticket),
-            signature: header.signature,
-            len: data.len(),
-        })
+        Ok(Transfer { bare: self.bare, ticket, signature: header.signature, len: data.len() })
     }
 
     /// Starts to receive from `peer` a message that fills `room` exactly. One of another length,
@@ -226,8 +221,15 @@ pub struct Transfer<'t> {
 impl Future for Transfer<'_> {
     type Output = Result<()>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, _: &mut core::task::Context<'_>) -> Poll<Result<()>> {
-        let Some(ticket) = self.ticket else { return Poll::Ready(Ok(())) };
+        self.ticket.map_or(Poll::Ready(Ok(())), |ticket| self.poll_ticket(ticket))
+    }
+}
+
+impl Transfer<'_> {
+    #[inline]
+    fn poll_ticket(&mut self, ticket: Ticket) -> Poll<Result<()>> {
         let spec = &self.bare.spec;
         let delivery = ready!(spec.transport.poll(ticket));
         self.ticket = None;

@@ -206,15 +206,20 @@ impl<'t> Team<'t> {
         if call.collective() as u8 != SLOT {
             return self.run(call, Workspace { arena, scratch }, idle);
         }
-        let Some(lanes) = self.lanes_for(self.shared_slots, call.collective()) else {
+        // This spares the check below its cases between groups.
+        if self.bare.facts.remote_size.is_some() {
             return self.run_unchecked(call, Workspace { arena, scratch }, &mut { idle });
-        };
-        lanes.expect_post();
+        }
+        let lanes = self.lanes_for(self.shared_slots, call.collective());
+        lanes.inspect(|lanes| lanes.expect_post());
         let mut args = self.check(call)?;
         let scratch = self.bare.number(&mut args, scratch)?;
         let has_finished = self.failing_on_panic(
             #[inline(always)]
-            || shared::attempt::<SLOT>(lanes, &args, scratch),
+            || match lanes {
+                Some(lanes) => shared::attempt::<SLOT>(lanes, &args, scratch),
+                None => false,
+            },
         );
         if has_finished {
             return Ok(());
@@ -235,11 +240,8 @@ impl<'t> Team<'t> {
     #[inline(always)]
     fn lanes_for(&self, slots: u32, collective: Collective) -> Option<&Lanes<'t>> {
         let lanes = self.lanes.as_ref()?;
-        let is_direct = slots >> collective as u32 & 1 == 1
-            && lanes.are_idle()
-            && !logging::enabled(ALGORITHM)
-            // It cannot have both, but this spares the check its cases between groups.
-            && self.bare.facts.remote_size.is_none();
+        let is_direct =
+            slots >> collective as u32 & 1 == 1 && lanes.are_idle() && !logging::enabled(ALGORITHM);
         is_direct.then_some(lanes)
     }
 

@@ -47,6 +47,18 @@ pub(super) struct Engine {
     fates: Arc<Fates>,
 }
 
+/// # Safety
+/// It is called once for each rank and peer, since a pipe has room for one at each end.
+#[cold]
+unsafe fn meet(node: &Node, address: usize) -> Box<Peer> {
+    let (segment, own) = (&node.segment, node.index);
+    // SAFETY: the caller's promise.
+    let pipe = |index| unsafe {
+        Link::Pipe(Writer::new(segment, own, index), Reader::new(segment, index, own), index)
+    };
+    Box::new(Peer::new(address, node.index_of(address).map_or(Link::Absent, pipe)))
+}
+
 impl Engine {
     /// # Safety
     /// No other engine is ever made for this rank of this node.
@@ -72,28 +84,19 @@ impl Engine {
     }
 
     /// The peer at `address`, which the next progress will visit.
+    #[inline(always)]
     fn list(&mut self, address: usize) -> (&mut Peer, &mut Transfers) {
-        let node = &self.node;
-        let peer = self.peers[address].get_or_insert_with(|| {
-            let (segment, own) = (&node.segment, node.index);
-            // SAFETY: each pipe has one rank at each end, this is that rank's only engine, and it
-            // makes each peer once.
-            let pipe = |index| unsafe {
-                Link::Pipe(
-                    Writer::new(segment, own, index),
-                    Reader::new(segment, index, own),
-                    index,
-                )
-            };
-            Box::new(Peer::new(address, node.index_of(address).map_or(Link::Absent, pipe)))
-        });
+        // SAFETY: this is the rank's only engine, and it makes each peer once.
+        let meet = || unsafe { meet(&self.node, address) };
+        let peer = self.peers[address].get_or_insert_with(meet);
         if !std::mem::replace(&mut peer.is_listed, true) {
             self.listed.push(address);
         }
         (peer, &mut self.transfers)
     }
 
-    pub(super) fn send(
+    /// Starts a send that takes its turn among the peer's frames.
+    pub(super) fn queue(
         &mut self,
         to: usize,
         header: Header,
@@ -109,6 +112,7 @@ impl Engine {
     }
 
     /// An offer is accepted at the next progress, so that a send that follows goes first.
+    #[inline]
     pub(super) fn receive(&mut self, pattern: Pattern, room: SpanMut<'static>) -> Result<Ticket> {
         let ticket = self.transfers.add_receive(room)?;
         if let Some(claimed) = self.transfers.claim(&pattern) {
@@ -178,6 +182,7 @@ impl Engine {
         }
     }
 
+    #[inline]
     pub(super) fn poll(&mut self, ticket: Ticket) -> Poll<Result<Delivery>> {
         let index = ticket.0 as usize;
         if self.transfers.all[index].outcome.is_none() {
@@ -190,7 +195,9 @@ impl Engine {
         };
         let delivery = Delivery { peer, header: transfer.header, len: transfer.len };
         self.transfers.all.remove(index);
-        Poll::Ready(outcome.map(|()| delivery))
+        Poll::Ready(
+            outcome.map(|()| delivery).map_err(|departure| Error::PeerLost { peer, departure }),
+        )
     }
 
     /// Spends the ticket of a receive that no message has matched.

@@ -6,6 +6,7 @@ use std::os::fd::AsFd;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use scoll::{Departure, Span};
 
+use super::Traffic;
 use super::frames::MOST_WHOLE;
 use crate::net::socket::{self, MOST_PAYLOAD, Socket};
 use crate::net::{Broken, Network, verbs};
@@ -56,7 +57,7 @@ impl Link {
     }
 
     /// Says whether the frame is on its way. Until it is, the caller writes no other.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(&mut self, frame: Frame, payload: Span<'_>) -> Result<bool, Broken> {
         match self {
             Self::Pipe(writer, ..) => Ok(writer.write(frame, payload)),
@@ -64,6 +65,16 @@ impl Link {
             Self::Verbs(link) => link.write(frame, payload),
             _ => Ok(false),
         }
+    }
+
+    /// Enters so many bytes of messages as sent this way.
+    #[inline]
+    pub(super) fn count(&self, traffic: &mut Traffic, bytes: usize) {
+        *match self {
+            Self::Socket(_) => &mut traffic.tcp_bytes,
+            Self::Verbs(_) => &mut traffic.verbs_bytes,
+            _ => &mut traffic.shm_bytes,
+        } += bytes as u64;
     }
 
     /// Whether closing it would lose nothing.

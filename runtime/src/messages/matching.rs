@@ -34,9 +34,6 @@ impl<M> Matcher<M> {
 
     /// The sender of the earliest message that `pattern` accepts, and its place in that queue.
     fn find(&self, pattern: &Pattern) -> Option<(usize, usize)> {
-        if self.waiting == 0 {
-            return None;
-        }
         let senders = self.messages.range(pattern.from.map_or(0..=usize::MAX, |from| from..=from));
         let firsts = senders.filter_map(|(&from, queue)| {
             let at = queue.iter().position(|(_, header, _)| pattern.accepts(from, header))?;
@@ -53,7 +50,11 @@ impl<M> Matcher<M> {
     }
 
     /// The same, taken out.
+    #[inline(always)]
     pub(super) fn take(&mut self, pattern: &Pattern) -> Option<(usize, Header, M)> {
+        if self.waiting == 0 {
+            return None;
+        }
         let (from, at) = self.find(pattern)?;
         let (_, header, message) = self.messages.get_mut(&from)?.remove(at)?;
         self.waiting -= 1;
@@ -82,6 +83,13 @@ impl<M> Matcher<M> {
         self.remove(|&(pattern, _)| pattern.accepts(from, header))
     }
 
+    /// The same, if that is the earliest of all.
+    #[inline(always)]
+    pub(super) fn claim_oldest(&mut self, from: usize, header: &Header) -> Option<usize> {
+        self.receives.front().filter(|(pattern, _)| pattern.accepts(from, header))?;
+        self.receives.pop_front().map(|receive| self.forget(receive))
+    }
+
     /// Takes out a receive, if it still waits.
     pub(super) fn withdraw(&mut self, ticket: usize) -> bool {
         self.remove(|&(_, waiting)| waiting == ticket).is_some()
@@ -93,9 +101,14 @@ impl<M> Matcher<M> {
     }
 
     fn remove(&mut self, wanted: impl FnMut(&(Pattern, usize)) -> bool) -> Option<usize> {
-        let (pattern, ticket) = self.receives.remove(self.receives.iter().position(wanted)?)?;
+        let receive = self.receives.remove(self.receives.iter().position(wanted)?)?;
+        Some(self.forget(receive))
+    }
+
+    #[inline(always)]
+    fn forget(&mut self, (pattern, ticket): (Pattern, usize)) -> usize {
         self.wildcards -= usize::from(pattern.from.is_none());
-        Some(ticket)
+        ticket
     }
 
     /// Keeps a message that no receive has claimed.

@@ -154,7 +154,7 @@ impl Messages {
         data: Span<'_>,
     ) -> Result<Ticket> {
         // SAFETY: the caller's promise.
-        lock(&self.0).send(to, *header, unsafe { held(data) }, true)
+        lock(&self.0).queue(to, *header, unsafe { held(data) }, true)
     }
 
     /// The message that a receive with this pattern would get now.
@@ -189,9 +189,14 @@ impl Messages {
 // a span when its ticket ends. A device reaches one only while it is registered, and a ticket ends
 // only after that.
 unsafe impl Transport for Messages {
-    unsafe fn post_send(&self, to: usize, header: &Header, data: Span<'_>) -> Result<Ticket> {
+    unsafe fn post_send(
+        &self,
+        to: usize,
+        header: &Header,
+        data: Span<'_>,
+    ) -> Result<Option<Ticket>> {
         // SAFETY: the caller's promise.
-        lock(&self.0).send(to, *header, unsafe { held(data) }, false)
+        lock(&self.0).send_or_queue(to, header, unsafe { held(data) })
     }
 
     unsafe fn post_receive(&self, pattern: &Pattern, room: SpanMut<'_>) -> Result<Ticket> {

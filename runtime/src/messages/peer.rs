@@ -9,7 +9,7 @@ use super::link::Link;
 use super::transfers::{Account, Awaiting, Inflow, Later, Transfers};
 use crate::net::Broken;
 use crate::net::socket::Arrived;
-use crate::shm::Frame;
+use crate::shm::{Frame, Node};
 
 enum Payload {
     Posted(Span<'static>),
@@ -28,9 +28,9 @@ struct Outgoing {
 /// What a visit to a link did.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Moved {
-    pub(super) frames: bool,
+    frames: bool,
     /// Whether some were for a transfer, and not only notes.
-    pub(super) work: bool,
+    work: bool,
 }
 
 pub(super) struct Peer {
@@ -46,8 +46,21 @@ pub(super) struct Peer {
 }
 
 impl Moved {
-    fn add(&mut self, kind: u32) {
+    #[inline(always)]
+    pub(super) fn add(&mut self, kind: u32) {
         (self.frames, self.work) = (true, self.work || kind != NOTE);
+    }
+
+    /// Counts the work, and wakes whoever may be waiting for the frames or for room: the peer, or
+    /// over a network another thread of this rank, whose news this one has taken.
+    #[inline(always)]
+    pub(super) fn tell(self, node: &Node, link: &Link) {
+        if self.work {
+            node.bell.count();
+        }
+        if self.frames {
+            node.bell.wake(if let Link::Pipe(_, _, index) = *link { index } else { node.index });
+        }
     }
 }
 
@@ -92,6 +105,7 @@ impl Peer {
     }
 
     /// Writes frames until there are no more or the link is full.
+    #[inline(never)]
     pub(super) fn write(
         &mut self,
         transfers: &mut Transfers,
@@ -120,11 +134,7 @@ impl Peer {
             }
             moved.add(outgoing.frame.kind);
             let Some((ticket, is_last)) = outgoing.send else { continue };
-            *match self.link {
-                Link::Socket(_) => &mut traffic.tcp_bytes,
-                Link::Verbs(_) => &mut traffic.verbs_bytes,
-                _ => &mut traffic.shm_bytes,
-            } += payload.len() as u64;
+            self.link.count(traffic, payload.len());
             if is_last {
                 transfers.finish(&mut self.account, ticket, Ok(()));
             }
@@ -229,6 +239,7 @@ impl Peer {
     }
 
     /// Takes in one frame, or a part of a long one, and says whether there was any.
+    #[inline(always)]
     pub(super) fn read(
         &mut self,
         transfers: &mut Transfers,
@@ -236,11 +247,14 @@ impl Peer {
     ) -> Result<bool, Broken> {
         let Self { link, account, inflow, has_spoken, .. } = self;
         let expects_long = account.long > 0;
-        let mut take = |frame: Frame, payload: Span<'_>| {
-            *has_spoken = true;
-            moved.add(frame.kind);
-            transfers.take(account, frame, payload)
-        };
+        let mut take = always_inlined(
+            #[inline(always)]
+            |frame: Frame, payload: Span<'_>| {
+                *has_spoken = true;
+                moved.add(frame.kind);
+                transfers.take(account, frame, payload)
+            },
+        );
         let socket = match link {
             Link::Pipe(_, reader, _) => return Ok(reader.read(take).transpose()?.is_some()),
             Link::Verbs(link) => return Ok(link.read(take)?.transpose()?.is_some()),
@@ -267,4 +281,10 @@ impl Peer {
         }
         Ok(poured > 0)
     }
+}
+
+/// Only a closure that is an argument can be told to be inlined.
+#[inline(always)]
+fn always_inlined<R, F: FnMut(Frame, Span<'_>) -> R>(take: F) -> F {
+    take
 }

@@ -42,7 +42,8 @@ pub(super) struct Transfer {
     pub(super) len: usize,
     pub(super) moved: usize,
     pub(super) awaiting: Awaiting,
-    pub(super) outcome: Option<Result<()>>,
+    /// It fails only by losing its peer.
+    pub(super) outcome: Option<Result<(), Departure>>,
     /// It has lost its buffer and its owner, but the peer may still name its ticket.
     pub(super) cancelled: bool,
 }
@@ -136,13 +137,19 @@ impl Transfers {
         self.early_bytes < MAX_EARLY_BYTES || !self.matcher.has_messages_from(from)
     }
 
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.all.len() >= MAX_TRANSFERS
+    }
+
+    #[inline(always)]
     pub(super) fn add(
         &mut self,
         header: Header,
         data: Span<'static>,
         room: SpanMut<'static>,
     ) -> Result<usize> {
-        if self.all.len() >= MAX_TRANSFERS {
+        if self.is_full() {
             return Err(Error::Capacity {
                 what: "sends and receives in flight",
                 limit: MAX_TRANSFERS,
@@ -170,7 +177,13 @@ impl Transfers {
         account.open += usize::from(self.all[ticket].peer.replace(account.peer).is_none());
     }
 
-    pub(super) fn finish(&mut self, account: &mut Account, ticket: usize, outcome: Result<()>) {
+    #[inline]
+    pub(super) fn finish(
+        &mut self,
+        account: &mut Account,
+        ticket: usize,
+        outcome: Result<(), Departure>,
+    ) {
         let transfer = &mut self.all[ticket];
         account.open -= 1;
         account.long -= usize::from(transfer.awaiting == Awaiting::Data);
@@ -188,12 +201,13 @@ impl Transfers {
         let open =
             self.all.iter().filter(|(_, one)| one.peer == Some(peer) && one.outcome.is_none());
         for ticket in Vec::from_iter(open.map(|(ticket, _)| ticket).take(account.open)) {
-            self.finish(account, ticket, Err(Error::PeerLost { peer, departure }));
+            self.finish(account, ticket, Err(departure));
         }
         *account = Account { peer, ..Account::default() };
     }
 
     /// The earliest message that `pattern` accepts.
+    #[inline]
     pub(super) fn claim(&mut self, pattern: &Pattern) -> Option<Claimed> {
         let (from, header, early) = self.matcher.take(pattern)?;
         self.early_bytes -= early.weight();
@@ -210,14 +224,19 @@ impl Transfers {
     ) {
         self.matched(account, ticket, header, early.delivery(account.peer, header).len);
         match early {
-            Early::Whole(bytes) => {
-                shm::deliver(self.all[ticket].room, Span::new(&bytes), false);
-                self.finish(account, ticket, Ok(()));
-            }
+            Early::Whole(bytes) => self.complete(account, ticket, Span::new(&bytes)),
             Early::Offer { theirs, .. } => account.acceptances.push_back((ticket, theirs)),
         }
     }
 
+    /// Ends the receive `ticket` with all of its message.
+    #[inline]
+    fn complete(&mut self, account: &mut Account, ticket: usize, message: Span<'_>) {
+        shm::deliver(self.all[ticket].room, message, false);
+        self.finish(account, ticket, Ok(()));
+    }
+
+    #[inline]
     fn matched(&mut self, account: &mut Account, ticket: usize, header: Header, len: usize) {
         self.bind(account, ticket);
         (self.all[ticket].header, self.all[ticket].len) = (header, len);
@@ -245,8 +264,26 @@ impl Transfers {
         transfer.ok_or_else(|| violation("a frame for no such transfer"))
     }
 
-    /// Acts on a frame whose payload is all there.
+    /// Acts on a frame whose payload is all there. Most are the message of the oldest receive.
+    #[inline(always)]
     pub(super) fn take(
+        &mut self,
+        account: &mut Account,
+        frame: Frame,
+        payload: Span<'_>,
+    ) -> Result<(), Broken> {
+        if frame.kind == WHOLE
+            && let Some(ticket) = self.matcher.claim_oldest(account.peer, &frame.header)
+        {
+            self.matched(account, ticket, frame.header, payload.len());
+            self.complete(account, ticket, payload);
+            return Ok(());
+        }
+        self.take_any(account, frame, payload)
+    }
+
+    #[inline(never)]
+    fn take_any(
         &mut self,
         account: &mut Account,
         frame: Frame,
@@ -265,12 +302,8 @@ impl Transfers {
             }
             WRITTEN | ABORT => {
                 self.named(account, ticket, Awaiting::Data)?;
-                let gave_up = Error::PeerLost { peer: account.peer, departure: Departure::Failed };
-                self.finish(
-                    account,
-                    ticket as usize,
-                    if kind == ABORT { Err(gave_up) } else { Ok(()) },
-                );
+                let outcome = if kind == ABORT { Err(Departure::Failed) } else { Ok(()) };
+                self.finish(account, ticket as usize, outcome);
             }
             NOTE if payload.len() <= MOST_NOTE => {
                 let mut bytes = vec![0; payload.len()].into_boxed_slice();

@@ -142,10 +142,12 @@ impl Network {
     }
 
     #[inline]
+    #[inline]
+    pub(crate) fn has_arrivals(&self) -> bool {
+        self.has_arrivals.load(Acquire)
+    }
+
     pub(crate) fn take_arrivals(&self) -> Vec<Arrival> {
-        if !self.has_arrivals.load(Acquire) {
-            return Vec::new();
-        }
         let mut arrivals = lock(&self.arrivals);
         self.has_arrivals.store(false, Release);
         std::mem::take(&mut arrivals)

@@ -53,6 +53,7 @@ pub(crate) struct Socket {
 }
 
 /// The bytes moved, which are none if the call would have blocked.
+#[inline(always)]
 fn moved(result: Result<usize, Errno>) -> Result<usize, Broken> {
     match result {
         Ok(0) => Err(Departure::Died.into()),
@@ -82,6 +83,7 @@ impl Socket {
 
     /// Writes what fits, and says whether that was the rest of the frame. Until it is, the caller
     /// passes the same frame and bytes again.
+    #[inline(always)]
     pub(crate) fn write(&mut self, frame: Frame, payload: Span<'_>) -> Result<bool, Broken> {
         let head = Head { frame, len: payload.len() as u64 };
         let (head, total) = (bytemuck::bytes_of(&head), HEAD_BYTES + payload.len());
@@ -120,8 +122,11 @@ impl Socket {
     }
 
     /// Reads until the buffer holds at most `most` unused bytes, and says whether any came.
+    #[inline(always)]
     fn fill(&mut self, most: usize) -> Result<bool, Broken> {
-        self.buffer.copy_within(self.unread.clone(), 0);
+        if !self.unread.is_empty() {
+            self.buffer.copy_within(self.unread.clone(), 0);
+        }
         self.unread = 0..self.unread.len();
         let room = &mut self.buffer[self.unread.end..most.min(BUFFER_BYTES)];
         let len =
@@ -131,6 +136,7 @@ impl Socket {
     }
 
     /// The next frame. If a long one is `expected`, nothing is read ahead of its head.
+    #[inline(always)]
     pub(crate) fn read(&mut self, expected: bool) -> Result<Arrived<'_>, Broken> {
         loop {
             let mut needed = HEAD_BYTES;

@@ -69,7 +69,7 @@ unsafe impl Region for Lanes {
 
 // SAFETY: it takes no buffer.
 unsafe impl Transport for Lanes {
-    unsafe fn post_send(&self, _: usize, _: &Header, _: Span<'_>) -> Result<Ticket> {
+    unsafe fn post_send(&self, _: usize, _: &Header, _: Span<'_>) -> Result<Option<Ticket>> {
         Err(Error::Invalid("the lanes were to do it all"))
     }
 

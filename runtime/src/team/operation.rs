@@ -107,11 +107,13 @@ impl<'t> Operation<'t> {
         // SAFETY: the caller keeps the buffer.
         let ticket = unsafe {
             match is_synchronous {
-                true => station.messages.post_synchronous_send(to, &header, data),
+                true => station.messages.post_synchronous_send(to, &header, data).map(Some),
                 false => station.messages.post_send(to, &header, data),
             }
         }?;
-        Ok(Self::new(team, State::Transfer { ticket, room: None }, Subject::Send { to, tag }))
+        let state =
+            ticket.map_or(State::Finished(Ok(())), |ticket| State::Transfer { ticket, room: None });
+        Ok(Self::new(team, state, Subject::Send { to, tag }))
     }
 
     /// # Safety

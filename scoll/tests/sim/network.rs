@@ -138,18 +138,25 @@ pub(crate) struct Endpoint<'n> {
 
 // SAFETY: buffers are touched only through their spans, and `cancel` drops those.
 unsafe impl Transport for Endpoint<'_> {
-    unsafe fn post_send(&self, to: usize, header: &Header, data: Span<'_>) -> Result<Ticket> {
+    unsafe fn post_send(
+        &self,
+        to: usize,
+        header: &Header,
+        data: Span<'_>,
+    ) -> Result<Option<Ticket>> {
         let (net, from) = (&mut *self.network.borrow_mut(), self.address);
         net.tickets += 1;
         let seeded = net.links.seed.is_some();
+        let mut ticket = Some(Ticket(net.tickets));
         let payload = if seeded && net.rng.bool() {
             // SAFETY: the caller keeps it until the ticket ends.
             Payload::Lent(unsafe { Span::from_raw(data.as_ptr(), data.len()) }, net.tickets)
         } else {
             let mut bytes = vec![0; data.len()];
             SpanMut::new(&mut bytes).copy_from(data);
-            net.finished
-                .insert(net.tickets, Delivery { peer: to, header: *header, len: data.len() });
+            ticket.take_if(|_| seeded && net.rng.bool());
+            let delivery = Delivery { peer: to, header: *header, len: data.len() };
+            net.finished.extend(ticket.map(|Ticket(ticket)| (ticket, delivery)));
             Payload::Copied(bytes)
         };
         let port = &mut net.ports[from];
@@ -161,7 +168,7 @@ unsafe impl Transport for Endpoint<'_> {
         *arrival = (port.busy_until + delay).max(*arrival);
         net.travelling
             .insert((*arrival, net.tickets), Message { from, to, header: *header, payload });
-        Ok(Ticket(net.tickets))
+        Ok(ticket)
     }
 
     unsafe fn post_receive(&self, pattern: &Pattern, room: SpanMut<'_>) -> Result<Ticket> {

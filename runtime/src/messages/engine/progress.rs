@@ -15,7 +15,20 @@ const BURST: usize = 64;
 
 impl Engine {
     /// Advances all transfers. The link to `focus` is read even if the kernel has not reported it.
+    #[inline(always)]
     pub(in crate::messages) fn progress(&mut self, appetite: Appetite, focus: Option<usize>) {
+        let is_quiet = appetite == Appetite::Posted
+            && !self.transfers.matcher.has_wildcard()
+            && !self.network.as_ref().is_some_and(|network| network.has_arrivals());
+        match self.listed[..] {
+            // After a system call each return is mispredicted, so this case gets no frame of its own.
+            [only] if is_quiet && focus == Some(only) => _ = self.tend(only, appetite, true),
+            _ => self.progress_all(appetite, focus),
+        }
+    }
+
+    #[inline(never)]
+    fn progress_all(&mut self, appetite: Appetite, focus: Option<usize>) {
         let appetite = if self.transfers.matcher.has_wildcard() { Appetite::All } else { appetite };
         if self.network.is_some() {
             self.adopt();
@@ -35,27 +48,36 @@ impl Engine {
         }
         let mut at = 0;
         while let Some(&address) = self.listed.get(at) {
-            let peer = self.list(address).0;
-            peer.is_stirred |= focus == Some(address) && matches!(peer.link, Link::Socket(_));
-            self.visit(address, Some(appetite));
-            let peer = self.list(address).0;
-            if peer.account.open > 0 || peer.is_stirred || peer.has_output() {
+            if self.tend(address, appetite, focus == Some(address)) {
                 at += 1;
             } else {
-                peer.is_listed = false;
+                self.list(address).0.is_listed = false;
                 self.listed.swap_remove(at);
             }
         }
     }
 
+    /// Visits a listed peer, and says whether there is more to do for it.
+    #[inline(always)]
+    fn tend(&mut self, address: usize, appetite: Appetite, is_focus: bool) -> bool {
+        let Some(peer) = &mut self.peers[address] else { return false };
+        peer.is_stirred |= is_focus && matches!(peer.link, Link::Socket(_));
+        self.visit_inline(address, Some(appetite));
+        let peer = self.peers[address].as_ref();
+        peer.is_some_and(|peer| peer.account.open > 0 || peer.is_stirred || peer.has_output())
+    }
+
     /// Takes over the connections that have been opened.
     pub(super) fn adopt(&mut self) {
-        let arrivals = self.network.as_ref().map(|network| network.take_arrivals());
-        for (address, stream) in arrivals.into_iter().flatten() {
-            let (network, peer) = (self.network.clone(), self.list(address).0);
-            let (Some(network), Link::Absent | Link::Dialling) = (network, &peer.link) else {
+        let Some(network) = self.network.as_ref().filter(|network| network.has_arrivals()).cloned()
+        else {
+            return;
+        };
+        for (address, stream) in network.take_arrivals() {
+            let peer = self.list(address).0;
+            if !matches!(peer.link, Link::Absent | Link::Dialling) {
                 continue;
-            };
+            }
             match stream.and_then(|stream| Link::over(stream, &network, address)) {
                 Ok(link) => {
                     (peer.link, peer.is_stirred) = (link, true);
@@ -93,6 +115,11 @@ impl Engine {
 
     /// Reads from a listed peer if there is an `appetite`, and writes to it.
     pub(super) fn visit(&mut self, address: usize, appetite: Option<Appetite>) {
+        self.visit_inline(address, appetite);
+    }
+
+    #[inline(always)]
+    fn visit_inline(&mut self, address: usize, appetite: Option<Appetite>) {
         let Self { transfers, peers, traffic, node, network, .. } = self;
         let Some(peer) = &mut peers[address] else { return };
         let (mut moved, mut broken) = (Moved::default(), None);
@@ -132,29 +159,25 @@ impl Engine {
         if broken.is_none() && peer.has_output() {
             broken = peer.write(transfers, traffic, &mut moved).err();
         }
-        // Whatever it sent before it went is still good, and may say why it went.
-        while broken.is_some() {
-            match peer.read(transfers, &mut moved) {
-                Ok(true) => {}
-                Ok(false) => break,
-                Err(error) => return self.close(address, error),
-            }
+        moved.tell(node, &peer.link);
+        if let Some(broken) = broken {
+            self.break_off(address, broken);
         }
-        if moved.work {
-            node.bell.count();
-        }
-        if moved.frames {
-            // A peer may be waiting for the frames or for room. Over a network, another thread of
-            // this rank may be asleep whose news this one has taken.
-            node.bell.wake(if let Link::Pipe(_, _, index) = peer.link {
-                index
-            } else {
-                node.index
-            });
-        }
-        broken.into_iter().for_each(|broken| self.close(address, broken));
     }
 
+    /// Closes a link. Whatever the peer sent before it went is still good, and may say why it went.
+    #[cold]
+    pub(super) fn break_off(&mut self, address: usize, mut broken: Broken) {
+        let (Some(peer), mut moved) = (&mut self.peers[address], Moved::default()) else { return };
+        while peer.read(&mut self.transfers, &mut moved).unwrap_or_else(|error| {
+            broken = error;
+            false
+        }) {}
+        moved.tell(&self.node, &peer.link);
+        self.close(address, broken);
+    }
+
+    #[cold]
     pub(super) fn close(&mut self, address: usize, mut broken: Broken) {
         let is_leaving = self.is_leaving;
         let (peer, transfers) = self.list(address);

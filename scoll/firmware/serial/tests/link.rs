@@ -28,7 +28,7 @@ impl Line for &Plug {
 fn send(link: &dyn Transport, tag: u32, data: &'static [u8]) -> Result<Ticket> {
     let header = Header { channel: 0, signature: Signature::message(tag) };
     // SAFETY: the data is static.
-    unsafe { link.post_send(0, &header, Span::new(data)) }
+    unsafe { link.post_send(0, &header, Span::new(data)) }.map(Option::unwrap)
 }
 
 fn receive(

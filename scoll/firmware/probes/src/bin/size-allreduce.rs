@@ -24,11 +24,11 @@ struct Peers {
 
 // SAFETY: a buffer is touched only while it is being posted.
 unsafe impl Transport for Peers {
-    unsafe fn post_send(&self, to: usize, _: &Header, data: Span<'_>) -> Result<Ticket> {
+    unsafe fn post_send(&self, to: usize, _: &Header, data: Span<'_>) -> Result<Option<Ticket>> {
         if to < self.rank {
             self.partial.set(data.read(0));
         }
-        Ok(Ticket(to as u32))
+        Ok(Some(Ticket(to as u32)))
     }
 
     unsafe fn post_receive(&self, pattern: &Pattern, room: SpanMut<'_>) -> Result<Ticket> {
