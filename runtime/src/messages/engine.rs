@@ -3,11 +3,14 @@
 
 mod direct;
 mod progress;
+mod reports;
 
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use reports::Reports;
+pub(super) use reports::Streak;
 use scoll::{Delivery, Departure, Error, Header, Pattern, Result, Span, SpanMut, Ticket};
 
 use super::Traffic;
@@ -41,6 +44,7 @@ pub(super) struct Engine {
     /// The peers that have had a connection.
     connected: Vec<usize>,
     is_leaving: bool,
+    reports: Reports,
     pub(super) traffic: Traffic,
     node: Arc<Node>,
     network: Option<Arc<Network>>,
@@ -68,7 +72,7 @@ impl Engine {
         network: Option<Arc<Network>>,
         fates: Arc<Fates>,
     ) -> Self {
-        let (peers, (listed, connected, is_leaving, traffic)) =
+        let (peers, (listed, connected, is_leaving, reports, traffic)) =
             ((0..size).map(|_| None).collect(), Default::default());
         Self {
             transfers: Transfers::new(),
@@ -76,6 +80,7 @@ impl Engine {
             listed,
             connected,
             is_leaving,
+            reports,
             traffic,
             node,
             network,
@@ -195,6 +200,7 @@ impl Engine {
         };
         let delivery = Delivery { peer, header: transfer.header, len: transfer.len };
         self.transfers.all.remove(index);
+        self.extend_streak(peer);
         Poll::Ready(
             outcome.map(|()| delivery).map_err(|departure| Error::PeerLost { peer, departure }),
         )

@@ -1,9 +1,7 @@
 //! The ways in which frames reach one peer.
 
 use std::net::TcpStream;
-use std::os::fd::AsFd;
 
-use rustix::event::epoll::{self, EventData, EventFlags};
 use scoll::{Departure, Span};
 
 use super::Traffic;
@@ -31,15 +29,14 @@ impl Link {
     pub(super) fn over(stream: TcpStream, network: &Network, peer: usize) -> Result<Self, Broken> {
         socket::fit_to_path(&stream);
         let socket = Socket::new(stream);
-        // Only changes are reported, so that a message that has to wait keeps nobody awake.
-        let events = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
-        let watch = |fd| epoll::add(&network.epoll, fd, EventData::new_u64(peer as u64), events);
         let Some(device) = network.device_for(peer) else {
-            watch(socket.as_fd())?;
+            network.watch(&socket, peer)?;
             return Ok(Self::Socket(socket));
         };
         let link = verbs::Link::new(device, socket)?;
-        link.descriptors().into_iter().try_for_each(watch)?;
+        link.descriptors()
+            .into_iter()
+            .try_for_each(|descriptor| network.watch(descriptor, peer))?;
         Ok(Self::Verbs(Box::new(link)))
     }
 

@@ -4,6 +4,7 @@ use bytemuck::Zeroable;
 use scoll::{Header, Span, SpanMut};
 
 use super::Traffic;
+use super::engine::Streak;
 use super::frames::*;
 use super::link::Link;
 use super::transfers::{Account, Awaiting, Inflow, Later, Transfers};
@@ -43,6 +44,7 @@ pub(super) struct Peer {
     pub(super) has_spoken: bool,
     /// Whether the kernel has reported something that has not all been read.
     pub(super) is_stirred: bool,
+    pub(super) streak: Streak,
 }
 
 impl Moved {
@@ -76,6 +78,7 @@ impl Peer {
             is_listed: false,
             has_spoken,
             is_stirred: false,
+            streak: Streak::default(),
         }
     }
 

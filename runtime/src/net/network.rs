@@ -3,13 +3,14 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr, TcpStream};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use ipnet::IpNet;
-use rustix::event::{EventfdFlags, epoll};
+use rustix::event::EventfdFlags;
+use rustix::event::epoll::{self, EventData, EventFlags};
 use scoll::Departure;
 use serde::{Deserialize, Serialize};
 
@@ -142,6 +143,13 @@ impl Network {
     }
 
     #[inline]
+    /// Has the kernel report on a descriptor of the link to `peer`.
+    pub(crate) fn watch(&self, descriptor: impl AsFd, peer: usize) -> rustix::io::Result<()> {
+        // Only changes are reported, so that a message that has to wait keeps nobody awake.
+        let events = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
+        epoll::add(&self.epoll, descriptor, EventData::new_u64(peer as u64), events)
+    }
+
     #[inline]
     pub(crate) fn has_arrivals(&self) -> bool {
         self.has_arrivals.load(Acquire)

@@ -85,6 +85,25 @@ fn the_last_message_of_a_rank_that_leaves_arrives_whole() {
 }
 
 #[test]
+fn a_peer_is_still_heard_unasked_after_a_long_run_of_receives() {
+    let job = Config::new().set("SCOLL_TRANSPORT", "tcp").threads(2, |world| {
+        let mut word = [0];
+        if world.rank() == 0 {
+            (0..500).try_for_each(|number| world.send(&[number], 1, 0))?;
+            world.receive(&mut word, 1, 0)?;
+            world.send(&[500], 1, 0)?;
+        } else {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            (0..500).try_for_each(|_| world.receive(&mut word, 0, 0).map(drop))?;
+            world.send(&word, 0, 0)?;
+            world.receive(&mut word, None, None)?;
+        }
+        Ok(word)
+    });
+    assert_eq!(job.unwrap(), [[499], [500]]);
+}
+
+#[test]
 fn what_cannot_work_is_the_error_of_every_rank() {
     for (name, value, text) in [
         ("SCOLL_TRANSPORT", "shm", "ranks 0 and 1 are on different hosts"),

@@ -1,5 +1,5 @@
-//! Short messages straight into and out of a pipe, when nothing is queued ahead of them. They need
-//! no ticket, which makes them several times cheaper. Where these decline, nothing has happened.
+//! Short messages straight onto a link and out of a pipe, when nothing is queued ahead of them. They
+//! need no ticket, which makes them several times cheaper.
 
 use scoll::{Delivery, Header, Pattern, Result, Span, SpanMut, Ticket};
 

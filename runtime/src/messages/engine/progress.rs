@@ -1,8 +1,5 @@
 //! Decides which peers to visit, opens their links on first use, and closes them.
 
-use std::mem::MaybeUninit;
-
-use rustix::event::{Timespec, epoll};
 use scoll::Departure;
 
 use super::{Appetite, Engine};
@@ -88,27 +85,6 @@ impl Engine {
                     self.fates.doubt(address);
                     self.close(address, broken);
                 }
-            }
-        }
-    }
-
-    /// Lists the peers that the kernel has something to report on.
-    fn harvest(&mut self) {
-        const BATCH: usize = 64;
-        let mut room = [const { MaybeUninit::<epoll::Event>::uninit() }; BATCH];
-        while let Some(network) = &self.network
-            && let Ok((events, _)) =
-                epoll::wait(&network.epoll, &mut room, Some(&Timespec::default()))
-        {
-            for event in &*events {
-                let peer = self.list({ event.data }.u64() as usize).0;
-                peer.is_stirred = true;
-                if let Link::Verbs(link) = &mut peer.link {
-                    link.stir();
-                }
-            }
-            if events.len() < BATCH {
-                return;
             }
         }
     }
