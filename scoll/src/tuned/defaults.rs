@@ -12,6 +12,7 @@ const FEW_BYTES: &str = "the message is long, so the fewest bytes per rank win";
 const FEW_RANKS: &str = "the team is small, so direct messages win";
 const SAME_BITS: &str = "the faster ones would not give the same bits on this many ranks";
 const PIPELINED: &str = "the message is long, so it is passed on in segments";
+const HALVED: &str = "the message is long, so each rank reduces half of it";
 const IN_PLACE: &str = "the call is in place";
 const GENERAL: &str = "it suits every size";
 
@@ -28,7 +29,8 @@ fn rows(collective: Collective) -> &'static [Row] {
     use Collective::*;
     match collective {
         Allreduce => rows![
-            (2, ANY, &allreduces::RECURSIVE_DOUBLING, FEW_RANKS),
+            (2, 128 * KIB, &allreduces::RECURSIVE_DOUBLING, FEW_RANKS),
+            (2, ANY, &allreduces::PAIRWISE, HALVED),
             (ANY, 16 * KIB, &allreduces::RECURSIVE_DOUBLING, FEW_STEPS),
             (64, KIB, &allreduces::ALLGATHER_REDUCE, SAME_BITS),
             (ANY, 16 * KIB, &allreduces::NONOVERLAPPING, SAME_BITS),
