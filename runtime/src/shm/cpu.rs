@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
+use scoll::shared::Pace;
+
 pub(super) struct Cpu {
     /// Taking a line from a core that shares a cache is quicker than this, and from any other slower.
     pub(super) far: Duration,
@@ -14,8 +16,10 @@ pub(super) struct Cpu {
     pub(super) copies_halves: bool,
     /// Up to which length trading is known to pay: between cores behind two caches, and behind one.
     pub(super) longest_traded: [usize; 2],
-    /// Whether trading slots is known to pay too, between cores behind one cache.
-    pub(super) trades_slots: bool,
+    /// Whether trading slots is known to pay too, in the same two cases.
+    pub(super) trades_slots: [bool; 2],
+    /// That of a near peer with such slots, and of a far one.
+    pub(super) paces: [Pace; 2],
     /// Up to which length a post is read sooner if its writer moves it to the last-level cache.
     pub(super) longest_demoted: usize,
     /// Whether a long copy into an output is quicker when it asks for the output's lines too.
@@ -29,7 +33,8 @@ const USUAL: Cpu = Cpu {
     ahead: 4 << 10,
     copies_halves: false,
     longest_traded: [0, 0],
-    trades_slots: false,
+    trades_slots: [false; 2],
+    paces: [Pace { writing: [20, 10], reading: [100, 10], minds_one_line: false }; 2],
     longest_demoted: 0,
     claims_outputs: false,
     streams_well: true,
@@ -119,14 +124,25 @@ impl Kind {
         };
         match self {
             Self::Other => USUAL,
-            Self::Amd => {
-                Cpu { ahead: 512, copies_halves: true, longest_traded: [64 << 10; 2], ..USUAL }
-            }
+            Self::Amd => Cpu {
+                ahead: 512,
+                copies_halves: true,
+                longest_traded: [64 << 10; 2],
+                trades_slots: [true; 2],
+                paces: [
+                    Pace { writing: [0, 0], reading: [23, 4], minds_one_line: true },
+                    Pace { writing: [12, 6], reading: [56, 6], minds_one_line: true },
+                ],
+                ..USUAL
+            },
             Self::SkylakeXeon => Cpu { streams_well: false, ..intel },
             Self::Intel => intel,
-            Self::DemotingIntel => {
-                Cpu { copies_halves: true, trades_slots: true, longest_demoted: 6 << 10, ..intel }
-            }
+            Self::DemotingIntel => Cpu {
+                copies_halves: true,
+                trades_slots: [false, true],
+                longest_demoted: 6 << 10,
+                ..intel
+            },
         }
     }
 }

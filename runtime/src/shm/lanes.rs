@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bitvec::prelude::*;
 use bytemuck::{Pod, Zeroable};
-use scoll::shared::{Lane, Place, Puller, Region, Source};
+use scoll::shared::{Lane, Pace, Place, Puller, Region, Source};
 use scoll::{Span, SpanMut};
 
 use super::copier::Copier;
@@ -160,7 +160,11 @@ unsafe impl Region for TeamRegion {
     }
 
     fn trades_slots(&self) -> bool {
-        self.are_close() && cpu::agreed(&self.host.cpu).trades_slots
+        cpu::agreed(&self.host.cpu).trades_slots[usize::from(self.are_close())]
+    }
+
+    fn paces(&self) -> [Pace; 2] {
+        CPU.paces
     }
 
     fn pause(&self, nanos: usize) {

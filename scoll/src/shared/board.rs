@@ -104,6 +104,19 @@ pub enum Source {
     Traded,
 }
 
+/// About how many nanoseconds a peer takes over a post in a [traded slot](Region::trades_slots): at
+/// the least, and more for each cache line.
+#[derive(Clone, Copy, Debug, Default)]
+#[doc(hidden)]
+pub struct Pace {
+    /// To write it.
+    pub writing: [u8; 2],
+    /// To read another before that.
+    pub reading: [u8; 2],
+    /// Whether an early look is known to delay even an answer that lies in one line.
+    pub minds_one_line: bool,
+}
+
 /// The memory that the members of one team share, and the host's help in using it.
 ///
 /// # Safety
@@ -140,6 +153,12 @@ pub unsafe trait Region {
     #[doc(hidden)]
     fn trades_slots(&self) -> bool {
         false
+    }
+
+    /// That of a near peer, and of a [far](Self::peers_are_far) one.
+    #[doc(hidden)]
+    fn paces(&self) -> [Pace; 2] {
+        Default::default()
     }
 
     /// Spins for about so many nanoseconds. Only a team that trades slots asks for it.

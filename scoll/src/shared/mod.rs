@@ -28,9 +28,9 @@ mod scan;
 mod touch;
 mod varied;
 
-#[doc(hidden)]
-pub use board::Source;
 pub use board::{Board, Lane, Place, Region};
+#[doc(hidden)]
+pub use board::{Pace, Source};
 use driver::{AtOnce, Driver};
 pub(crate) use lanes::Lanes;
 use lanes::Turn;

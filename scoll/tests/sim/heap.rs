@@ -4,7 +4,7 @@ use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::cell::Cell;
 use std::ptr::{NonNull, with_exposed_provenance};
 
-use scoll::shared::{Board, Lane, Place, Puller, Region};
+use scoll::shared::{Board, Lane, Pace, Place, Puller, Region};
 use scoll::{Span, SpanMut};
 
 use crate::job::{Job, framework};
@@ -128,6 +128,10 @@ unsafe impl Region for Heap {
 
     fn trades_slots(&self) -> bool {
         self.trades_slots
+    }
+
+    fn paces(&self) -> [Pace; 2] {
+        [false, true].map(|minds_one_line| Pace { minds_one_line, ..Pace::default() })
     }
 
     fn pause(&self, _: usize) {

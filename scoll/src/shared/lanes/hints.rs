@@ -39,10 +39,10 @@ impl Turn<'_> {
     }
 
     /// Asks far ranks that post at the same time as this one for their short data, along with the
-    /// flags. Their posts are likely to have `len` bytes.
+    /// flags. Their posts are likely to have `len` bytes. A traded slot is left to its writer.
     #[inline(always)]
     pub(crate) fn look_early(&self, ranks: impl Iterator<Item = usize>, len: usize) {
-        if self.lanes.is_far.get() {
+        if self.lanes.is_far.get() && self.trade.received.is_none() {
             for rank in ranks {
                 self.slot(rank, self.first).later_lines(len).for_each(prefetch::to_read);
             }

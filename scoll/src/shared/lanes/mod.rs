@@ -22,7 +22,7 @@ use slots::{Hand, Patience, Trade};
 pub(super) use stall::Stall;
 pub(super) use turn::{RETIRE_EVERY, Turn};
 
-use super::board::{Board, HEADER, INLINE, LINE, Lane, Region, SLOTS, Slot};
+use super::board::{Board, HEADER, INLINE, LINE, Lane, Pace, Region, SLOTS, Slot};
 use super::grouping::Grouping;
 use super::pull::Pulls;
 use super::{prefetch, reduce, touch};
@@ -75,6 +75,7 @@ pub(crate) struct Lanes<'t> {
     hands: [Hand<'t>; 2],
     last_len: Cell<usize>,
     patience: Cell<Patience>,
+    paces: [Pace; 2],
     /// Whether a cache line takes so long between ranks that it pays to ask for some on a guess.
     is_far: Cell<bool>,
     pulls: Option<Pulls<'t>>,
@@ -128,6 +129,7 @@ impl<'t> Lanes<'t> {
             hands: [rank, rank ^ 1].map(hand),
             last_len: Cell::new(0),
             patience: Cell::default(),
+            paces: region.paces(),
             is_far: Cell::new(false),
             has_posted: Cell::new(false),
             pulls: region.puller().filter(|_| super::may_pull()).map(Pulls::new),

@@ -13,13 +13,9 @@ use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{Lanes, flag};
-use crate::shared::board::{HEADER, INLINE, LINE, Slot};
+use super::{Lanes, Turn, flag};
+use crate::shared::board::{HEADER, INLINE, LINE, Pace, Slot};
 
-/// About how long a peer takes to write a post, to read one before that, and for each line of either.
-const WRITING_NANOS: usize = 20;
-const READING_NANOS: usize = 100;
-const LINE_NANOS: usize = 10;
 /// A look came just too early if one of so many more, this far apart, finds the post.
 const NEAR_LOOKS: usize = if cfg!(loom) { 0 } else { 16 };
 const LOOK_NANOS: usize = 25;
@@ -82,19 +78,41 @@ pub(super) struct Patience {
     level: u8,
 }
 
-impl Lanes<'_> {
+impl Turn<'_> {
     /// Gives the peer time to write `len` bytes into a traded slot, since an early look takes the
-    /// lines away from it again. That pays only while the two ranks keep in step.
+    /// lines away from it again. One line is written too soon for that, unless it is an answer.
+    #[inline(always)]
+    pub(super) fn hold_off(&self, len: usize) {
+        let Trade { given, received: Some(slot) } = self.trade else { return };
+        let is_worth_it = match HEADER + len <= LINE {
+            true => given.is_none() && self.lanes.pace().minds_one_line,
+            false => len <= INLINE,
+        };
+        if is_worth_it {
+            self.lanes.hold_off(slot, len);
+        }
+    }
+}
+
+impl Lanes<'_> {
+    #[inline(always)]
+    fn pace(&self) -> Pace {
+        self.paces[usize::from(self.is_far.get())]
+    }
+
+    /// It pays only while the two ranks keep in step.
     #[inline(never)]
-    pub(super) fn hold_off(&self, slot: &Slot, len: usize) {
+    fn hold_off(&self, slot: &Slot, len: usize) {
         let (step, Patience { left, level }) = (self.step.get(), self.patience.get());
         if left > 0 {
-            let for_lines = |len: usize| LINE_NANOS * (HEADER + len.min(INLINE)).div_ceil(LINE);
+            let Pace { writing, reading, .. } = self.pace();
+            let nanos = |[least, line]: [u8; 2], len: usize| {
+                usize::from(least) + usize::from(line) * (HEADER + len.min(INLINE)).div_ceil(LINE)
+            };
             let has_yet_to_read = self.floor.get() + 1 < step;
-            let reading =
-                if has_yet_to_read { READING_NANOS + for_lines(self.last_len.get()) } else { 0 };
+            let reading = if has_yet_to_read { nanos(reading, self.last_len.get()) } else { 0 };
             self.patience.set(Patience { left: left - 1, level });
-            return self.region.pause(reading + WRITING_NANOS + for_lines(len));
+            return self.region.pause(reading + nanos(writing, len));
         }
         let is_there = || slot.flag.load(Relaxed) == flag(step);
         let look_again = |_| {

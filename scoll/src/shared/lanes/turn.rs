@@ -299,9 +299,7 @@ impl<'a> Turn<'a> {
         for rank in ranks {
             let (slot, stall) = (self.slot(rank, step), Stall::Post { rank, step });
             touch::polls(&slot.flag);
-            if self.trade.received.is_some() && (LINE - HEADER + 1..=INLINE).contains(&len) {
-                lanes.hold_off(slot, len);
-            }
+            self.hold_off(len);
             if slot.flag.load(Acquire) == flag(step) {
                 // The writer may be running ahead. If it is far, it needs the line more.
                 if !lanes.is_far.get() && self.trade.received.is_none() {
