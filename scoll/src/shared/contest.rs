@@ -8,8 +8,9 @@ use core::ops::Range;
 /// and does so for each of two buffers or roots that take turns.
 const TRIES: u16 = 3;
 const TRIAL: u16 = 2 * TRIES;
-/// The calls after a trial. They double while trials agree.
+/// The calls after a trial, and by how much they grow while trials agree.
 const GAPS: Range<u16> = 8..250;
+const GROWTH: u16 = 4;
 /// A clear lead stretches the longest gap by as much, up to the end of this, so that trials cost
 /// about 1% at any lead.
 const CLEAR_LEADS: Range<f32> = 1.3..8.0;
@@ -37,6 +38,8 @@ pub(super) struct Timing {
     /// For how much of that time it would keep a rank, in the mean.
     pub(super) busy: u64,
     pub(super) bytes: usize,
+    /// Whether ranks take turns on the cores, so that the pause before it is the scheduler's doing.
+    pub(super) is_crowded: bool,
 }
 
 /// What a trial has found of one way, in nanoseconds per byte.
@@ -95,10 +98,12 @@ impl Contest {
         self
     }
 
-    fn record(&mut self, Timing { opened, closed, busy, bytes }: Timing) {
+    fn record(&mut self, Timing { opened, closed, busy, bytes, is_crowded }: Timing) {
         let pace = |nanos: u64| nanos as f32 / bytes as f32;
         let before = if self.calls > TRIES { &mut self.pulling } else { &mut self.staging };
-        before.pause = pace(opened.saturating_sub(self.closed));
+        if !is_crowded {
+            before.pause = pace(opened.saturating_sub(self.closed));
+        }
         // A rank that leaves early gains only if its next call need not wait for the last.
         let nanos = busy.midpoint(closed.saturating_sub(opened));
         let (costs, nanos) = match self.pulls() {
@@ -122,7 +127,7 @@ impl Contest {
             true if lead > CLEAR_LEADS.start && is_sure => {
                 (f32::from(GAPS.end) * lead.min(CLEAR_LEADS.end)) as u16
             }
-            true => 2 * self.gap.min(GAPS.end / 2),
+            true => GAPS.end.min(GROWTH * self.gap),
             false => GAPS.start,
         };
         self.pulling_wins = wins;
@@ -140,6 +145,7 @@ mod tests {
     struct Program {
         contest: Contest,
         now: u64,
+        is_crowded: bool,
     }
 
     impl Program {
@@ -157,6 +163,7 @@ mod tests {
                         closed: opened + busy,
                         busy,
                         bytes: 1 << 20,
+                        is_crowded: self.is_crowded,
                     }),
                 });
                 pulls
@@ -181,6 +188,8 @@ mod tests {
         assert!(pulled([100, 20], [80, 60]) < 30);
         assert!(pulled([100, 20], [40, 900]) > 970, "an interruption is no aftermath");
         assert!(pulled([100, 5000], [80, 6000]) > 970, "nor is uneven work");
+        let mut crowded = Program { is_crowded: true, ..Program::default() };
+        assert!(crowded.pulled(1000, [100, 20], Some([80, 60])) > 970, "nor a wait for a core");
     }
 
     #[test]

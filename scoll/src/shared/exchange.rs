@@ -44,6 +44,12 @@ pub(super) trait Route: Copy {
         }
     }
 
+    /// Whether what a rank receives takes the place of what it has yet to send.
+    #[inline(always)]
+    fn overwrites_input(turn: &Turn<'_>) -> bool {
+        Self::PERSONAL && !Self::FROM_ROOT && turn.args.in_place
+    }
+
     #[inline(always)]
     fn cells(turn: &Turn<'_>) -> usize {
         if Self::PERSONAL { turn.size() - 1 } else { 1 }

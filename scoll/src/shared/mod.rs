@@ -15,6 +15,7 @@ mod board;
 mod contest;
 #[cfg(test)]
 mod counts;
+mod deal;
 mod driver;
 mod exchange;
 mod grouping;

@@ -25,10 +25,11 @@ static_assertions::const_assert!((MAX_HOPS + 1) * MAX_HOPS <= WINDOW);
 const SHORTEST_PIECE: usize = 16 << 10;
 /// Enough rounds for the writer's and the reader's work to overlap.
 const FEWEST_ROUNDS: usize = 4;
-/// Ranks that all write and read need not keep in step within this many rounds.
-const SLACK: usize = 4;
+/// Ranks that all write and read need not keep in step within this many rounds, if each has a core and
+/// if they take turns.
+const SLACK: [usize; 2] = [4, 6];
 
-/// An algorithm. All ranks must give the same hops, bytes and longest piece.
+/// An algorithm. All ranks must give the same hops, laps, bytes and longest piece.
 pub(super) trait Stages: Sized {
     /// Whether some ranks only write or only read, so that a call needs several pieces to keep
     /// both busy. Otherwise the longest pieces are quickest.
@@ -40,6 +41,12 @@ pub(super) trait Stages: Sized {
     /// At most [`MAX_HOPS`].
     #[inline(always)]
     fn hops(&self, _turn: &Turn<'_>) -> usize {
+        1
+    }
+
+    /// How many times the rounds go through all pieces.
+    #[inline(always)]
+    fn laps(&self, _turn: &Turn<'_>) -> usize {
         1
     }
 
@@ -88,6 +95,7 @@ pub(super) struct Stage<'t, 'a> {
     /// From 0 to `hops`.
     pub(super) index: usize,
     pub(super) hops: usize,
+    pub(super) lap: usize,
     /// The round's bytes of each block. It may reach past their ends.
     pub(super) piece: Range<usize>,
     /// The most bytes that the piece has in any block.
@@ -103,7 +111,8 @@ impl<'t, 'a> Stage<'t, 'a> {
     #[inline(always)]
     fn first(turn: &'t Turn<'a>, stages: &impl Stages, index: usize) -> Self {
         let len = stages.bytes(turn).len();
-        Self { turn, index, hops: 1, piece: 0..usize::MAX, len, is_first: true, step: index }
+        let piece = 0..usize::MAX;
+        Self { turn, index, hops: 1, lap: 0, piece, len, is_first: true, step: index }
     }
 
     /// What a source, or this rank itself, posted in the stage before.
@@ -204,53 +213,54 @@ fn lag<S: Stages>(turn: &Turn<'_>, hops: usize) -> usize {
     match turn.is_crowded() {
         // Its sources are ahead anyway.
         _ if S::RELAYS => 0,
-        true => most,
         false if S::ONE_WAY || hops > 1 => 1,
-        false => most.min(SLACK),
+        is_crowded => most.min(SLACK[usize::from(is_crowded)]),
     }
 }
 
-/// The length of a piece, and the number of rounds.
+/// The length of a piece, and their number.
 #[inline(always)]
 fn pieces<S: Stages>(turn: &Turn<'_>, stages: &S) -> (usize, usize) {
     let (bytes, element) = (stages.bytes(turn).len(), turn.args.element_size());
     // Ranks that take turns on a core get further in one turn with fewer pieces.
     let overlaps = (S::ONE_WAY || stages.hops(turn) > 1) && !turn.is_crowded();
-    let fewest = if overlaps { FEWEST_ROUNDS } else { 1 };
+    let fewest = if overlaps { FEWEST_ROUNDS.div_ceil(stages.laps(turn)) } else { 1 };
     let len = (bytes / fewest).max(SHORTEST_PIECE).max(element).next_multiple_of(LINE);
     let len = len.min(stages.longest_piece(turn)) / element * element;
     // Even nothing takes a round, so that the signature travels.
-    let rounds = bytes.div_ceil(len).max(1);
+    let pieces = bytes.div_ceil(len).max(1);
     // A short last piece would cost a whole step.
-    let even = bytes.div_ceil(rounds).next_multiple_of(LINE).next_multiple_of(element);
-    (len.min(even), rounds)
+    let even = bytes.div_ceil(pieces).next_multiple_of(LINE).next_multiple_of(element);
+    (len.min(even), pieces)
 }
 
 /// Gives up the steps of all [`rounds`], in which no rank may wait for a post of this one.
 pub(super) fn skip(turn: &Turn<'_>, stages: &impl Stages) {
-    let (_, rounds) = pieces(turn, stages);
-    turn.retire(turn.steps_taken() + rounds * stages.hops(turn));
+    let (_, pieces) = pieces(turn, stages);
+    turn.retire(turn.steps_taken() + stages.laps(turn) * pieces * stages.hops(turn));
 }
 
 /// Any number of rounds, after the call's earlier steps.
 pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()> {
     let first = turn.steps_taken();
     let (hops, bytes) = (stages.hops(turn), stages.bytes(turn));
-    let (len, rounds) = pieces(turn, stages);
-    let lag = lag::<S>(turn, hops);
+    let ((len, pieces), laps) = (pieces(turn, stages), stages.laps(turn));
+    let (rounds, lag) = (laps * pieces, lag::<S>(turn, hops));
     for tick in 0..rounds + hops * lag {
         for index in 0..hops + 1 {
             let Some(round) = tick.checked_sub(index * lag).filter(|&round| round < rounds) else {
                 continue;
             };
+            let lap = if laps > 1 { round / pieces } else { 0 };
             // A program writes its input from the front, so the back is what the caches still hold.
-            let start = bytes.start + (rounds - 1 - round) * len;
+            let start = bytes.start + ((lap + 1) * pieces - 1 - round) * len;
             let step = first + round * hops + index;
             let len = len.min(bytes.end - start);
             let stage = Stage {
                 turn,
                 index,
                 hops,
+                lap,
                 piece: start..start + len,
                 len,
                 is_first: round == 0,

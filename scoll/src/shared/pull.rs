@@ -13,6 +13,7 @@ use core::ops::Range;
 
 use super::board::CHUNKS;
 use super::contest::{Contest, Outcome, Timing};
+use super::deal::Deal;
 use super::exchange::{Exchange, Route, behind};
 use super::lanes::Turn;
 use super::pipeline::{Stage, Stages, rounds, skip};
@@ -36,8 +37,6 @@ pub unsafe trait Puller {
 
 /// Shorter blocks are worth neither the meetings nor the kernel's set-up.
 const LEAST_BYTES: usize = 48 << 10;
-/// So many chunks of each of the ranks that share a core are taken to stay in its cache.
-const CACHED_CHUNKS: usize = CHUNKS / 3;
 /// Each doubling of the length is judged on its own, up to the last of these.
 const LENGTHS: usize = 10;
 /// Broadcasts, scatters, allgathers and alltoalls are too.
@@ -61,12 +60,11 @@ fn is_worth_trying<R: Route>(turn: &Turn<'_>, bytes: usize) -> bool {
         0 => false,
         // One reader would do all the copying.
         _ if R::TO_ROOT => false,
-        // The input would be overwritten while others read it.
-        _ if R::PERSONAL && !R::FROM_ROOT && turn.args.in_place => false,
-        // Each meeting costs a turn on the core. A writer whose posts stay in its cache is better off
+        _ if R::overwrites_input(turn) => false,
+        // Each meeting costs a turn on the core. A writer whose chunks hold the whole call is better off
         // going on, and finds its input still there, which a trial would not show.
         _ if turn.is_crowded() => {
-            !R::IS_BCAST && bytes >= LEAST_BYTES.max(CACHED_CHUNKS * R::longest_cell(turn))
+            !R::IS_BCAST && bytes >= LEAST_BYTES.max(CHUNKS * R::longest_cell(turn))
         }
         // The meetings grow with the team, and a broadcast's work does not.
         peers => bytes >= LEAST_BYTES * if R::IS_BCAST { peers } else { 1 },
@@ -91,10 +89,11 @@ pub(super) async fn or_stage<R: Route>(turn: &Turn<'_>, exchange: &Exchange<R>) 
     if let Some((meeting, _)) = &meeting {
         is_done = meeting.open(turn).await?;
     }
-    if is_done {
-        skip(turn, exchange);
-    } else {
-        rounds(turn, exchange).await?;
+    match Deal::of(turn, exchange) {
+        Some(deal) if is_done => skip(turn, &deal),
+        None if is_done => skip(turn, exchange),
+        Some(deal) => rounds(turn, &deal).await?,
+        None => rounds(turn, exchange).await?,
     }
     if let Some((meeting, contest)) = &meeting {
         if !meeting.pulls {
@@ -177,7 +176,7 @@ impl<'a> Meeting<'a> {
         let is_kept = |rank| self.pulls && (!self.is_from_root || rank == turn.args.root_rank());
         let left = (0..turn.size()).map(|rank| if is_kept(rank) { closed } else { came(rank) });
         let busy = left.map(|left| left.saturating_sub(opened) / turn.size() as u64).sum();
-        Timing { opened, closed, busy, bytes: self.bytes.len() }
+        Timing { opened, closed, busy, bytes: self.bytes.len(), is_crowded: turn.is_crowded() }
     }
 
     fn cells(&self, turn: &Turn<'_>) -> usize {

@@ -128,6 +128,33 @@ fn a_reader_finds_that_a_short_call_and_a_long_one_disagree() {
     }
 }
 
+#[test]
+fn no_rank_finishes_a_dealt_call_whose_writer_has_another_length() {
+    let odd_ranks = [(0, 1), (0, 90_000), (3, 1), (3, 90_000), (4, 3001)];
+    for (is_scatter, (odd, odd_len)) in
+        [true, false].into_iter().flat_map(|is| odd_ranks.map(|odd| (is, odd)))
+    {
+        with_job(5, 1280, "shared", |job| {
+            job.with_teams(|teams, network| {
+                let len = |rank| if rank == odd { odd_len } else { 3000 };
+                let mut buffers =
+                    [0, 1, 2, 3, 4].map(|rank| [(); 2].map(|()| vec![0u8; 5 * len(rank)]));
+                let calls = buffers.iter_mut().zip(0..).map(|([input, output], rank)| {
+                    Some(match is_scatter {
+                        true => Call::scatter_into(input, &mut output[..len(rank)], 0),
+                        false => Call::alltoall_into(input, output),
+                    })
+                });
+                let results = job.drive(teams, network, calls);
+                let is_misled = |&rank: &usize| !is_scatter || len(rank) != len(0);
+                assert!((0..5).filter(is_misled).all(|rank| matches!(results[rank], Some(Err(_)))));
+                let is_mismatch = |result| matches!(result, &Some(Err(Error::Mismatch { .. })));
+                assert!(results.iter().any(is_mismatch) && !results.contains(&None), "{results:?}");
+            });
+        });
+    }
+}
+
 /// Rank `blocking` runs the case. The other starts it, and is polled at once unless it `is_late`.
 fn run_beside_started(teams: &[Team<'_>], case: Case, blocking: usize, is_late: bool) {
     let memory = || (vec![MaybeUninit::uninit(); Workspace::ARENA_BYTES], vec![0; 16 << 10]);
