@@ -92,19 +92,33 @@ mod x86 {
         };
     }
 
-    /// Moves one line. It is assembly so that the compiler cannot turn the loop into `memcpy`.
+    /// Moves one line. It is assembly so that the compiler cannot turn the loop into `memcpy`. With
+    /// one index for all addresses, a loop has little else to do.
     macro_rules! move_line {
-        ($store:literal, $to:expr, $from:expr) => {
+        ($store:literal, $to:expr, $from:expr, $at:expr) => {
             asm!(
-                "vmovdqu {a}, [{from}]",
-                "vmovdqu {b}, [{from} + 32]",
-                concat!($store, " [{to}], {a}"),
-                concat!($store, " [{to} + 32], {b}"),
+                "vmovdqu {a}, [{from} + {at}]",
+                "vmovdqu {b}, [{from} + {at} + 32]",
+                concat!($store, " [{to} + {at}], {a}"),
+                concat!($store, " [{to} + {at} + 32], {b}"),
                 to = in(reg) $to,
                 from = in(reg) $from,
+                at = in(reg) $at,
                 a = out(ymm_reg) _,
                 b = out(ymm_reg) _,
                 options(nostack, preserves_flags),
+            )
+        };
+    }
+
+    /// A prefetch with such an index.
+    macro_rules! ask {
+        ($hint:literal, $base:expr, $at:expr) => {
+            asm!(
+                concat!($hint, " [{} + {}]"),
+                in(reg) $base,
+                in(reg) $at,
+                options(nomem, nostack, preserves_flags),
             )
         };
     }
@@ -140,17 +154,6 @@ mod x86 {
         let is = |stores: Stores| STORES == stores as u8;
         // What a short copy sends has only just been written.
         let source_is_here = is(Stores::Claiming) && len <= LONG_COPY;
-        let ask_for = |at: usize| {
-            let (to, from) = (to.wrapping_add(at), from.wrapping_add(at));
-            if is(Stores::Trading) {
-                prefetch::to_write(from)
-            } else if !source_is_here {
-                prefetch::to_read(from)
-            }
-            if is(Stores::Trading) || is(Stores::Claiming) {
-                prefetch::to_write(to);
-            }
-        };
         let head = to.addr().wrapping_neg() % LINE;
         let end = head + (len - head) / LINE * LINE;
         let (half, ahead) = match HALVES {
@@ -159,21 +162,32 @@ mod x86 {
         };
         // SAFETY: every line lies within `len`, and those from `head` on are aligned in `to`.
         unsafe {
-            let whole_line = |at: usize| {
+            let ask_for = |offset: usize, at: usize| {
+                let (to, from) = (to.addr() + offset, from.addr() + offset);
+                if is(Stores::Trading) {
+                    ask!("prefetchw", from, at)
+                } else if !source_is_here {
+                    ask!("prefetcht0", from, at)
+                }
+                if is(Stores::Trading) || is(Stores::Claiming) {
+                    ask!("prefetchw", to, at);
+                }
+            };
+            let whole_line = |offset: usize, at: usize| {
                 if is(Stores::Streaming) {
-                    move_line!("vmovntdq", to.add(at), from.add(at))
+                    move_line!("vmovntdq", to.add(offset), from.add(offset), at)
                 } else {
-                    move_line!("vmovdqa", to.add(at), from.add(at))
+                    move_line!("vmovdqa", to.add(offset), from.add(offset), at)
                 }
             };
             for at in (0..ahead.min(len)).step_by(LINE) {
                 if is(Stores::Claiming) {
                     prefetch::to_write(to.add(at))
                 } else {
-                    ask_for(at)
+                    ask_for(0, at)
                 }
                 if HALVES {
-                    ask_for(half + at);
+                    ask_for(half, at);
                 }
             }
             if is(Stores::Streaming) {
@@ -184,24 +198,26 @@ mod x86 {
                     }
                 }
             } else if head != 0 {
-                move_line!("vmovdqu", to, from);
+                move_line!("vmovdqu", to, from, 0usize);
             }
-            for at in (head..head + half).step_by(LINE) {
+            let mut at = head;
+            while at < head + half {
                 if at + ahead < head + half {
-                    ask_for(at + ahead);
-                    ask_for(half + at + ahead);
+                    ask_for(ahead, at);
+                    ask_for(half + ahead, at);
                 }
-                whole_line(at);
-                whole_line(half + at);
+                whole_line(0, at);
+                whole_line(half, at);
+                at += LINE;
             }
-            let mut at = head + 2 * half;
-            while at + ahead < end {
-                ask_for(at + ahead);
-                whole_line(at);
+            at += half;
+            while at < end.saturating_sub(ahead) {
+                ask_for(ahead, at);
+                whole_line(0, at);
                 at += LINE;
             }
             while at < end {
-                whole_line(at);
+                whole_line(0, at);
                 at += LINE;
             }
             if is(Stores::Streaming) {
@@ -211,7 +227,7 @@ mod x86 {
                 // Nothing else orders these stores before the flag that follows.
                 _mm_sfence();
             } else if end != len {
-                move_line!("vmovdqu", to.add(len - LINE), from.add(len - LINE));
+                move_line!("vmovdqu", to, from, len - LINE);
             }
         }
         std::arch::x86_64::_mm256_zeroupper();
