@@ -34,7 +34,8 @@ const USUAL: Cpu = Cpu {
     copies_halves: false,
     longest_traded: [0, 0],
     trades_slots: [false; 2],
-    paces: [Pace { writing: [20, 10], reading: [100, 10], minds_one_line: false }; 2],
+    paces: [Pace { writing: [20, 10], reading: [100, 10], minds_one_line: false, is_quick: false };
+        2],
     longest_demoted: 0,
     claims_outputs: false,
     streams_well: true,
@@ -130,8 +131,18 @@ impl Kind {
                 longest_traded: [64 << 10; 2],
                 trades_slots: [true; 2],
                 paces: [
-                    Pace { writing: [0, 0], reading: [23, 4], minds_one_line: true },
-                    Pace { writing: [12, 6], reading: [56, 6], minds_one_line: true },
+                    Pace {
+                        writing: [0, 0],
+                        reading: [28, 4],
+                        minds_one_line: true,
+                        is_quick: true,
+                    },
+                    Pace {
+                        writing: [12, 6],
+                        reading: [56, 6],
+                        minds_one_line: true,
+                        is_quick: false,
+                    },
                 ],
                 ..USUAL
             },

@@ -115,6 +115,8 @@ pub struct Pace {
     pub reading: [u8; 2],
     /// Whether an early look is known to delay even an answer that lies in one line.
     pub minds_one_line: bool,
+    /// Whether a line comes from it in little more than the time of one spin.
+    pub is_quick: bool,
 }
 
 /// The memory that the members of one team share, and the host's help in using it.

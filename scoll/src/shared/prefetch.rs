@@ -1,4 +1,4 @@
-//! Hints that start a cache line on its way. They never fault, and do nothing on other CPUs.
+//! Hints that start a cache line on its way, or wait for one. They never fault, and do nothing on other CPUs.
 #![allow(unsafe_code)]
 
 macro_rules! hint {
@@ -30,3 +30,13 @@ to_write, "prefetchw [{}]", "prfm pstl1keep, [{}]");
 hint!(
 /// Moves a line that this core has written to the cache that it shares with others.
 demote, "cldemote [{}]", "/* {} */");
+
+/// Waits for earlier loads, and a few cycles more: a spin that is shorter than the usual one.
+#[inline(always)]
+pub(super) fn settle() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it only delays.
+    unsafe {
+        core::arch::asm!("lfence", "lfence", options(nomem, nostack, preserves_flags));
+    }
+}

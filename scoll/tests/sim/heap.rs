@@ -131,7 +131,11 @@ unsafe impl Region for Heap {
     }
 
     fn paces(&self) -> [Pace; 2] {
-        [false, true].map(|minds_one_line| Pace { minds_one_line, ..Pace::default() })
+        [false, true].map(|is_far| Pace {
+            minds_one_line: is_far,
+            is_quick: !is_far,
+            ..Pace::default()
+        })
     }
 
     fn pause(&self, _: usize) {

@@ -129,7 +129,7 @@ impl<'t> Lanes<'t> {
             hands: [rank, rank ^ 1].map(hand),
             last_len: Cell::new(0),
             patience: Cell::default(),
-            paces: region.paces(),
+            paces: if trades_slots { region.paces() } else { Default::default() },
             is_far: Cell::new(false),
             has_posted: Cell::new(false),
             pulls: region.puller().filter(|_| super::may_pull()).map(Pulls::new),
@@ -184,6 +184,15 @@ impl<'t> Lanes<'t> {
     /// data that follow it.
     #[inline(never)]
     fn linger(&self, slot: &Slot, flag: u32, len: usize) -> bool {
+        let look_at_once = |_| {
+            prefetch::settle();
+            slot.flag.load(Acquire) == flag
+        };
+        // Such close looks slow a barrier, and a post of several lines.
+        let is_short = (1..=LINE - HEADER).contains(&len);
+        if is_short && self.pace().is_quick && (0..LOOKS / 2).any(look_at_once) {
+            return true;
+        }
         // A look takes the line from a writer that has claimed it, which then has to claim it again.
         let (len, pauses) = match self.is_far.get() {
             true if HEADER + len <= LINE => (0, 4),

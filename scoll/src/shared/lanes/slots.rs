@@ -96,7 +96,7 @@ impl Turn<'_> {
 
 impl Lanes<'_> {
     #[inline(always)]
-    fn pace(&self) -> Pace {
+    pub(super) fn pace(&self) -> Pace {
         self.paces[usize::from(self.is_far.get())]
     }
 
