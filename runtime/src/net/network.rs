@@ -142,7 +142,6 @@ impl Network {
         self.has_arrivals.store(true, Release);
     }
 
-    #[inline]
     /// Has the kernel report on a descriptor of the link to `peer`.
     pub(crate) fn watch(&self, descriptor: impl AsFd, peer: usize) -> rustix::io::Result<()> {
         // Only changes are reported, so that a message that has to wait keeps nobody awake.

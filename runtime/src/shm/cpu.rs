@@ -28,14 +28,21 @@ pub(super) struct Cpu {
     pub(super) streams_well: bool,
 }
 
+/// These are as measured on Sapphire Rapids, and on Zen 3.
+const XEON_PACE: Pace =
+    Pace { writing: [20, 10], reading: [100, 10], minds_one_line: false, is_quick: false };
+const ZEN_PACES: [Pace; 2] = [
+    Pace { writing: [0, 0], reading: [28, 4], minds_one_line: true, is_quick: true },
+    Pace { writing: [12, 6], reading: [56, 6], minds_one_line: true, is_quick: false },
+];
+
 const USUAL: Cpu = Cpu {
     far: Duration::from_nanos(100),
     ahead: 4 << 10,
     copies_halves: false,
     longest_traded: [0, 0],
     trades_slots: [false; 2],
-    paces: [Pace { writing: [20, 10], reading: [100, 10], minds_one_line: false, is_quick: false };
-        2],
+    paces: [XEON_PACE; 2],
     longest_demoted: 0,
     claims_outputs: false,
     streams_well: true,
@@ -130,20 +137,7 @@ impl Kind {
                 copies_halves: true,
                 longest_traded: [64 << 10; 2],
                 trades_slots: [true; 2],
-                paces: [
-                    Pace {
-                        writing: [0, 0],
-                        reading: [28, 4],
-                        minds_one_line: true,
-                        is_quick: true,
-                    },
-                    Pace {
-                        writing: [12, 6],
-                        reading: [56, 6],
-                        minds_one_line: true,
-                        is_quick: false,
-                    },
-                ],
+                paces: ZEN_PACES,
                 ..USUAL
             },
             Self::SkylakeXeon => Cpu { streams_well: false, ..intel },
