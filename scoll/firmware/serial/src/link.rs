@@ -101,7 +101,12 @@ fn short_address(address: usize) -> Result<u8> {
 
 // SAFETY: a buffer is reached only through its span, in the steps before a transfer ends.
 unsafe impl<L: Line, const N: usize> Transport for Link<L, N> {
-    unsafe fn post_send(&self, to: usize, header: &Header, data: Span<'_>) -> Result<Option<Ticket>> {
+    unsafe fn post_send(
+        &self,
+        to: usize,
+        header: &Header,
+        data: Span<'_>,
+    ) -> Result<Option<Ticket>> {
         let long = Error::Capacity { what: "bytes in a message", limit: u32::MAX as usize };
         let len = data.len().try_into().map_err(|_| long)?;
         let message = Message { peer: short_address(to)?, id: 0, header: *header, len };
