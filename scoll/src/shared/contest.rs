@@ -8,6 +8,12 @@ use core::ops::Range;
 /// and does so for each of two buffers or roots that take turns.
 const TRIES: u16 = 3;
 const TRIAL: u16 = 2 * TRIES;
+/// Caches can take many calls to get hold of an input that does not change. So a trial goes on, up to
+/// this length, while a recent pull has taken less than such a share of the time of all before it.
+const LONGEST_TRIAL: u16 = TRIES + 12;
+const GAIN: f32 = 0.97;
+/// A pull that takes as long as so many staged calls will not catch up.
+const OUT_OF_REACH: f32 = 2.0;
 /// The calls after a trial, and by how much they grow while trials agree.
 const GAPS: Range<u16> = 8..250;
 const GROWTH: u16 = 4;
@@ -58,6 +64,8 @@ const UNKNOWN: Costs = Costs { call: f32::INFINITY, pause: f32::INFINITY };
 pub(super) struct Contest {
     /// Since the last trial began.
     calls: u16,
+    /// The calls of that trial, as far as they are known.
+    trial: u16,
     gap: u16,
     pulling_wins: bool,
     staging: Costs,
@@ -68,14 +76,14 @@ pub(super) struct Contest {
 
 impl Default for Contest {
     fn default() -> Self {
-        let (staging, pulling) = (UNKNOWN, UNKNOWN);
-        Self { calls: 0, gap: GAPS.start, pulling_wins: false, staging, pulling, closed: 0 }
+        let (trial, gap, staging, pulling) = (TRIAL, GAPS.start, UNKNOWN, UNKNOWN);
+        Self { calls: 0, trial, gap, pulling_wins: false, staging, pulling, closed: 0 }
     }
 }
 
 impl Contest {
     pub(super) fn is_on_trial(&self) -> bool {
-        self.calls < TRIAL
+        self.calls < self.trial
     }
 
     pub(super) fn pulls(&self) -> bool {
@@ -90,10 +98,10 @@ impl Contest {
             _ => {}
         }
         self.calls += 1;
-        if self.calls == TRIAL {
+        if self.calls == self.trial {
             self.judge();
-        } else if self.calls == TRIAL + self.gap {
-            (self.calls, self.staging, self.pulling) = (0, UNKNOWN, UNKNOWN);
+        } else if self.calls == self.trial + self.gap {
+            (self.calls, self.trial, self.staging, self.pulling) = (0, TRIAL, UNKNOWN, UNKNOWN);
         }
         self
     }
@@ -106,12 +114,19 @@ impl Contest {
         }
         // A rank that leaves early gains only if its next call need not wait for the last.
         let nanos = busy.midpoint(closed.saturating_sub(opened));
-        let (costs, nanos) = match self.pulls() {
-            true => (&mut self.pulling, nanos + MEETINGS_NANOS),
-            false => (&mut self.staging, nanos),
-        };
-        costs.call = costs.call.min(pace(nanos));
+        if self.pulls() {
+            self.record_pull(pace(nanos + MEETINGS_NANOS));
+        } else {
+            self.staging.call = self.staging.call.min(pace(nanos));
+        }
         self.closed = closed;
+    }
+
+    fn record_pull(&mut self, pace: f32) {
+        if pace < GAIN * self.pulling.call && pace < OUT_OF_REACH * self.staging.call {
+            self.trial = LONGEST_TRIAL.min(self.calls + TRIES);
+        }
+        self.pulling.call = self.pulling.call.min(pace);
     }
 
     fn judge(&mut self) {
@@ -197,6 +212,27 @@ mod tests {
         let mut program = Program::default();
         program.pulled(50, [900, 0], Some([150, 0]));
         assert!(program.pulled(500, [100, 0], Some([150, 0])) < 50);
+    }
+
+    /// The pulls of a first trial in which they take these times, and whether they win it.
+    fn trial(staging: u64, pulls: impl IntoIterator<Item = u64>) -> (usize, bool) {
+        let (mut program, mut pulls, mut pulled) = (Program::default(), pulls.into_iter(), 0);
+        while program.contest.is_on_trial() {
+            let pulling = if program.contest.pulls() { pulls.next().unwrap() } else { 0 };
+            pulled += program.pulled(1, [staging, 0], Some([pulling, 0]));
+        }
+        (pulled, program.contest.pulls())
+    }
+
+    #[test]
+    fn a_trial_waits_for_pulls_that_are_catching_up() {
+        let warming = [410, 320, 290, 260, 230, 215, 200, 190, 175, 160, 155, 155];
+        assert_eq!(trial(190, warming), (12, true));
+        assert_eq!(trial(190, [350, 400, 250, 300, 170, 220, 170, 200]), (7, true), "two roots");
+        assert_eq!(trial(90, [170; 3]), (3, false), "they gain nothing");
+        assert_eq!(trial(90, [200, 160, 158, 159]), (4, false), "they soon stop gaining");
+        assert_eq!(trial(90, warming), (3, false), "they are too far behind");
+        assert_eq!(trial(600, (0..50).map(|pull| 1000 - 35 * pull)), (12, false), "it is bounded");
     }
 
     #[test]
