@@ -65,7 +65,10 @@ pub(super) trait Route: Copy {
     fn keep_own(turn: &Turn<'_>, part: Range<usize>) {
         let (args, rank) = (turn.args, turn.rank());
         if !(Self::FROM_ROOT || Self::TO_ROOT) || turn.is_root() && !Self::IS_BCAST {
-            turn.keep(Self::room(args, rank).clip(part.clone()), Self::data(args, rank).clip(part));
+            turn.deliver(
+                Self::room(args, rank).clip(part.clone()),
+                Self::data(args, rank).clip(part),
+            );
         }
     }
 }

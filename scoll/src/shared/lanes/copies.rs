@@ -25,20 +25,21 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Copies from the call's input into its output.
-    #[inline(always)]
-    pub(crate) fn keep(&self, output: SpanMut<'_>, input: Span<'_>) {
-        self.copy_out(output, input, Source::Own);
-    }
-
-    /// Copies out of a peer's post into the call's output.
-    #[inline(always)]
+    /// Copies out of a post, or the call's input, into its output.
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub(crate) fn deliver(&self, output: SpanMut<'_>, data: Span<'_>) {
-        self.copy_out(
-            output,
-            data,
-            if self.is_traded(data) { Source::Traded } else { Source::Post },
-        );
+        if output.as_ptr() == data.as_ptr() {
+            return;
+        }
+        if self.is_brief || data.len() <= INLINE {
+            return copy_short(output, data);
+        }
+        let source = match self.is_traded(data) {
+            true => Source::Traded,
+            false if data.overlaps(self.args.input.all) => Source::Own,
+            false => Source::Post,
+        };
+        self.lanes.region.deliver(output, data, source, self.bypasses_caches());
     }
 
     #[inline(always)]
@@ -46,18 +47,6 @@ impl<'a> Turn<'a> {
         data.len() >= TRADED_FROM
             && self.limits.may_trade
             && self.lanes.chunks.is_traded(self.lanes.lanes, data.as_ptr())
-    }
-
-    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
-    fn copy_out(&self, output: SpanMut<'_>, data: Span<'_>, source: Source) {
-        if output.as_ptr() == data.as_ptr() {
-            return;
-        }
-        if self.is_brief || data.len() <= INLINE {
-            copy_short(output, data);
-        } else {
-            self.lanes.region.deliver(output, data, source, self.bypasses_caches());
-        }
     }
 
     #[inline(always)]
@@ -75,7 +64,7 @@ impl<'a> Turn<'a> {
     ) {
         if count <= 1 {
             if count == 1 {
-                self.copy_out(output, operand(0), Source::Post);
+                self.deliver(output, operand(0));
             }
             return;
         }
@@ -98,7 +87,7 @@ impl<'a> Turn<'a> {
             fold(self.args.kernel, scratch, count, sum, operand);
         }
         if detour {
-            self.keep(output, *sum);
+            self.deliver(output, *sum);
         }
     }
 }
