@@ -28,13 +28,14 @@ pub(super) struct Cpu {
     pub(super) streams_well: bool,
 }
 
-/// These are as measured on Sapphire Rapids, and on Zen 3.
+/// These are as measured on Sapphire Rapids, on Zen 3, and between far cores of Zen 5.
 const XEON_PACE: Pace =
     Pace { writing: [20, 10], reading: [100, 10], minds_one_line: false, is_quick: false };
 const ZEN_PACES: [Pace; 2] = [
     Pace { writing: [0, 0], reading: [28, 4], minds_one_line: true, is_quick: true },
     Pace { writing: [12, 6], reading: [56, 6], minds_one_line: true, is_quick: false },
 ];
+const FAR_ZEN_5_PACE: Pace = Pace { writing: [20, 8], reading: [90, 6], ..ZEN_PACES[1] };
 
 const USUAL: Cpu = Cpu {
     far: Duration::from_nanos(100),
@@ -79,6 +80,8 @@ pub(super) fn pause(nanos: usize) {
 enum Kind {
     Other = 1,
     Amd,
+    /// AMD's from Zen 5 on.
+    Zen5,
     /// The Xeons from Skylake to Cooper Lake.
     SkylakeXeon,
     Intel,
@@ -87,8 +90,8 @@ enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 5] =
-        [Self::Other, Self::Amd, Self::SkylakeXeon, Self::Intel, Self::DemotingIntel];
+    const ALL: [Self; 6] =
+        [Self::Other, Self::Amd, Self::Zen5, Self::SkylakeXeon, Self::Intel, Self::DemotingIntel];
 
     #[cfg(not(target_arch = "x86_64"))]
     fn detect() -> Self {
@@ -97,19 +100,22 @@ impl Kind {
 
     #[cfg(target_arch = "x86_64")]
     fn detect() -> Self {
-        /// The family and model, and the bits that hold them.
-        const SKYLAKE_XEON: [u32; 2] = [0x5_0650, 0xfff_0ff0];
+        /// The bits that hold the family and the model, and their values. AMD's grow with the family.
+        const MODEL_BITS: u32 = 0xfff_0ff0;
+        const SKYLAKE_XEON: u32 = 0x5_0650;
+        const ZEN_5: u32 = 0xb0_0f00;
         const CLDEMOTE: u32 = 1 << 25;
         #[allow(unsafe_code, unused_unsafe, reason = "it is safe in later versions of Rust")]
         // SAFETY: every x86-64 CPU has the instruction, which takes any leaf.
         let [vendor, model, features] =
             [0, 1, 7].map(|leaf| unsafe { std::arch::x86_64::__cpuid(leaf) });
         match [vendor.ebx, vendor.edx, vendor.ecx].map(u32::to_le_bytes).as_flattened() {
+            b"AuthenticAMD" if model.eax & MODEL_BITS >= ZEN_5 => Self::Zen5,
             b"AuthenticAMD" => Self::Amd,
             b"GenuineIntel" if vendor.eax >= 7 && features.ecx & CLDEMOTE != 0 => {
                 Self::DemotingIntel
             }
-            b"GenuineIntel" if model.eax & SKYLAKE_XEON[1] == SKYLAKE_XEON[0] => Self::SkylakeXeon,
+            b"GenuineIntel" if model.eax & MODEL_BITS == SKYLAKE_XEON => Self::SkylakeXeon,
             b"GenuineIntel" => Self::Intel,
             _ => Self::Other,
         }
@@ -130,16 +136,18 @@ impl Kind {
             claims_outputs: true,
             ..USUAL
         };
+        let amd = Cpu {
+            ahead: 512,
+            copies_halves: true,
+            longest_traded: [64 << 10; 2],
+            trades_slots: [true; 2],
+            paces: ZEN_PACES,
+            ..USUAL
+        };
         match self {
             Self::Other => USUAL,
-            Self::Amd => Cpu {
-                ahead: 512,
-                copies_halves: true,
-                longest_traded: [64 << 10; 2],
-                trades_slots: [true; 2],
-                paces: ZEN_PACES,
-                ..USUAL
-            },
+            Self::Amd => amd,
+            Self::Zen5 => Cpu { ahead: 1 << 10, paces: [ZEN_PACES[0], FAR_ZEN_5_PACE], ..amd },
             Self::SkylakeXeon => Cpu { streams_well: false, ..intel },
             Self::Intel => intel,
             Self::DemotingIntel => Cpu {
@@ -157,6 +165,6 @@ fn ranks_that_see_different_cpus_go_by_the_first() {
     for first in Kind::ALL {
         let word = AtomicU32::new(0);
         assert_eq!(first.agree(&word), first);
-        assert_eq!(Kind::ALL.map(|later| later.agree(&word)), [first; 5]);
+        assert_eq!(Kind::ALL.map(|later| later.agree(&word)), [first; 6]);
     }
 }
