@@ -115,25 +115,34 @@ impl Contest {
         // A rank that leaves early gains only if its next call need not wait for the last.
         let nanos = busy.midpoint(closed.saturating_sub(opened));
         if self.pulls() {
-            self.record_pull(pace(nanos + MEETINGS_NANOS));
+            let pull = pace(nanos + MEETINGS_NANOS);
+            if !is_crowded && self.is_catching_up(pull) {
+                self.trial = LONGEST_TRIAL.min(self.calls + TRIES);
+            }
+            self.pulling.call = self.pulling.call.min(pull);
         } else {
             self.staging.call = self.staging.call.min(pace(nanos));
         }
         self.closed = closed;
     }
 
-    fn record_pull(&mut self, pace: f32) {
-        if pace < GAIN * self.pulling.call && pace < OUT_OF_REACH * self.staging.call {
-            self.trial = LONGEST_TRIAL.min(self.calls + TRIES);
-        }
-        self.pulling.call = self.pulling.call.min(pace);
+    /// An aftermath shows that the input changes, so that later pulls will be no quicker.
+    fn is_catching_up(&self, pull: f32) -> bool {
+        pull < GAIN * self.pulling.call
+            && pull < OUT_OF_REACH * self.staging.call
+            && self.aftermath() < AFTERMATH.start * pull
+    }
+
+    /// By how much the pause after a pull is the longer, if that says anything.
+    fn aftermath(&self) -> f32 {
+        let is_telling = self.staging.pause < TELLING_PAUSE * self.staging.call;
+        if is_telling { self.pulling.pause - self.staging.pause } else { 0.0 }
     }
 
     fn judge(&mut self) {
         let (staging, pull) = (self.staging.call, self.pulling.call);
-        let is_telling = self.staging.pause < TELLING_PAUSE * staging;
-        let aftermath = if is_telling { self.pulling.pause - self.staging.pause } else { 0.0 };
-        let pulling = pull + aftermath.max(AFTERMATH.start * pull).min(AFTERMATH.end * pull);
+        let aftermath = self.aftermath().max(AFTERMATH.start * pull).min(AFTERMATH.end * pull);
+        let pulling = pull + aftermath;
         let (wins, lead) = (pulling < staging, staging.max(pulling) / staging.min(pulling));
         // Staging takes a page fault for each page of the chunks at first, so its losses count as
         // sure only after several trials.
@@ -185,6 +194,15 @@ mod tests {
             };
             (0..calls).filter(call).count()
         }
+
+        /// How many of `pulls` a trial takes, each with a `pause` after it, and whether they win.
+        fn trial(&mut self, staging: u64, pulls: &[u64], pause: u64) -> (usize, bool) {
+            let mut pulled = 0;
+            while self.contest.is_on_trial() {
+                pulled += self.pulled(1, [staging, 0], Some([pulls[pulled], pause]));
+            }
+            (pulled, self.contest.pulls())
+        }
     }
 
     #[test]
@@ -214,25 +232,26 @@ mod tests {
         assert!(program.pulled(500, [100, 0], Some([150, 0])) < 50);
     }
 
-    /// The pulls of a first trial in which they take these times, and whether they win it.
-    fn trial(staging: u64, pulls: impl IntoIterator<Item = u64>) -> (usize, bool) {
-        let (mut program, mut pulls, mut pulled) = (Program::default(), pulls.into_iter(), 0);
-        while program.contest.is_on_trial() {
-            let pulling = if program.contest.pulls() { pulls.next().unwrap() } else { 0 };
-            pulled += program.pulled(1, [staging, 0], Some([pulling, 0]));
-        }
-        (pulled, program.contest.pulls())
-    }
+    const WARMING: [u64; 12] = [410, 320, 290, 260, 230, 215, 200, 190, 175, 160, 155, 155];
 
     #[test]
     fn a_trial_waits_for_pulls_that_are_catching_up() {
-        let warming = [410, 320, 290, 260, 230, 215, 200, 190, 175, 160, 155, 155];
-        assert_eq!(trial(190, warming), (12, true));
-        assert_eq!(trial(190, [350, 400, 250, 300, 170, 220, 170, 200]), (7, true), "two roots");
-        assert_eq!(trial(90, [170; 3]), (3, false), "they gain nothing");
-        assert_eq!(trial(90, [200, 160, 158, 159]), (4, false), "they soon stop gaining");
-        assert_eq!(trial(90, warming), (3, false), "they are too far behind");
-        assert_eq!(trial(600, (0..50).map(|pull| 1000 - 35 * pull)), (12, false), "it is bounded");
+        let trial = |staging, pulls: &[u64]| Program::default().trial(staging, pulls, 0);
+        assert_eq!(trial(190, &WARMING), (12, true));
+        assert_eq!(trial(190, &[350, 400, 250, 300, 170, 220, 170, 200]), (7, true), "two roots");
+        let endless: [u64; 20] = core::array::from_fn(|pull| 1000 - 35 * pull as u64);
+        assert_eq!(trial(600, &endless), (12, false), "but not for ever");
+    }
+
+    #[test]
+    fn a_trial_does_not_wait_for_pulls_that_have_no_chance() {
+        let trial = |staging, pulls: &[u64], pause| Program::default().trial(staging, pulls, pause);
+        assert_eq!(trial(90, &[170; 12], 0), (3, false), "they gain nothing");
+        assert_eq!(trial(90, &[200, 160, 158, 159, 100], 0), (4, false), "they stop gaining");
+        assert_eq!(trial(90, &WARMING, 0), (3, false), "they are too far behind");
+        assert_eq!(trial(190, &WARMING, 50), (3, false), "the input changes");
+        let mut crowded = Program { is_crowded: true, ..Program::default() };
+        assert_eq!(crowded.trial(190, &WARMING, 0), (3, false), "the caches serve other ranks");
     }
 
     #[test]
