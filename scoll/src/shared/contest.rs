@@ -146,7 +146,10 @@ impl Contest {
         let (wins, lead) = (pulling < staging, staging.max(pulling) / staging.min(pulling));
         // Staging takes a page fault for each page of the chunks at first, so its losses count as
         // sure only after several trials.
-        let is_sure = if wins { self.gap >= GAPS.end } else { self.gap > GAPS.start };
+        let is_sure = match wins {
+            true => self.gap >= GAPS.end,
+            false => self.gap > GAPS.start || lead > OUT_OF_REACH,
+        };
         self.gap = match wins == self.pulling_wins {
             true if lead > CLEAR_LEADS.start && is_sure => {
                 (f32::from(GAPS.end) * lead.min(CLEAR_LEADS.end)) as u16
@@ -252,6 +255,12 @@ mod tests {
         assert_eq!(trial(190, &WARMING, 50), (3, false), "the input changes");
         let mut crowded = Program { is_crowded: true, ..Program::default() };
         assert_eq!(crowded.trial(190, &WARMING, 0), (3, false), "the caches serve other ranks");
+    }
+
+    #[test]
+    fn a_short_program_has_only_one_trial_if_pulls_are_far_behind() {
+        let pulled = |pull| Program::default().pulled(400, [100, 0], Some([pull, 0]));
+        assert_eq!([pulled(300), pulled(150)], [3, 6]);
     }
 
     #[test]
