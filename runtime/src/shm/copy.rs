@@ -35,7 +35,7 @@ pub(super) enum Stores {
 pub(crate) fn deliver(output: SpanMut<'_>, data: Span<'_>, is_uncacheable: bool) {
     let stores = match is_uncacheable {
         true if CPU.streams_well => Stores::Streaming,
-        _ if data.len() > LONG_COPY && CPU.claims_outputs => Stores::Claiming,
+        _ if data.len() > LONG_COPY => CPU.long_outputs,
         _ => Stores::Plain,
     };
     copy(output, data, stores);

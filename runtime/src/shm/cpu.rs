@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use scoll::shared::Pace;
 
+use super::copy::Stores;
+
 pub(super) struct Cpu {
     /// Taking a line from a core that shares a cache is quicker than this, and from any other slower.
     pub(super) far: Duration,
@@ -22,8 +24,8 @@ pub(super) struct Cpu {
     pub(super) paces: [Pace; 2],
     /// Up to which length a post is read sooner if its writer moves it to the last-level cache.
     pub(super) longest_demoted: usize,
-    /// Whether a long copy into an output is quicker when it asks for the output's lines too.
-    pub(super) claims_outputs: bool,
+    /// The quickest for a long copy into an output that is to stay in the caches.
+    pub(super) long_outputs: Stores,
     /// Whether one core writes memory more quickly past its caches than through them.
     pub(super) streams_well: bool,
 }
@@ -45,7 +47,7 @@ const USUAL: Cpu = Cpu {
     trades_slots: [false; 2],
     paces: [XEON_PACE; 2],
     longest_demoted: 0,
-    claims_outputs: false,
+    long_outputs: Stores::Plain,
     streams_well: true,
 };
 
@@ -133,7 +135,7 @@ impl Kind {
             far: Duration::from_nanos(200),
             ahead: 1 << 10,
             longest_traded: [0, usize::MAX],
-            claims_outputs: true,
+            long_outputs: Stores::Claiming,
             ..USUAL
         };
         let amd = Cpu {
@@ -147,7 +149,12 @@ impl Kind {
         match self {
             Self::Other => USUAL,
             Self::Amd => amd,
-            Self::Zen5 => Cpu { ahead: 1 << 10, paces: [ZEN_PACES[0], FAR_ZEN_5_PACE], ..amd },
+            Self::Zen5 => Cpu {
+                ahead: 1 << 10,
+                paces: [ZEN_PACES[0], FAR_ZEN_5_PACE],
+                long_outputs: Stores::String,
+                ..amd
+            },
             Self::SkylakeXeon => Cpu { streams_well: false, ..intel },
             Self::Intel => intel,
             Self::DemotingIntel => Cpu {
