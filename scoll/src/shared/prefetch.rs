@@ -1,4 +1,5 @@
-//! Hints that start a cache line on its way, or wait for one. They never fault, and do nothing on other CPUs.
+//! Hints that start a cache line on its way, or wait for one. They never fault, and do nothing on
+//! other CPUs.
 #![allow(unsafe_code)]
 
 macro_rules! hint {
