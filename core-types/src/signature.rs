@@ -38,6 +38,13 @@ impl Collective {
         matches!(self, Allreduce | Exscan | Reduce | ReduceScatter | ReduceScatterBlock | Scan)
     }
 
+    /// Whether it takes a root.
+    #[inline]
+    pub const fn has_root(self) -> bool {
+        use Collective::*;
+        matches!(self, Bcast | Gather | Gatherv | Reduce | Scatter | Scatterv)
+    }
+
     /// Whether only the two ranks at its ends know the length of a block.
     #[inline]
     pub const fn is_sized_by_pair(self) -> bool {

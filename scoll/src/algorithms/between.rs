@@ -15,7 +15,7 @@ pub(crate) async fn run(cx: Context<'_>) -> Result<()> {
         (Barrier | Allreduce | ReduceScatter | ReduceScatterBlock, _) => reduce_both_ways(cx).await,
         (Allgather | Allgatherv, _) => all_pairs(cx, |_| input.all).await,
         (Alltoall | Alltoallv | Alltoallw, _) => all_pairs(cx, |peer| input.block(peer)).await,
-        (Bcast | Reduce | Gather | Gatherv | Scatter | Scatterv, Root::Sibling) => Ok(()),
+        (collective, Root::Sibling) if collective.has_root() => Ok(()),
         (Bcast, Root::Here) => gather::scatter_each(across, |_| input.all, usize::MAX).await,
         (Scatter | Scatterv, Root::Here) => {
             gather::scatter_each(across, |peer| input.block(peer), usize::MAX).await

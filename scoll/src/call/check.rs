@@ -294,13 +294,7 @@ impl<'a> Call<'a> {
     fn root_rank(&self, team: &TeamFacts, rank: usize) -> Result<Option<usize>> {
         let size = team.remote_size.unwrap_or(team.size);
         match self.root {
-            _ if !matches!(
-                self.collective,
-                Bcast | Reduce | Gather | Gatherv | Scatter | Scatterv
-            ) =>
-            {
-                Ok(None)
-            }
+            _ if !self.collective.has_root() => Ok(None),
             Root::Rank(root) if root < size => Ok(Some(root)),
             Root::Rank(root) => Err(Error::RootOutOfRange { root, size }),
             _ if team.remote_size.is_none() => {

@@ -143,11 +143,8 @@ impl<'t> Lanes<'t> {
 
     #[inline(always)]
     fn limits_for(&self, collective: Collective, bytes: usize) -> &Limits {
-        use Collective::*;
-        let is_one_way = matches!(
-            collective,
-            Bcast | Reduce | Scan | Exscan | Gather | Gatherv | Scatter | Scatterv
-        );
+        let is_one_way =
+            collective.has_root() || matches!(collective, Collective::Scan | Collective::Exscan);
         let may_trade = bytes <= self.longest_traded[usize::from(is_one_way)];
         if may_trade { &self.chunks.trading } else { &self.chunks.usual }
     }
