@@ -166,12 +166,32 @@ impl<'t> Team<'t> {
         if call.collective() as u8 != SLOT {
             return false;
         }
-        let (bare, kernels) = (&self.bare, Some(&self.framework.kernels));
-        let lanes = self.lanes_for(self.brief_slots, call.collective());
-        let Some(lanes) = lanes.filter(|_| !bare.has_failed()) else { return false };
+        let (collective, rank) = (call.collective(), self.spec().rank & 1);
+        let lanes = self.lanes_for(self.brief_slots, collective);
+        let Some(lanes) = lanes.filter(|_| !self.bare.has_failed()) else { return false };
         lanes.expect_post();
+        // Where one rank writes and the other reads, each role gets code without the other's tests.
+        match collective {
+            Collective::Scan | Collective::Exscan if rank == 0 => {
+                self.try_in_pair::<SLOT>(lanes, call, 0)
+            }
+            Collective::Scan | Collective::Exscan => self.try_in_pair::<SLOT>(lanes, call, 1),
+            _ if !collective.has_root() => self.try_in_pair::<SLOT>(lanes, call, rank),
+            _ if call.is_rooted_at(rank) => {
+                self.try_in_pair::<SLOT>(lanes, call.with_root(rank), rank)
+            }
+            _ if call.is_rooted_at(rank ^ 1) => {
+                self.try_in_pair::<SLOT>(lanes, call.with_root(rank ^ 1), rank)
+            }
+            _ => false,
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn try_in_pair<const SLOT: u8>(&self, lanes: &Lanes<'_>, call: Call<'_>, rank: usize) -> bool {
+        let (bare, kernels) = (&self.bare, Some(&self.framework.kernels));
         let pair = TeamFacts { size: 2, remote_size: None, ..bare.facts };
-        let Ok(mut args) = call.check(&pair, bare.spec.rank & 1, kernels) else { return false };
+        let Ok(mut args) = call.check(&pair, rank, kernels) else { return false };
         args.signature = bare.as_next(args.signature);
         let (signature, before) = (args.signature, bare.position.get());
         let has_finished = self.failing_on_panic(
@@ -180,6 +200,7 @@ impl<'t> Team<'t> {
                 shared::attempt_brief::<SLOT>(
                     lanes,
                     &args,
+                    rank,
                     #[inline(always)]
                     || bare.count(signature),
                 )

@@ -77,6 +77,11 @@ impl<'a> Call<'a> {
         self.collective
     }
 
+    #[inline(always)]
+    pub(crate) fn is_rooted_at(&self, rank: usize) -> bool {
+        self.root == Root::Rank(rank)
+    }
+
     /// The last call of a job: an allreduce that adds up `sum`, and agrees with no other call.
     #[doc(hidden)]
     pub fn finalize(sum: &'a mut [u64; 1]) -> Self {

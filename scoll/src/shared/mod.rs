@@ -225,10 +225,11 @@ pub(crate) fn has_brief_calls(team: &TeamFacts) -> bool {
 pub(crate) fn attempt_brief<'a, const SLOT: u8>(
     lanes: &'a Lanes<'a>,
     args: &'a Args<'a>,
+    rank: usize,
     meanwhile: impl FnOnce(),
 ) -> bool {
     args.element_size() <= BRIEF_BYTES
-        && dispatch::<SLOT, _>(Turn::brief(lanes, args), AtOnce(meanwhile))
+        && dispatch::<SLOT, _>(Turn::brief(lanes, args, rank), AtOnce(meanwhile))
 }
 
 // SAFETY: its futures hold only their context and their turn at the lanes, and make no transfer.

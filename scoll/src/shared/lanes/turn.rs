@@ -52,8 +52,8 @@ impl<'a> Turn<'a> {
 
     /// For a [brief](crate::shared::attempt_brief) call, in a form that tells the compiler so.
     #[inline(always)]
-    pub(crate) fn brief(lanes: &'a Lanes<'a>, args: &'a Args<'a>) -> Self {
-        let (limits, rank, members) = (&Limits::BRIEF, lanes.rank & 1, &lanes.lanes[..2]);
+    pub(crate) fn brief(lanes: &'a Lanes<'a>, args: &'a Args<'a>, rank: usize) -> Self {
+        let (limits, members) = (&Limits::BRIEF, &lanes.lanes[..2]);
         Self { limits, rank, members, is_brief: true, ..Self::new(lanes, args, SpanMut::EMPTY) }
     }
 
@@ -328,14 +328,18 @@ impl<'a> Turn<'a> {
             .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending)
     }
 
-    /// A part of the data of a post that has arrived, or that this rank has published.
+    /// A part of the data of a post that has arrived, or that this rank has published. In a brief
+    /// call it may go on past the post's end, within its slot.
     #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub(crate) fn post(&self, rank: usize, step: usize, part: Range<usize>) -> Span<'a> {
         let (lane, step) = (self.members[rank], self.first + step as u64);
         let slot = self.slot(rank, step);
         // SAFETY: as in `arrivals`.
         let extent = unsafe { slot.extent.get().read() };
-        if let Some(chunk) = extent.traded().filter(|_| !self.is_brief && rank != self.rank) {
+        // A brief call's arguments give the length too. If it goes by them, the CPU can run on into
+        // the next call while the post is still on its way.
+        let extent = if self.is_brief { Extent::new(INLINE, None) } else { extent };
+        if let Some(chunk) = extent.traded().filter(|_| rank != self.rank) {
             self.lanes.chunks.receive(chunk, step);
         }
         let (start, len) = self.memory(slot, lane, step, extent);
