@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
-use scoll::shared::Pace;
+use scoll::shared::{Pace, prefetch};
 
 use super::copy::Stores;
 
@@ -22,6 +22,8 @@ pub(super) struct Cpu {
     pub(super) trades_slots: [bool; 2],
     /// That of a near peer with such slots, and of a far one.
     pub(super) paces: [Pace; 2],
+    /// Whether a spin takes too long for a [`pause`] to be made of them.
+    spins_coarsely: bool,
     /// Up to which length a post is read sooner if its writer moves it to the last-level cache.
     pub(super) longest_demoted: usize,
     /// The quickest for a long copy into an output that is to stay in the caches.
@@ -30,14 +32,37 @@ pub(super) struct Cpu {
     pub(super) streams_well: bool,
 }
 
-/// These are as measured on Sapphire Rapids, on Zen 3, and between far cores of Zen 5.
-const XEON_PACE: Pace =
-    Pace { writing: [20, 10], reading: [100, 10], minds_one_line: false, is_quick: false };
-const ZEN_PACES: [Pace; 2] = [
-    Pace { writing: [0, 0], reading: [28, 4], minds_one_line: true, is_quick: true },
-    Pace { writing: [12, 6], reading: [56, 6], minds_one_line: true, is_quick: false },
-];
-const FAR_ZEN_5_PACE: Pace = Pace { writing: [20, 8], reading: [90, 6], ..ZEN_PACES[1] };
+/// The times are as measured on Sapphire Rapids, on Zen 3 and on Zen 5.
+const XEON_PACE: Pace = Pace {
+    writing: [20, 10],
+    reading: [100, 10],
+    counts_from_own_post: false,
+    minds_one_line: false,
+    fences_before: 0,
+    fences_between: [0, 0],
+};
+const FAR_ZEN_PACE: Pace = Pace {
+    writing: [12, 6],
+    reading: [56, 6],
+    counts_from_own_post: true,
+    minds_one_line: true,
+    ..XEON_PACE
+};
+const NEAR_ZEN_PACE: Pace = Pace {
+    writing: [0, 0],
+    reading: [28, 4],
+    counts_from_own_post: false,
+    fences_between: [2, 0],
+    ..FAR_ZEN_PACE
+};
+const FAR_ZEN_5_PACE: Pace = Pace { writing: [5, 4], reading: [70, 8], ..FAR_ZEN_PACE };
+const NEAR_ZEN_5_PACE: Pace = Pace {
+    writing: [0, 0],
+    reading: [10, 3],
+    fences_before: 2,
+    fences_between: [4, 4],
+    ..FAR_ZEN_5_PACE
+};
 
 const USUAL: Cpu = Cpu {
     far: Duration::from_nanos(100),
@@ -46,6 +71,7 @@ const USUAL: Cpu = Cpu {
     longest_traded: [0, 0],
     trades_slots: [false; 2],
     paces: [XEON_PACE; 2],
+    spins_coarsely: false,
     longest_demoted: 0,
     long_outputs: Stores::Plain,
     streams_well: true,
@@ -65,7 +91,10 @@ pub(super) fn agreed(word: &AtomicU32) -> Cpu {
 /// Spins for about so many nanoseconds, which are too few to ask a clock.
 pub(super) fn pause(nanos: usize) {
     const TIMED: usize = 100;
-    let spin = |spins| (0..spins).for_each(|_| std::hint::spin_loop());
+    let spin = |spins| match CPU.spins_coarsely {
+        true => prefetch::fences(spins),
+        false => (0..spins).for_each(|_| std::hint::spin_loop()),
+    };
     static TIMED_NANOS: OnceLock<usize> = OnceLock::new();
     let timed = TIMED_NANOS.get_or_init(|| {
         let time = |_| {
@@ -143,7 +172,7 @@ impl Kind {
             copies_halves: true,
             longest_traded: [64 << 10; 2],
             trades_slots: [true; 2],
-            paces: ZEN_PACES,
+            paces: [NEAR_ZEN_PACE, FAR_ZEN_PACE],
             ..USUAL
         };
         match self {
@@ -151,7 +180,8 @@ impl Kind {
             Self::Amd => amd,
             Self::Zen5 => Cpu {
                 ahead: 1 << 10,
-                paces: [ZEN_PACES[0], FAR_ZEN_5_PACE],
+                paces: [NEAR_ZEN_5_PACE, FAR_ZEN_5_PACE],
+                spins_coarsely: true,
                 long_outputs: Stores::String,
                 ..amd
             },

@@ -113,10 +113,14 @@ pub struct Pace {
     pub writing: [u8; 2],
     /// To read another before that.
     pub reading: [u8; 2],
+    /// Whether these begin only when the other cores can see this rank's own post.
+    pub counts_from_own_post: bool,
     /// Whether an early look is known to delay even an answer that lies in one line.
     pub minds_one_line: bool,
-    /// Whether a line comes from it in little more than the time of one spin.
-    pub is_quick: bool,
+    /// The [fences](super::prefetch::fences) for which a look at one line waits, if that is no answer.
+    pub fences_before: u8,
+    /// Those between looks at a post of one line, and at any other, where a spin would be too long.
+    pub fences_between: [u8; 2],
 }
 
 /// The memory that the members of one team share, and the host's help in using it.

@@ -32,12 +32,14 @@ hint!(
 /// Moves a line that this core has written to the cache that it shares with others.
 demote, "cldemote [{}]", "/* {} */");
 
-/// Waits for earlier loads, and a few cycles more: a spin that is shorter than the usual one.
+/// Waits for earlier loads, and a few cycles more for each fence: a finer delay than spins make.
 #[inline(always)]
-pub(super) fn settle() {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: it only delays.
-    unsafe {
-        core::arch::asm!("lfence", "lfence", options(nomem, nostack, preserves_flags));
+pub fn fences(count: usize) {
+    for _ in 0..count {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: it only delays.
+        unsafe {
+            core::arch::asm!("lfence", options(nomem, nostack, preserves_flags));
+        }
     }
 }

@@ -133,7 +133,8 @@ unsafe impl Region for Heap {
     fn paces(&self) -> [Pace; 2] {
         [false, true].map(|is_far| Pace {
             minds_one_line: is_far,
-            is_quick: !is_far,
+            counts_from_own_post: is_far,
+            fences_between: [u8::from(!is_far); 2],
             ..Pace::default()
         })
     }

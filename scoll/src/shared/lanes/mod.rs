@@ -177,17 +177,21 @@ impl<'t> Lanes<'t> {
         &self.board(lane).slots[step as usize % SLOTS]
     }
 
-    /// Looks at a flag a few times more. If the writer is far, that also fetches the `len` bytes of
-    /// data that follow it.
+    /// Looks at a flag a few times more. If the writer is far, or the looks are close together, they
+    /// also fetch the `len` bytes of data that follow it.
     #[inline(never)]
     fn linger(&self, slot: &Slot, flag: u32, len: usize) -> bool {
-        let look_at_once = |_| {
-            prefetch::settle();
+        let look = |len| {
+            slot.later_lines(len).for_each(prefetch::to_read);
             slot.flag.load(Acquire) == flag
         };
-        // Such close looks slow a barrier, and a post of several lines.
-        let is_short = (1..=LINE - HEADER).contains(&len);
-        if is_short && self.pace().is_quick && (0..LOOKS / 2).any(look_at_once) {
+        let is_one_line = (1..=LINE - HEADER).contains(&len);
+        let fences = self.pace().fences_between[usize::from(!is_one_line)];
+        let look_soon = |_| {
+            prefetch::fences(fences.into());
+            look(len)
+        };
+        if fences > 0 && (0..LOOKS / 2).any(look_soon) {
             return true;
         }
         // A look takes the line from a writer that has claimed it, which then has to claim it again.
@@ -198,8 +202,7 @@ impl<'t> Lanes<'t> {
         };
         (0..if self.crowded { 0 } else { LOOKS }).any(|_| {
             (0..pauses).for_each(|_| core::hint::spin_loop());
-            slot.later_lines(len).for_each(prefetch::to_read);
-            slot.flag.load(Acquire) == flag
+            look(len)
         })
     }
 

@@ -11,10 +11,12 @@
 use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::fence;
 
 use super::{Lanes, Turn, flag};
 use crate::shared::board::{HEADER, INLINE, LINE, Pace, Slot};
+use crate::shared::prefetch;
 
 /// A look came just too early if one of so many more, this far apart, finds the post.
 const NEAR_LOOKS: usize = if cfg!(loom) { 0 } else { 16 };
@@ -80,16 +82,15 @@ pub(super) struct Patience {
 
 impl Turn<'_> {
     /// Gives the peer time to write `len` bytes into a traded slot, since an early look takes the
-    /// lines away from it again. One line is written too soon for that, unless it is an answer.
+    /// lines away from it again. One line takes a moment at most, unless it is an answer.
     #[inline(always)]
     pub(super) fn hold_off(&self, len: usize) {
         let Trade { given, received: Some(slot) } = self.trade else { return };
-        let is_worth_it = match HEADER + len <= LINE {
-            true => given.is_none() && self.lanes.pace().minds_one_line,
-            false => len <= INLINE,
-        };
-        if is_worth_it {
-            self.lanes.hold_off(slot, len);
+        match HEADER + len <= LINE {
+            true if given.is_some() => prefetch::fences(self.lanes.pace().fences_before.into()),
+            true if self.lanes.pace().minds_one_line => self.lanes.hold_off(slot, len),
+            false if len <= INLINE => self.lanes.hold_off(slot, len),
+            _ => {}
         }
     }
 }
@@ -105,13 +106,18 @@ impl Lanes<'_> {
     fn hold_off(&self, slot: &Slot, len: usize) {
         let (step, Patience { left, level }) = (self.step.get(), self.patience.get());
         if left > 0 {
-            let Pace { writing, reading, .. } = self.pace();
+            let Pace { writing, reading, counts_from_own_post, .. } = self.pace();
             let nanos = |[least, line]: [u8; 2], len: usize| {
                 usize::from(least) + usize::from(line) * (HEADER + len.min(INLINE)).div_ceil(LINE)
             };
             let has_yet_to_read = self.floor.get() + 1 < step;
             let reading = if has_yet_to_read { nanos(reading, self.last_len.get()) } else { 0 };
             self.patience.set(Patience { left: left - 1, level });
+            if counts_from_own_post {
+                // An early look of the peer's keeps this rank's post in the store buffer. A pause that
+                // began before it left would end too early in turn, and so on for all later calls.
+                fence(SeqCst);
+            }
             return self.region.pause(reading + nanos(writing, len));
         }
         let is_there = || slot.flag.load(Relaxed) == flag(step);
