@@ -180,6 +180,7 @@ impl Kind {
             Self::Amd => amd,
             Self::Zen5 => Cpu {
                 ahead: 1 << 10,
+                longest_traded: [192 << 10; 2],
                 paces: [NEAR_ZEN_5_PACE, FAR_ZEN_5_PACE],
                 spins_coarsely: true,
                 long_outputs: Stores::String,
