@@ -6,6 +6,8 @@ use scoll_op_kernels::Kernel;
 use crate::{Group, Span, SpanMut};
 
 const MAX_DEPTH: usize = Group::MAX_SIZE.ilog2() as usize + 1;
+/// Of so many operands, a whole level of the tree fits in its [buffers](Fold::buffers).
+pub(crate) const FEW: usize = 8;
 
 /// A binary counter of finished subtrees: two of one height merge as soon as both are there, and
 /// what is left at the end merges from the right.
@@ -88,6 +90,7 @@ pub(crate) fn fold<'a>(
         0 => {}
         1 => out.copy_from(operand(0)),
         2 => combine(kernel, operand(0), operand(1), out),
+        3..=FEW => fold_few(kernel, scratch, &mut listed(count, operand)[..count], out),
         _ => {
             let mut fold = Fold::new(kernel, scratch, count, out);
             for index in 0..count {
@@ -95,4 +98,36 @@ pub(crate) fn fold<'a>(
             }
         }
     }
+}
+
+/// The first `count` places hold the operands, which are [`FEW`] at most.
+#[inline(always)]
+pub(crate) fn listed<'a>(count: usize, operand: impl Fn(usize) -> Span<'a>) -> [Span<'a>; FEW] {
+    let mut operands = [Span::EMPTY; FEW];
+    for (index, place) in operands[..count].iter_mut().enumerate() {
+        *place = operand(index);
+    }
+    operands
+}
+
+/// Goes up the same tree level by level, which takes fewer instructions than a [`Fold`].
+#[inline(never)]
+fn fold_few<'a>(
+    kernel: Option<Kernel<'a>>,
+    scratch: SpanMut<'a>,
+    mut level: &mut [Span<'a>],
+    out: SpanMut<'a>,
+) {
+    let Some(kernel) = kernel else { return };
+    while level.len() > 2 {
+        let (nodes, mut rooms) = (level.len(), scratch);
+        for pair in 0..nodes / 2 {
+            let room = rooms.clip(0..out.len());
+            kernel.apply(level[2 * pair], level[2 * pair + 1], room);
+            (level[pair], rooms) = (*room, rooms.clip(room.len()..usize::MAX));
+        }
+        level[nodes / 2] = level[nodes - 1];
+        level = &mut level[..nodes.div_ceil(2)];
+    }
+    kernel.apply(level[0], level[1], out);
 }
