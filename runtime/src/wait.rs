@@ -9,7 +9,7 @@ use crate::watch::{Inquiry, Journal, Subject};
 /// Polls between two looks at the clock and at the other requests.
 const POLLS_PER_LOOK: u32 = 16;
 const SPIN_FOR: Duration = Duration::from_micros(30);
-const YIELD_FOR: Duration = Duration::from_millis(2);
+pub(crate) const YIELD_FOR: Duration = Duration::from_millis(2);
 /// The first sleep bounds the cost of a missed ring, and the longest how late an inquiry goes on.
 const FIRST_SLEEP: Duration = Duration::from_millis(1);
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
