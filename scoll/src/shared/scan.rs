@@ -7,8 +7,7 @@ use super::driver::Driver;
 use super::lanes::Turn;
 use super::pipeline::{Stage, Stages};
 use super::reduce::{self, ABOVE, Butterfly};
-use crate::Collective;
-use crate::fold::combine;
+use crate::{Collective, Span};
 
 /// Hands the algorithm for a scan or an exscan to `driver`.
 #[inline(always)]
@@ -36,6 +35,14 @@ fn merged(turn: &Turn<'_>) -> usize {
 
 fn is_last(turn: &Turn<'_>) -> bool {
     turn.rank() + 1 == turn.size()
+}
+
+/// A rank is the first to read the post of the one before it, which tells how far that is.
+fn measured<'a>(turn: &Turn<'_>, from: usize, post: Span<'a>) -> Span<'a> {
+    if from + 1 == turn.rank() {
+        turn.measure_distance(post);
+    }
+    post
 }
 
 impl Stages for Fenwick {
@@ -66,13 +73,16 @@ impl Stages for Fenwick {
         let (turn, args) = (stage.turn, stage.turn.args);
         let input = args.input.all.clip(stage.piece.clone());
         if stage.index == 0 {
-            return stage.publish(self, |post| match merged(turn) {
-                0 => turn.stage(post, input),
-                _ => {
-                    self.sources(stage).fold(input, |sum, from| {
-                        combine(args.kernel, stage.relayed(from), sum, post);
-                        *post
-                    });
+            return stage.publish(self, |post| {
+                // A kernel is slow to take lines back from far readers, and a copy need not.
+                let room =
+                    if turn.are_chunks_far() { turn.scratch.clip(0..post.len()) } else { post };
+                let total = self.sources(stage).fold(input, |sum, from| {
+                    turn.combine(measured(turn, from, stage.relayed(from)), sum, room);
+                    *room
+                });
+                if total.as_ptr() != post.as_ptr() {
+                    turn.stage(post, total);
                 }
             });
         }
@@ -81,13 +91,14 @@ impl Stages for Fenwick {
             0 => (Some(input), 0),
             merged => (Some(stage.read(turn.rank())), merged),
         };
-        let lower = self.sources(stage).skip(covered).map(|from| stage.read(from));
+        let lower =
+            self.sources(stage).skip(covered).map(|from| measured(turn, from, stage.read(from)));
         let (mut operands, room) = (own.into_iter().chain(lower), turn.scratch.clip(0..stage.len));
         let Some(mut sum) = operands.next() else { return };
         let output = args.output.all.clip(stage.piece.clone());
         let Some(mut left) = operands.next() else { return turn.deliver(output, sum) };
         for lower in operands {
-            combine(args.kernel, left, sum, room);
+            turn.combine(left, sum, room);
             (left, sum) = (lower, *room);
         }
         turn.deliver_fold(output, 2, |index| [left, sum][index]);

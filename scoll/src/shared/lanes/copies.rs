@@ -5,14 +5,15 @@ use core::mem::MaybeUninit;
 use scoll_op_kernels::Kernel;
 
 use super::{TRADED_FROM, Turn};
-use crate::fold::fold;
+use crate::fold::{fold, listed};
 use crate::shared::board::{INLINE, LINE, Source};
-use crate::shared::grouping::RADIX;
 use crate::shared::prefetch;
 use crate::{Span, SpanMut};
 
 /// The bytes of each operand that are on their way from a far peer while others are reduced.
 const FETCHED_AHEAD: usize = 2 << 10;
+/// It is odd, so as not to fall in step with a program.
+const POSTS_PER_MEASURE: u64 = 13;
 
 impl<'a> Turn<'a> {
     /// Copies into the claimed room.
@@ -76,18 +77,47 @@ impl<'a> Turn<'a> {
             }
             false => (output, self.scratch),
         };
-        if sum.len() > FETCHED_AHEAD && self.lanes.is_far.get() && count <= RADIX {
+        self.fold(scratch, count, sum, operand);
+        if detour {
+            self.deliver(output, *sum);
+        }
+    }
+
+    /// `sum = left op right`, of which either may be a post.
+    pub(crate) fn combine(&self, left: Span<'a>, right: Span<'a>, sum: SpanMut<'a>) {
+        self.fold(SpanMut::EMPTY, 2, sum, |index| [left, right][index]);
+    }
+
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
+    fn fold(
+        &self,
+        scratch: SpanMut<'a>,
+        count: usize,
+        sum: SpanMut<'a>,
+        operand: impl Fn(usize) -> Span<'a>,
+    ) {
+        if sum.len() > FETCHED_AHEAD && count <= self.lanes.most_fetched.get() {
             // Only copies leave this function, so that a short call stays in registers.
-            let mut operands = [Span::EMPTY; RADIX];
-            for (index, place) in operands[..count].iter_mut().enumerate() {
-                *place = operand(index);
-            }
-            fold_from_afar(self.args.kernel, scratch, sum, &operands[..count], self.args.input.all);
+            let operands = &listed(count, operand)[..count];
+            fold_from_afar(self.args.kernel, scratch, sum, operands, self.args.input.all);
         } else {
             fold(self.args.kernel, scratch, count, sum, operand);
         }
-        if detour {
-            self.deliver(output, *sum);
+    }
+
+    /// Whether other ranks' chunks are known to lie behind another cache.
+    pub(crate) fn are_chunks_far(&self) -> bool {
+        self.lanes.most_fetched.get() > 0
+    }
+
+    /// Learns that now and then from a `post` that no rank on this core has read yet, if the ranks
+    /// take turns on cores. They cannot tell in the usual way.
+    pub(crate) fn measure_distance(&self, post: Span<'_>) {
+        let lanes = self.lanes;
+        if lanes.crowded && lanes.step.get().is_multiple_of(POSTS_PER_MEASURE) && !post.is_empty() {
+            let load = || _ = core::hint::black_box(post.read::<u8>(post.len() / 2));
+            // Of more operands many are on this core already.
+            lanes.most_fetched.set(if lanes.region.peers_are_far(&load) { 2 } else { 0 });
         }
     }
 }

@@ -26,6 +26,7 @@ use super::board::{Board, HEADER, INLINE, LINE, Lane, Pace, Region, SLOTS, Slot}
 use super::grouping::Grouping;
 use super::pull::Pulls;
 use super::{prefetch, reduce, touch};
+use crate::fold::FEW;
 use crate::queue::Queue;
 use crate::{Collective, Departure, Error, Group, Result, TeamFacts};
 
@@ -78,6 +79,8 @@ pub(crate) struct Lanes<'t> {
     paces: [Pace; 2],
     /// Whether a cache line takes so long between ranks that it pays to ask for some on a guess.
     is_far: Cell<bool>,
+    /// The most long operands of a fold for which that pays.
+    most_fetched: Cell<usize>,
     pulls: Option<Pulls<'t>>,
 }
 
@@ -131,6 +134,7 @@ impl<'t> Lanes<'t> {
             patience: Cell::default(),
             paces: if trades_slots { region.paces() } else { Default::default() },
             is_far: Cell::new(false),
+            most_fetched: Cell::new(0),
             has_posted: Cell::new(false),
             pulls: region.puller().filter(|_| super::may_pull()).map(Pulls::new),
         })
@@ -248,6 +252,7 @@ impl<'t> Lanes<'t> {
             // Every rank keeps writing this word, and it is seldom read.
             let opposite = (self.rank + self.size() / 2) % self.size();
             self.is_far.set(self.region.peers_are_far(&|| _ = self.retired(opposite)));
+            self.most_fetched.set(if self.is_far.get() { FEW } else { 0 });
         }
     }
 
