@@ -32,7 +32,8 @@ pub(super) struct Cpu {
     pub(super) streams_well: bool,
 }
 
-/// The times are as measured on Sapphire Rapids, on Zen 3 and on Zen 5.
+/// The times are as measured on Sapphire Rapids, on Zen 3 and on Zen 5. They err on the long side:
+/// a pause that ends just too early costs a quarter of a call, and one that ends late only its excess.
 const XEON_PACE: Pace = Pace {
     writing: [20, 10],
     reading: [100, 10],
@@ -42,19 +43,14 @@ const XEON_PACE: Pace = Pace {
     fences_between: [0, 0],
 };
 const FAR_ZEN_PACE: Pace = Pace {
-    writing: [12, 6],
-    reading: [56, 6],
+    writing: [12, 4],
+    reading: [84, 3],
     counts_from_own_post: true,
     minds_one_line: true,
     ..XEON_PACE
 };
-const NEAR_ZEN_PACE: Pace = Pace {
-    writing: [0, 0],
-    reading: [28, 4],
-    counts_from_own_post: false,
-    fences_between: [2, 0],
-    ..FAR_ZEN_PACE
-};
+const NEAR_ZEN_PACE: Pace =
+    Pace { writing: [0, 0], reading: [28, 4], fences_between: [2, 0], ..FAR_ZEN_PACE };
 const FAR_ZEN_5_PACE: Pace = Pace { writing: [5, 4], reading: [70, 8], ..FAR_ZEN_PACE };
 const NEAR_ZEN_5_PACE: Pace = Pace {
     writing: [0, 0],
