@@ -74,9 +74,11 @@ impl Stages for Fenwick {
         let input = args.input.all.clip(stage.piece.clone());
         if stage.index == 0 {
             return stage.publish(self, |post| {
-                // A kernel is slow to take lines back from far readers, and a copy need not.
-                let room =
-                    if turn.are_chunks_far() { turn.scratch.clip(0..post.len()) } else { post };
+                let room = if turn.is_slow_to_write(*post) {
+                    turn.scratch.clip(0..post.len())
+                } else {
+                    post
+                };
                 let total = self.sources(stage).fold(input, |sum, from| {
                     turn.combine(measured(turn, from, stage.relayed(from)), sum, room);
                     *room

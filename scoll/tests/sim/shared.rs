@@ -9,6 +9,7 @@ use scoll::kernels::{Max, Sum, UserOp};
 use scoll::{Call, Departure, Error, Team, Workspace};
 
 use crate::heap::{Heap, with_job, with_job_on};
+use crate::job::Job;
 use crate::model::{self, Brackets, Case, Floats, Matrices};
 
 #[test]
@@ -41,6 +42,13 @@ fn long_scans_and_reduces_follow_the_tree_with_a_core_for_each_rank_or_without()
         let scans = scans.filter(|case| matches!(case.collective, Scan | Exscan));
         let heap = Heap::new(size, 1280, crowded);
         with_job_on(&heap, "shared", |job| job.check::<Floats>(scans, "shared"));
+    }
+    // Only long posts take notice of far peers, whom every other measurement finds here.
+    for size in [5, 9] {
+        let scans = [Scan, Exscan].map(|collective| Case::new(collective, 200_001));
+        with_job(size, 32 << 10, "shared", |job| {
+            Job { scratch_bytes: 128 << 10, ..job }.check::<Floats>(scans, "shared")
+        });
     }
     // A crowded reduce changes its algorithm between these.
     let reduces = [65_536, 65_537].map(|len| Case { root: 1, ..Case::new(Reduce, len) });

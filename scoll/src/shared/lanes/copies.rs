@@ -12,6 +12,8 @@ use crate::{Span, SpanMut};
 
 /// The bytes of each operand that are on their way from a far peer while others are reduced.
 const FETCHED_AHEAD: usize = 2 << 10;
+/// Up to this length a scan is quicker if it takes no notice of far peers.
+const SHORT_POST: usize = 8 << 10;
 /// It is odd, so as not to fall in step with a program.
 const POSTS_PER_MEASURE: u64 = 13;
 
@@ -105,19 +107,21 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Whether other ranks' chunks are known to lie behind another cache.
-    pub(crate) fn are_chunks_far(&self) -> bool {
-        self.lanes.most_fetched.get() > 0
+    /// Whether a kernel would be slow to write `post`, since it would have to take many lines back
+    /// from far readers. A copy need not.
+    pub(crate) fn is_slow_to_write(&self, post: Span<'_>) -> bool {
+        post.len() > SHORT_POST && self.lanes.most_fetched.get() > 0
     }
 
-    /// Learns that now and then from a `post` that no rank on this core has read yet, if the ranks
-    /// take turns on cores. They cannot tell in the usual way.
+    /// Learns now and then whether peers are far, from a `post` that no rank on this core has read
+    /// yet, if the ranks take turns on cores. They cannot tell in the usual way.
     pub(crate) fn measure_distance(&self, post: Span<'_>) {
         let lanes = self.lanes;
-        if lanes.crowded && lanes.step.get().is_multiple_of(POSTS_PER_MEASURE) && !post.is_empty() {
+        if lanes.crowded && lanes.step.get().is_multiple_of(POSTS_PER_MEASURE) {
             let load = || _ = core::hint::black_box(post.read::<u8>(post.len() / 2));
+            let pays = post.len() > SHORT_POST && lanes.region.peers_are_far(&load);
             // Of more operands many are on this core already.
-            lanes.most_fetched.set(if lanes.region.peers_are_far(&load) { 2 } else { 0 });
+            lanes.most_fetched.set(if pays { 2 } else { 0 });
         }
     }
 }
