@@ -62,6 +62,21 @@ pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
     to.copy_from(from);
 }
 
+/// Marks the lines of `data` as written, by storing a byte of each again.
+///
+/// # Safety
+/// It is contiguous and writable, and nobody writes it meanwhile.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(super) unsafe fn rewrite(data: Span<'_>) {
+    #[cfg(target_arch = "x86_64")]
+    for at in (0..data.len()).step_by(x86::LINE) {
+        // SAFETY: the byte keeps its value, so to any other reader this is only a read.
+        unsafe {
+            std::arch::asm!("or byte ptr [{}], 0", in(reg) data.as_ptr().add(at), options(nostack));
+        }
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::asm;
@@ -71,7 +86,7 @@ mod x86 {
 
     use super::{CPU, LONG_COPY, Stores};
 
-    const LINE: usize = 64;
+    pub(super) const LINE: usize = 64;
     const PAGE: usize = 4096;
     pub(super) const LEAST: usize = 8 * LINE;
     /// How far ahead lines are asked for in each of two halves, where the CPU does the rest.
@@ -237,6 +252,17 @@ mod x86 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn rewriting_changes_no_byte() {
+        let expected: Vec<u8> = (0..1000).map(|at| (at % 251) as u8).collect();
+        for skew in 0..65 {
+            let mut found = expected.clone();
+            // SAFETY: it is writable, and borrowed for the call.
+            unsafe { rewrite(*SpanMut::new(&mut found[skew..])) };
+            assert!(found == expected, "at {skew}");
+        }
+    }
 
     #[test]
     fn every_kind_of_store_copies_exactly_its_bytes() {

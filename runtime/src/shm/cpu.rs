@@ -18,6 +18,8 @@ pub(super) struct Cpu {
     pub(super) copies_halves: bool,
     /// Up to which length trading is known to pay: between cores behind two caches, and behind one.
     pub(super) longest_traded: [usize; 2],
+    /// Whether a core takes a line back from a near one more quickly if that has written it.
+    pub(super) hands_back: bool,
     /// Whether trading slots is known to pay too, in the same two cases.
     pub(super) trades_slots: [bool; 2],
     /// That of a near peer with such slots, and of a far one.
@@ -65,6 +67,7 @@ const USUAL: Cpu = Cpu {
     ahead: 4 << 10,
     copies_halves: false,
     longest_traded: [0, 0],
+    hands_back: false,
     trades_slots: [false; 2],
     paces: [XEON_PACE; 2],
     spins_coarsely: false,
@@ -173,7 +176,7 @@ impl Kind {
         };
         match self {
             Self::Other => USUAL,
-            Self::Amd => amd,
+            Self::Amd => Cpu { hands_back: true, ..amd },
             Self::Zen5 => Cpu {
                 ahead: 1 << 10,
                 longest_traded: [192 << 10; 2],

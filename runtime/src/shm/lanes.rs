@@ -216,6 +216,13 @@ unsafe impl Region for TeamRegion {
         self.copier.expect(chunk, len);
     }
 
+    unsafe fn hand_back(&self, post: Span<'_>) {
+        if CPU.hands_back {
+            // SAFETY: chunks are contiguous and writable, and the caller's promise does the rest.
+            unsafe { copy::rewrite(post) }
+        }
+    }
+
     fn uncacheable_bytes(&self) -> usize {
         if CPU.streams_well { copy::UNCACHEABLE } else { usize::MAX }
     }

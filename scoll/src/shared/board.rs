@@ -216,6 +216,14 @@ pub unsafe trait Region {
     #[doc(hidden)]
     fn expect(&self, _chunk: *const u8, _len: usize) {}
 
+    /// Says that a near writer will soon want back the lines of a `post` that the caller has read.
+    /// It changes no byte.
+    ///
+    /// # Safety
+    /// `post` lies in a chunk, and nobody writes it during the call.
+    #[doc(hidden)]
+    unsafe fn hand_back(&self, _post: Span<'_>) {}
+
     /// The length from which a call's output would not stay in the caches.
     #[doc(hidden)]
     fn uncacheable_bytes(&self) -> usize {

@@ -23,6 +23,7 @@ pub(crate) struct Heap {
     pub(crate) pauses: Cell<usize>,
     /// The posts that went into the lane's own chunks, and into traded ones.
     pub(crate) staged: [Cell<usize>; 2],
+    pub(crate) handed_back: Cell<usize>,
     pub(crate) puller: Option<Reader>,
 }
 
@@ -81,6 +82,7 @@ impl Heap {
             trades_slots: true,
             pauses: Cell::new(0),
             staged: Default::default(),
+            handed_back: Cell::new(0),
             puller: None,
         }
     }
@@ -141,6 +143,10 @@ unsafe impl Region for Heap {
 
     fn pause(&self, _: usize) {
         self.pauses.update(|pauses| pauses + 1);
+    }
+
+    unsafe fn hand_back(&self, _: Span<'_>) {
+        self.handed_back.update(|posts| posts + 1);
     }
 
     fn puller(&self) -> Option<&dyn Puller> {

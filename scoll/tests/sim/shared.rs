@@ -79,6 +79,21 @@ fn a_lone_writer_runs_out_of_traded_chunks_and_two_that_take_turns_never_do() {
 }
 
 #[test]
+fn a_reader_with_time_to_spare_hands_back_the_long_posts_that_are_not_traded() {
+    // Ten calls have three pieces each, and the writer has eight traded chunks.
+    for (collective, expected) in [(Bcast, 22), (Scatter, 22), (Scan, 22), (Gather, 0), (Reduce, 0)]
+    {
+        let mut heap = Heap::new(2, 64 << 10, false);
+        heap.longest_traded = usize::MAX;
+        with_job_on(&heap, "shared", |job| {
+            let cases = [Case::new(collective, 10_000); 10];
+            Job { scratch_bytes: 128 << 10, ..job }.check::<Floats>(cases, "shared")
+        });
+        assert_eq!(heap.handed_back.get(), expected, "{collective:?}");
+    }
+}
+
+#[test]
 fn a_pair_gets_the_same_results_in_any_order_of_short_calls_with_traded_slots_or_without() {
     for (seed, trades_slots) in (0..).zip([true, false, true, true]) {
         let mut heap = Heap::new(2, 1280, false);

@@ -45,6 +45,22 @@ impl<'a> Turn<'a> {
         self.lanes.region.deliver(output, data, source, self.bypasses_caches());
     }
 
+    /// Whether the reader of a pair's one-way call should [hand back](Self::hand_back) its posts.
+    /// The root of a gather or a reduce has no time for it.
+    pub(crate) fn hands_back(&self) -> bool {
+        let collects = self.args.collective.has_root() && self.is_root();
+        self.limits.may_trade && !self.lanes.is_far.get() && !collects
+    }
+
+    /// Helps a near writer that has run out of traded chunks to take back the lines of its `post`,
+    /// which this rank has read and not yet retired.
+    pub(crate) fn hand_back(&self, post: Span<'a>) {
+        if post.len() >= TRADED_FROM && !self.is_traded(post) {
+            // SAFETY: a post of this length lies in a chunk, and nobody writes it until it is retired.
+            unsafe { self.lanes.region.hand_back(post) }
+        }
+    }
+
     #[inline(always)]
     fn is_traded(&self, data: Span<'_>) -> bool {
         data.len() >= TRADED_FROM
