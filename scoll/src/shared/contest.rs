@@ -4,13 +4,12 @@
 
 use core::ops::Range;
 
-/// The calls of each way in a trial, staging first. A way finds the caches as the other left them,
+/// The fewest calls of each way in a trial, staging first. A way finds the caches as the other left them,
 /// and does so for each of two buffers or roots that take turns.
 const TRIES: u16 = 3;
-const TRIAL: u16 = 2 * TRIES;
-/// Caches can take many calls to get hold of an input that does not change. So a trial goes on, up to
-/// this length, while a recent pull has taken less than such a share of the time of all before it.
-const LONGEST_TRIAL: u16 = TRIES + 12;
+/// Caches can take many calls to get hold of the buffers. So a way stays on trial, for up to so many
+/// calls, while a recent one has taken less than such a share of the time of all before it.
+const MOST_TRIES: u16 = 12;
 const GAIN: f32 = 0.97;
 /// A pull that takes as long as so many staged calls will not catch up.
 const OUT_OF_REACH: f32 = 2.0;
@@ -64,7 +63,8 @@ const UNKNOWN: Costs = Costs { call: f32::INFINITY, pause: f32::INFINITY };
 pub(super) struct Contest {
     /// Since the last trial began.
     calls: u16,
-    /// The calls of that trial, as far as they are known.
+    /// The staged calls of that trial and all of them, as far as they are known.
+    staged: u16,
     trial: u16,
     gap: u16,
     pulling_wins: bool,
@@ -76,8 +76,16 @@ pub(super) struct Contest {
 
 impl Default for Contest {
     fn default() -> Self {
-        let (trial, gap, staging, pulling) = (TRIAL, GAPS.start, UNKNOWN, UNKNOWN);
-        Self { calls: 0, trial, gap, pulling_wins: false, staging, pulling, closed: 0 }
+        Self {
+            calls: 0,
+            staged: TRIES,
+            trial: 2 * TRIES,
+            gap: GAPS.start,
+            pulling_wins: false,
+            staging: UNKNOWN,
+            pulling: UNKNOWN,
+            closed: 0,
+        }
     }
 }
 
@@ -87,7 +95,7 @@ impl Contest {
     }
 
     pub(super) fn pulls(&self) -> bool {
-        if self.is_on_trial() { self.calls >= TRIES } else { self.pulling_wins }
+        if self.is_on_trial() { self.calls >= self.staged } else { self.pulling_wins }
     }
 
     /// Counts a call.
@@ -101,14 +109,15 @@ impl Contest {
         if self.calls == self.trial {
             self.judge();
         } else if self.calls == self.trial + self.gap {
-            (self.calls, self.trial, self.staging, self.pulling) = (0, TRIAL, UNKNOWN, UNKNOWN);
+            let Self { gap, pulling_wins, closed, .. } = self;
+            self = Self { gap, pulling_wins, closed, ..Self::default() };
         }
         self
     }
 
     fn record(&mut self, Timing { opened, closed, busy, bytes, is_crowded }: Timing) {
         let pace = |nanos: u64| nanos as f32 / bytes as f32;
-        let before = if self.calls > TRIES { &mut self.pulling } else { &mut self.staging };
+        let before = if self.calls > self.staged { &mut self.pulling } else { &mut self.staging };
         if !is_crowded {
             before.pause = pace(opened.saturating_sub(self.closed));
         }
@@ -117,10 +126,14 @@ impl Contest {
         if self.pulls() {
             let pull = pace(nanos + MEETINGS_NANOS);
             if !is_crowded && self.is_catching_up(pull) {
-                self.trial = LONGEST_TRIAL.min(self.calls + TRIES);
+                self.trial = (self.staged + MOST_TRIES).min(self.calls + TRIES);
             }
             self.pulling.call = self.pulling.call.min(pull);
         } else {
+            if !is_crowded && pace(nanos) < GAIN * self.staging.call {
+                self.staged = MOST_TRIES.min(self.calls + TRIES);
+                self.trial = self.staged + TRIES;
+            }
             self.staging.call = self.staging.call.min(pace(nanos));
         }
         self.closed = closed;
@@ -244,6 +257,21 @@ mod tests {
         assert_eq!(trial(190, &[350, 400, 250, 300, 170, 220, 170, 200]), (7, true), "two roots");
         let endless: [u64; 20] = core::array::from_fn(|pull| 1000 - 35 * pull as u64);
         assert_eq!(trial(600, &endless), (12, false), "but not for ever");
+    }
+
+    #[test]
+    fn a_trial_waits_for_staging_to_warm_the_caches_that_pulls_then_find() {
+        let trial = |staged: &[u64]| {
+            let (mut program, mut calls) = (Program::default(), 0);
+            while !program.contest.pulls() {
+                program.pulled(1, [staged[calls], 0], None);
+                calls += 1;
+            }
+            (calls, program.trial(0, &[220; 3], 0).1)
+        };
+        assert_eq!(trial(&[520, 440, 290, 230, 180, 185, 180]), (7, false));
+        let endless: [u64; 20] = core::array::from_fn(|call| 1000 - 35 * call as u64);
+        assert_eq!(trial(&endless), (12, true), "but not for ever");
     }
 
     #[test]
