@@ -27,9 +27,14 @@ pub(crate) async fn linear<'a>(
         if rank + 1 < cx.size() {
             cx.send(rank + 1, partial)?.await?;
         }
-        if inclusive || rank > 0 {
-            result.copy_from(if inclusive { partial } else { *below });
+        if rank > 0 && !inclusive {
+            result.copy_from(*below);
         }
+    }
+    // Nobody waits for this. And between sends it lets acknowledgements free a loopback socket's
+    // pages on the reader's core, so that the next sends get cold ones.
+    if rank == 0 && inclusive {
+        output.copy_from(input);
     }
     Ok(())
 }
