@@ -70,7 +70,7 @@ impl<'p> Waiter<'p> {
         if is_blocked && waited < SPIN_FOR {
             station.messages.advance();
         } else {
-            station.serve();
+            station.serve_briefly();
         }
         let activity = station.node.bell.activity();
         let Some(quiet) = self.quiet.as_mut().filter(|quiet| quiet.activity == activity) else {

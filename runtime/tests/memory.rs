@@ -3,6 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::{Barrier, Mutex};
 use std::time::Duration;
 
 use scoll_runtime::{Config, Sum};
@@ -32,8 +33,41 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+/// Open files are counted for the whole process.
+static ALONE: Mutex<()> = Mutex::new(());
+
+#[test]
+fn a_receive_from_any_rank_leaves_later_long_messages_on_their_link() {
+    let (_alone, turn) = (ALONE.lock(), Barrier::new(2));
+    for transport in ["shm", "tcp"] {
+        let job = Config::new().set("SCOLL_TRANSPORT", transport).threads(2, |world| {
+            let (mut data, mut most_held) = ([0u8; 10_000], 0);
+            if world.rank() == 1 {
+                (0..5).try_for_each(|tag| world.send(&[tag as u8; 10_000], 0, tag))?;
+                turn.wait();
+                // All that a rank has sent is read at once when it leaves.
+                turn.wait();
+                return Ok(0);
+            }
+            world.receive(&mut data, 1, 0)?;
+            turn.wait();
+            let before = COUNTS.get().1;
+            for tag in 1..5 {
+                world.receive(&mut data, None, tag)?;
+                most_held = most_held.max(COUNTS.get().1 - before);
+            }
+            turn.wait();
+            assert_eq!(data, [4; _]);
+            Ok(most_held)
+        });
+        let most_held = job.unwrap()[0];
+        assert!(most_held < 10_000, "{most_held} bytes over {transport}");
+    }
+}
+
 #[test]
 fn a_hundred_thousand_teams_leak_nothing_and_calls_allocate_nothing() {
+    let _alone = ALONE.lock();
     let open_files = || std::fs::read_dir("/proc/self/fd").unwrap().count();
     let files = open_files();
     // With no other component, a team that found no free lane would be an error.

@@ -54,6 +54,22 @@ fn only_its_members_join_a_team_and_a_duplicate_needs_no_waiting() {
 }
 
 #[test]
+fn one_probe_finds_a_message_behind_several_long_ones() {
+    let turn = std::sync::Barrier::new(2);
+    job(2, |world| {
+        if world.rank() == 1 {
+            (0..6).try_for_each(|tag| world.send(&[0u8; 10_000], 0, tag))?;
+        }
+        turn.wait();
+        let probe = |from, tag| world.probe(from, Some(tag), false).unwrap().map(|found| found.tag);
+        let found = [probe(Some(1), 2), probe(None, 5)];
+        turn.wait();
+        assert_eq!(found, [[Some(2), Some(5)], [None, None]][world.rank()]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_call_that_was_tried_ends_well_after_the_peer_has_made_it_and_left() {
     let turn = std::sync::Barrier::new(2);
     let rank = |world: Team| {

@@ -26,14 +26,22 @@ use crate::watch::{self, Fates};
 /// How long a cancelled transfer waits for RDMA to end by itself, before its link is cut.
 const RDMA_GRACE: Duration = Duration::from_secs(1);
 
+/// The payloads after which a busy rank reads from a peer only what it has receives for. Short
+/// messages are cheaper in batches, but a long one that comes early is copied twice, through new memory.
+pub(crate) const MORSEL: usize = 4 << 10;
+/// Frames read from one peer before the next gets its turn.
+const BURST: usize = 64;
+
 /// Which frames are worth reading now.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Appetite {
     /// Those from peers that a transfer is open with.
     Posted,
-    /// Also those that nobody waits for, while there is room to keep them.
-    Unexpected,
-    All,
+    /// Also those that nobody waits for, until so many bytes have come from a peer and while there
+    /// is room to keep them.
+    Unexpected(usize),
+    /// The same with or without room.
+    All(usize),
 }
 
 pub(super) struct Engine {
@@ -155,17 +163,21 @@ impl Engine {
             let (from, header, early) = engine.transfers.matcher.peek(pattern)?;
             Some(early.delivery(from, header))
         };
-        if peek(self).is_none() {
-            self.progress(
-                if pattern.from.is_some() { Appetite::Unexpected } else { Appetite::All },
-                None,
-            );
-            if let Some(from) = pattern.from {
+        let mut found = peek(self);
+        for _ in 0..if found.is_none() { BURST } else { 0 } {
+            let kept = self.transfers.early_bytes();
+            let appetite =
+                if pattern.from.is_some() { Appetite::Unexpected } else { Appetite::All };
+            self.progress(appetite(MORSEL), None);
+            if let Some(from) = pattern.from.filter(|_| peek(self).is_none()) {
                 self.list(from);
-                self.visit(from, Some(Appetite::All));
+                self.visit(from, Some(Appetite::All(MORSEL)));
+            }
+            found = peek(self);
+            if found.is_some() || self.transfers.early_bytes() == kept {
+                break;
             }
         }
-        let found = peek(self);
         match pattern.from.zip(pattern.from.and_then(|from| self.departure(from))) {
             _ if found.is_some() => {}
             Some((peer, departure)) => return Err(Error::PeerLost { peer, departure }),

@@ -15,6 +15,7 @@ mod transfers;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
+pub(crate) use engine::MORSEL;
 use engine::{Appetite, Engine};
 pub(crate) use frames::MOST_NOTE;
 use scoll::{Delivery, Departure, Header, Pattern, Result, Span, SpanMut, Ticket, Transport};
@@ -84,10 +85,11 @@ impl Messages {
         }
     }
 
-    /// Also takes in what nobody waits for, and returns the first note that has come.
-    pub(crate) fn take_in(&self) -> Option<Note> {
+    /// Also takes in what nobody waits for, until `most` bytes have come from a peer. Returns the
+    /// first note.
+    pub(crate) fn take_in(&self, most: usize) -> Option<Note> {
         let mut engine = try_lock(&self.0)?;
-        engine.progress(Appetite::Unexpected, None);
+        engine.progress(Appetite::Unexpected(most), None);
         engine.next_note()
     }
 
@@ -133,7 +135,7 @@ impl Messages {
     pub(crate) fn drain(&self) -> bool {
         let mut engine = lock(&self.0);
         let was_drained = engine.is_drained();
-        engine.progress(Appetite::All, None);
+        engine.progress(Appetite::All(usize::MAX), None);
         was_drained
     }
 

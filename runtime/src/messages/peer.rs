@@ -17,6 +17,8 @@ pub(super) struct Moved {
     frames: bool,
     /// Whether some were for a transfer, and not only notes.
     work: bool,
+    /// Those of the payloads that it has read to their end.
+    pub(super) bytes: usize,
 }
 
 pub(super) struct Peer {
@@ -168,6 +170,7 @@ impl Peer {
             |frame: Frame, payload: Span<'_>| {
                 *has_spoken = true;
                 moved.add(frame.kind);
+                moved.bytes += payload.len();
                 transfers.take(account, frame, payload)
             },
         );
@@ -188,6 +191,7 @@ impl Peer {
         let left = long.left;
         let poured = transfers.fill(&mut long, |room, _| socket.pour(room, left))?;
         if long.left == 0 {
+            moved.bytes += long.len;
             transfers.end(account, long);
         } else {
             *inflow = Some(long);

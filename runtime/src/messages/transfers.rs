@@ -110,6 +110,7 @@ pub(super) struct Account {
 /// A payload on its way in.
 pub(super) struct Inflow {
     sink: Sink,
+    pub(super) len: usize,
     pub(super) left: usize,
 }
 
@@ -140,6 +141,10 @@ impl Transfers {
     pub(super) fn new() -> Self {
         let (all, early_bytes, loan, notes) = Default::default();
         Self { all, matcher: Matcher::new(), early_bytes, loan, notes }
+    }
+
+    pub(super) fn early_bytes(&self) -> usize {
+        self.early_bytes
     }
 
     /// One peer's flood does not keep another from being heard.
@@ -367,14 +372,14 @@ impl Transfers {
             },
             _ => return Err(violation("an unknown or overlong frame")),
         };
-        Ok(Inflow { sink, left: len })
+        Ok(Inflow { sink, len, left: len })
     }
 
     /// Lets `pour` put bytes into the room that is left, which may be too little or none. It is told
     /// whether the message is too long for the caches, and returns the bytes that it has used up.
     pub(super) fn fill(
         &mut self,
-        Inflow { sink, left }: &mut Inflow,
+        Inflow { sink, left, .. }: &mut Inflow,
         pour: impl FnOnce(SpanMut<'_>, bool) -> Result<usize, Broken>,
     ) -> Result<usize, Broken> {
         let poured = match sink {

@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use super::Station;
 use super::journal::Page;
 use super::notes::{Answer, Kind, Probe, Question, Waiting};
+use crate::messages::MORSEL;
 use crate::process::lock;
 
 /// A wait in which the rank is blocked, with nothing to do until one peer goes on.
@@ -66,7 +67,17 @@ impl Station {
 
     /// Takes in all that has come, wanted or not, and acts on the notes.
     pub(crate) fn serve(&self) {
-        for note in std::iter::successors(self.messages.take_in(), |_| self.messages.next_note()) {
+        self.serve_up_to(usize::MAX);
+    }
+
+    /// The same for a rank that will soon look again, and may have a receive for the rest by then.
+    pub(crate) fn serve_briefly(&self) {
+        self.serve_up_to(MORSEL);
+    }
+
+    fn serve_up_to(&self, bytes: usize) {
+        let first = self.messages.take_in(bytes);
+        for note in std::iter::successors(first, |_| self.messages.next_note()) {
             if let Some(Question { serial, team, sequence }) = Question::from_note(&note) {
                 let page = lock(&self.journals)
                     .find(team)

@@ -115,12 +115,16 @@ impl Watcher {
         let stop = is_stopped.clone();
         let watch = move || {
             while !stop.load(Acquire) {
+                let activity = station.node.bell.activity();
                 match station.network.as_deref().zip(door.as_mut()) {
                     Some((network, door)) => drop(keep_door(&station, network, door)),
                     None => std::thread::park_timeout(TICK),
                 }
                 station.fates.call_the_roll();
-                station.serve();
+                match station.node.bell.activity() == activity {
+                    true => station.serve(),
+                    false => station.serve_briefly(),
+                }
             }
         };
         let thread = std::thread::Builder::new().name("scoll watcher".into());

@@ -2,13 +2,10 @@
 
 use scoll::Departure;
 
-use super::{Appetite, Engine};
+use super::{Appetite, BURST, Engine, MORSEL};
 use crate::messages::link::Link;
 use crate::messages::peer::Moved;
 use crate::net::Broken;
-
-/// Frames read from one peer before the next gets its turn.
-const BURST: usize = 64;
 
 impl Engine {
     /// Advances all transfers. The link to `focus` is read even if the kernel has not reported it.
@@ -27,7 +24,12 @@ impl Engine {
 
     #[inline(never)]
     fn progress_all(&mut self, appetite: Appetite, mut focus: Option<usize>) {
-        let appetite = if self.transfers.matcher.has_wildcard() { Appetite::All } else { appetite };
+        let appetite = match appetite {
+            Appetite::Posted if self.transfers.matcher.has_wildcard() => {
+                Appetite::Unexpected(MORSEL)
+            }
+            _ => appetite,
+        };
         if self.network.is_some() {
             self.adopt();
             let is_busy_socket = |&address: &usize| {
@@ -126,8 +128,14 @@ impl Engine {
         if let (Some(appetite), true, None) = (appetite, is_polled, &broken) {
             for _ in 0..BURST {
                 let is_wanted = peer.account.open > 0
-                    || appetite == Appetite::All
-                    || appetite == Appetite::Unexpected && transfers.has_room_for_early(address);
+                    || match appetite {
+                        Appetite::Posted => false,
+                        _ if transfers.matcher.has_wildcard() => true,
+                        Appetite::Unexpected(most) => {
+                            moved.bytes < most && transfers.has_room_for_early(address)
+                        }
+                        Appetite::All(most) => moved.bytes < most,
+                    };
                 match is_wanted.then(|| peer.read(transfers, &mut moved)) {
                     Some(Ok(true)) => continue,
                     Some(Ok(false)) => peer.is_stirred = false,
