@@ -1,5 +1,7 @@
 //! Reduces operands that come in rank order along the one tree: `((0+1)+(2+3))+4`.
 
+use core::iter::successors;
+
 use heapless::Vec;
 use scoll_op_kernels::Kernel;
 
@@ -8,6 +10,11 @@ use crate::{Group, Span, SpanMut};
 const MAX_DEPTH: usize = Group::MAX_SIZE.ilog2() as usize + 1;
 /// Of so many operands, a whole level of the tree fits in its [buffers](Fold::buffers).
 pub(crate) const FEW: usize = 8;
+
+/// The last ranks of the whole subtrees that cover all below `rank`, from the nearest on.
+pub(crate) fn subtrees_below(rank: usize) -> impl Iterator<Item = usize> {
+    successors(rank.checked_sub(1), |&nearer| (nearer & (nearer + 1)).checked_sub(1))
+}
 
 /// A binary counter of finished subtrees: two of one height merge as soon as both are there, and
 /// what is left at the end merges from the right.

@@ -1,12 +1,12 @@
 //! Long scans, in which each rank does only a few of the reductions below it.
 
-use core::iter::successors;
 use core::ops::Range;
 
 use super::driver::Driver;
 use super::lanes::Turn;
 use super::pipeline::{Stage, Stages};
 use super::reduce::{self, ABOVE, Butterfly};
+use crate::fold::subtrees_below;
 use crate::{Collective, Span};
 
 /// Hands the algorithm for a scan or an exscan to `driver`.
@@ -23,12 +23,7 @@ pub(super) fn dispatch<'a, D: Driver<'a>>(turn: Turn<'a>, driver: D) -> D::Outpu
 /// lies below a rank is then one post for each bit that is set in its number.
 struct Fenwick;
 
-/// The ranks whose posts cover all below `rank`, from the nearest on.
-fn below(rank: usize) -> impl Iterator<Item = usize> {
-    successors(rank.checked_sub(1), |&nearer| (nearer & (nearer + 1)).checked_sub(1))
-}
-
-/// How many of those lie within the subtree that this rank posts. The last posts none.
+/// How many of the subtrees below this rank lie within the one that it posts. The last posts none.
 fn merged(turn: &Turn<'_>) -> usize {
     if is_last(turn) { 0 } else { turn.rank().trailing_ones() as usize }
 }
@@ -62,7 +57,7 @@ impl Stages for Fenwick {
     }
 
     fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
-        below(stage.turn.rank()).take(if stage.index == 0 {
+        subtrees_below(stage.turn.rank()).take(if stage.index == 0 {
             merged(stage.turn)
         } else {
             usize::MAX

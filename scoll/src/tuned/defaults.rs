@@ -55,7 +55,10 @@ fn rows(collective: Collective) -> &'static [Row] {
             (ANY, ANY, &reduce_scatters::PAIRWISE, SAME_BITS),
         ],
         Scan | Exscan => rows![
-            (2, ANY, &scans::LINEAR, FEW_RANKS),
+            (8, 512 * KIB, &scans::FENWICK, FEW_RANKS),
+            (8, ANY, &scans::LINEAR, PIPELINED),
+            (8, ANY, &scans::FENWICK, SAME_BITS),
+            (16, 4 * KIB, &scans::FENWICK, FEW_RANKS),
             (ANY, ANY, &scans::RECURSIVE_DOUBLING, GENERAL),
         ],
         Bcast => rows![
@@ -70,6 +73,7 @@ fn rows(collective: Collective) -> &'static [Row] {
             (ANY, ANY, &allgathers::RING, FEW_BYTES),
         ],
         Alltoall => rows![
+            (8, ANY, &alltoalls::LINEAR, FEW_RANKS),
             (12, 32 * KIB, &alltoalls::LINEAR, FEW_RANKS),
             (ANY, 256, &alltoalls::BRUCK, FEW_STEPS),
             (ANY, 32 * KIB, &alltoalls::LINEAR, GENERAL),

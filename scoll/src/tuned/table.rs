@@ -8,6 +8,7 @@ use crate::Order::{Any, Rank, Tree};
 use crate::algorithms::allgather::Method as Gathering;
 use crate::algorithms::allreduce::Parts;
 use crate::algorithms::reduce_scatter::{Halving, Method as Packed};
+use crate::algorithms::scan::Upwards;
 use crate::algorithms::{
     allgather, allreduce, alltoall, barrier, bcast, gather, reduce, reduce_scatter, scan,
 };
@@ -81,8 +82,9 @@ algorithms! { reduce_scatters [ReduceScatter, ReduceScatterBlock] |cx, plan| (cx
 }
 
 algorithms! { scans [Scan, Exscan] |cx, plan| (cx, cx.args.input.all, cx.args.output.all, cx.args.collective == Collective::Scan)
-    LINEAR "linear" { order: [Rank; 2] } = scan::linear();
+    LINEAR "linear" { order: [Rank; 2] } = scan::upwards(Upwards::Linear);
     RECURSIVE_DOUBLING "recursive_doubling" = scan::recursive_doubling();
+    FENWICK "fenwick" = scan::upwards(Upwards::Fenwick);
 }
 
 algorithms! { bcasts [Bcast] |cx, plan| (cx, cx.args.output.all, cx.args.root_rank())
