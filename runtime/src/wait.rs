@@ -9,6 +9,8 @@ use crate::watch::{Inquiry, Journal, Subject};
 /// Polls between two looks at the clock and at the other requests.
 const POLLS_PER_LOOK: u32 = 16;
 const SPIN_FOR: Duration = Duration::from_micros(30);
+/// Among ranks that take turns, a wait that has had fewer is short however long they took.
+const FEW_LOOKS: u32 = 4;
 pub(crate) const YIELD_FOR: Duration = Duration::from_millis(2);
 /// The first sleep bounds the cost of a missed ring, and the longest how late an inquiry goes on.
 const FIRST_SLEEP: Duration = Duration::from_millis(1);
@@ -29,8 +31,18 @@ pub(crate) struct Waiter<'p> {
 struct Quiet<'p> {
     since: Instant,
     activity: u32,
+    looks: u32,
+    /// Whether the last thing that it did was to take in what nobody waited for.
+    follows_intake: bool,
     sleep: Duration,
     inquiry: Option<Box<Inquiry<'p>>>,
+}
+
+impl Quiet<'_> {
+    /// Whether a peer may be held up by messages that this rank has no receive for.
+    fn is_suspect(&self, waited: Duration) -> bool {
+        self.follows_intake || waited >= if self.looks < FEW_LOOKS { YIELD_FOR } else { SPIN_FOR }
+    }
 }
 
 impl<'p> Waiter<'p> {
@@ -67,19 +79,30 @@ impl<'p> Waiter<'p> {
         let (station, now) = (&*self.process.station, Instant::now());
         let waited = self.quiet.as_ref().map_or(Duration::ZERO, |quiet| now - quiet.since);
         self.process.requests.progress();
-        if is_blocked && waited < SPIN_FOR {
-            station.messages.advance();
-        } else {
+        let unchanged =
+            self.quiet.as_ref().filter(|quiet| quiet.activity == station.node.bell.activity());
+        let takes_in = !is_blocked || unchanged.is_some_and(|quiet| quiet.is_suspect(waited));
+        if takes_in {
             station.serve_briefly();
+        } else {
+            station.messages.advance();
         }
         let activity = station.node.bell.activity();
         let Some(quiet) = self.quiet.as_mut().filter(|quiet| quiet.activity == activity) else {
             if is_blocked && self.process.is_crowded {
                 crate::crowd::count_wait(station.node.index, now);
             }
-            self.quiet = Some(Quiet { since: now, activity, sleep: FIRST_SLEEP, inquiry: None });
+            self.quiet = Some(Quiet {
+                since: now,
+                activity,
+                looks: 0,
+                follows_intake: takes_in,
+                sleep: FIRST_SLEEP,
+                inquiry: None,
+            });
             return Ok(Duration::ZERO);
         };
+        quiet.looks = quiet.looks.saturating_add(1);
         if waited >= YIELD_FOR {
             station.fates.check()?;
         }

@@ -53,6 +53,8 @@ pub(super) struct Engine {
     /// The peers that have had a connection.
     connected: Vec<usize>,
     is_leaving: bool,
+    /// Whether a poll has been in vain since the last [`advance`](Self::advance).
+    was_polled: bool,
     reports: Reports,
     bursts: Bursts,
     pub(super) traffic: Traffic,
@@ -90,6 +92,7 @@ impl Engine {
             listed,
             connected,
             is_leaving,
+            was_polled: false,
             reports,
             bursts,
             traffic,
@@ -212,6 +215,7 @@ impl Engine {
         let transfer = &self.transfers.all[index];
         let (Some(peer), Some(outcome)) = (transfer.peer, transfer.outcome) else {
             watch::awaits(transfer.peer);
+            self.was_polled = true;
             return Poll::Pending;
         };
         let delivery = Delivery { peer, header: transfer.header, len: transfer.len };
@@ -220,6 +224,13 @@ impl Engine {
         Poll::Ready(
             outcome.map(|()| delivery).map_err(|departure| Error::PeerLost { peer, departure }),
         )
+    }
+
+    /// Advances the posted transfers in the course of a wait, unless its polls do so anyway.
+    pub(super) fn advance(&mut self) {
+        if !std::mem::take(&mut self.was_polled) {
+            self.progress(Appetite::Posted, None);
+        }
     }
 
     /// Spends the ticket of a receive that no message has matched.

@@ -81,7 +81,7 @@ impl Messages {
     /// Advances the posted transfers, unless another thread is doing so.
     pub(crate) fn advance(&self) {
         if let Some(mut engine) = try_lock(&self.0) {
-            engine.progress(Appetite::Posted, None);
+            engine.advance();
         }
     }
 

@@ -8,7 +8,7 @@ use crate::messages::peer::Moved;
 use crate::net::Broken;
 
 impl Engine {
-    /// Advances all transfers. The link to `focus` is read even if the kernel has not reported it.
+    /// Advances all transfers. The link to `focus` is read unless the kernel says that it has nothing.
     #[inline(always)]
     pub(in crate::messages) fn progress(&mut self, appetite: Appetite, focus: Option<usize>) {
         self.end_burst();
@@ -43,7 +43,10 @@ impl Engine {
                 (Appetite::Posted, None, _) => {}
                 // Reading it costs no more than asking, and leaves it muted.
                 (Appetite::Posted, only, None) if focus.is_none() => focus = only,
-                _ => self.harvest(),
+                _ => {
+                    self.harvest();
+                    focus = None;
+                }
             }
         }
         if appetite != Appetite::Posted {
