@@ -82,10 +82,11 @@ impl<'p> Waiter<'p> {
         let unchanged =
             self.quiet.as_ref().filter(|quiet| quiet.activity == station.node.bell.activity());
         let takes_in = !is_blocked || unchanged.is_some_and(|quiet| quiet.is_suspect(waited));
-        if takes_in {
-            station.serve_briefly();
-        } else {
-            station.messages.advance();
+        match self.subject {
+            _ if !takes_in => station.messages.advance(),
+            // Ranks that all send before they receive go on only as fast as they take in.
+            Subject::Send { .. } if is_blocked => station.serve(),
+            _ => station.serve_briefly(),
         }
         let activity = station.node.bell.activity();
         let Some(quiet) = self.quiet.as_mut().filter(|quiet| quiet.activity == activity) else {
