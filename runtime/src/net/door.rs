@@ -99,6 +99,10 @@ pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
+fn hung_up() -> io::Error {
+    io::Error::new(ErrorKind::UnexpectedEof, HUNG_UP)
+}
+
 impl Attempt {
     fn send(&self, greeting: Greeting) -> io::Result<()> {
         // A new connection has room for it all.
@@ -108,7 +112,14 @@ impl Attempt {
 
     /// Goes on once the socket is ready, and says whether this is now the chosen connection.
     fn advance(&mut self, size: usize, chosen: &HashSet<(usize, Purpose)>) -> io::Result<bool> {
-        let hung_up = || io::Error::new(ErrorKind::UnexpectedEof, HUNG_UP);
+        self.greet(size, chosen).map_err(|error| match error.kind() {
+            // A rank that leaves resets what it has not yet accepted, at any point of the greeting.
+            ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => hung_up(),
+            _ => error,
+        })
+    }
+
+    fn greet(&mut self, size: usize, chosen: &HashSet<(usize, Purpose)>) -> io::Result<bool> {
         if let Some(greeting) = self.unsent.take() {
             sockopt::socket_error(&self.stream)??;
             return self.send(greeting).map(|()| false);
@@ -116,8 +127,7 @@ impl Attempt {
         let missing = size_of::<Greeting>() - self.received.len();
         match (&self.stream).take(missing as u64).read_to_end(&mut self.received) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
-            Err(error) if error.kind() != ErrorKind::ConnectionReset => return Err(error),
-            _ => {}
+            result => _ = result?,
         }
         let greeting = bytemuck::try_pod_read_unaligned(&self.received).map_err(|_| hung_up())?;
         self.received.clear();
@@ -350,4 +360,18 @@ impl Dial {
         let each = self.addresses.iter().map(|(address, result)| format!("{address} ({result})"));
         format!("tried {}", Vec::from_iter(each).join(", "))
     }
+}
+
+#[test]
+fn a_listener_that_closes_before_the_greeting_has_hung_up() {
+    let listener = listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+    let door = Door::new(None, Key::derive(b"secret", b""), (0, 2), Duration::from_secs(10));
+    let mut attempt = door.connect((1, Purpose::Messages), listener.local_addr().unwrap()).unwrap();
+    let await_event = |socket: BorrowedFd<'_>| {
+        rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::IN)], None).unwrap()
+    };
+    await_event(listener.as_fd());
+    drop(listener);
+    await_event(attempt.stream.as_fd());
+    assert_eq!(attempt.advance(2, &HashSet::new()).unwrap_err().kind(), ErrorKind::UnexpectedEof);
 }
