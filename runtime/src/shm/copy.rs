@@ -60,8 +60,27 @@ pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
             // SAFETY: the CPU has AVX2, and the spans are contiguous, apart and long enough.
             return unsafe { copy(to.as_mut_ptr(), from.as_ptr(), len) };
         }
+        if stores == Stores::Streaming && to.is_contiguous() && !from.is_contiguous() {
+            return pack_and_stream(to.clip(0..len), from);
+        }
     }
     to.copy_from(from);
+}
+
+/// Only whole lines can be streamed, so data with gaps is packed in the nearest cache first.
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+fn pack_and_stream(to: SpanMut<'_>, from: Span<'_>) {
+    const PIECE: usize = 16 << 10;
+    let mut buffer = std::mem::MaybeUninit::<[u8; PIECE]>::uninit();
+    // SAFETY: it is this function's own, and only what has been written is read.
+    let buffer = unsafe { SpanMut::from_raw(buffer.as_mut_ptr().cast(), PIECE) };
+    for at in (0..to.len()).step_by(PIECE) {
+        let to = to.clip(at..at + PIECE);
+        let packed = buffer.clip(0..to.len());
+        packed.copy_from(from.clip(at..at + PIECE));
+        copy(to, *packed, Stores::Streaming);
+    }
 }
 
 /// Marks the lines of `data` as written, by storing a byte of each again.
@@ -271,6 +290,24 @@ mod tests {
             // SAFETY: it is writable, and borrowed for the call.
             unsafe { rewrite(*SpanMut::new(&mut found[skew..])) };
             assert!(found == expected, "at {skew}");
+        }
+    }
+
+    #[test]
+    fn data_with_gaps_is_streamed_whole() {
+        use scoll_core_types::layout::{Layout, Scattered};
+        let mut source: Vec<u8> = (0..100_000).map(|at| (at % 251 + 1) as u8).collect();
+        let packed = Vec::from_iter(source.chunks(10).flat_map(|item| &item[..7]).copied());
+        let layout = Layout::run(7).repeated(10_000, 10).unwrap();
+        // SAFETY: the layout lies within `source`, which is only copied from.
+        let data = unsafe { Scattered::new(source.as_mut_ptr(), layout) }.unwrap();
+        for len in [0, 100, 16_384, 16_385, 40_000, 69_997] {
+            let mut found = vec![0; 70_100];
+            copy(SpanMut::new(&mut found[5..]), *data.span().clip(3..3 + len), Stores::Streaming);
+            assert!(
+                found == [&[0; 5], &packed[3..][..len], &vec![0; 70_095 - len]].concat(),
+                "{len}"
+            );
         }
     }
 
