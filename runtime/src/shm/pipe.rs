@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytemuck::{Pod, Zeroable};
+use scoll::shared::prefetch;
 use scoll::sync::{self, AtomicU32};
 use scoll::{Header, Span, SpanMut};
 
@@ -83,7 +84,11 @@ impl End {
     }
 
     fn line(&self) -> &Line {
-        let index = (self.frames & (self.lines - 1)) as usize;
+        self.line_ahead(0)
+    }
+
+    fn line_ahead(&self, frames: u32) -> &Line {
+        let index = (self.frames.wrapping_add(frames) & (self.lines - 1)) as usize;
         // SAFETY: the lines follow the counters within the pipe's first half, and allow sharing.
         unsafe { self.memory.add(COUNTERS_BYTES).cast::<Line>().add(index).as_ref() }
     }
@@ -159,6 +164,8 @@ impl Writer {
             line.frame.get().write(frame);
         }
         line.flag.store(frames, Release);
+        // The reader may look at the very next line, and so take it back.
+        prefetch::to_write(std::ptr::from_ref(end.line_ahead(2)).cast());
         if let Some((from, to)) = self.unannounced.take() {
             end.segment.rank(to).add_sender(from);
         }

@@ -63,7 +63,7 @@ impl Team {
 }
 
 impl<'t> Operation<'t> {
-    #[inline]
+    #[inline(always)]
     fn new(team: &'t Team, state: State, subject: Subject<'t>) -> Self {
         Self {
             team,
@@ -118,7 +118,7 @@ impl<'t> Operation<'t> {
 
     /// # Safety
     /// As for [`collective`](Self::collective).
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn receive(
         team: &'t Team,
         channel: Channel,
@@ -133,7 +133,7 @@ impl<'t> Operation<'t> {
         Ok(Self::receiving(team, ticket, room.len(), subject))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receiving(
         team: &'t Team,
         ticket: Ticket,

@@ -38,6 +38,11 @@ pub(super) fn bytes<'a>(address: Address, count: usize, size: usize) -> Result<S
     Ok(unsafe { SpanMut::from_raw(address.get(), len) })
 }
 
+/// The address as one from which offsets may lead to any of the program's memory.
+fn origin(address: Address) -> *mut u8 {
+    std::ptr::with_exposed_provenance_mut(address.get().expose_provenance())
+}
+
 /// Where `count` elements lie, counted from the buffer's address.
 fn layout(address: Address, offset: isize, count: usize, datatype: &Datatype) -> Result<Layout> {
     let map = datatype.committed()?;
@@ -112,11 +117,16 @@ impl Keep {
         count: usize,
         datatype: &Datatype,
     ) -> Result<SpanMut<'_>> {
-        self.place(address, layout(address, offset, count, datatype)?)
+        match datatype.dense_size() {
+            Some(size) if address.get().addr() >= FIRST_PAGE => {
+                bytes(Address::new(origin(address).wrapping_offset(offset)), count, size)
+            }
+            _ => self.place(address, layout(address, offset, count, datatype)?),
+        }
     }
 
     pub(super) fn place(&self, address: Address, layout: Layout) -> Result<SpanMut<'_>> {
-        let origin = std::ptr::with_exposed_provenance_mut::<u8>(address.get().expose_provenance());
+        let origin = origin(address);
         match layout.as_run() {
             Some(offset) => bytes(Address::new(origin.wrapping_offset(offset)), layout.size(), 1),
             // SAFETY: as in `bytes`. `op` gives such spans only to the program's own operators.

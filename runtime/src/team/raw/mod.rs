@@ -134,7 +134,7 @@ impl SharedTeam {
     ///
     /// # Safety
     /// As for [`start`](Self::start).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn start_receive(
         &self,
         room: SpanMut<'_>,

@@ -81,16 +81,21 @@ impl SharedTeam {
     /// # Safety
     /// As for [`start`](Self::start).
     pub unsafe fn start_exchange(&self, exchange: &Exchange<'_>) -> Result<Exchanging<'_>> {
-        let receives = exchange.receives.iter().map(|&(room, from, tag)| {
+        // Peers wait for the sends, so those that can go at once go first.
+        let goes = |&&(data, to, tag): &&_| self.send_now(Channel::Aside, data, to, tag);
+        let left = &exchange.sends[exchange.sends.iter().take_while(goes).count()..];
+        let mut started = Vec::with_capacity(exchange.receives.len() + left.len());
+        for &(room, from, tag) in &exchange.receives {
             // SAFETY: the caller's promise.
-            unsafe { Operation::receive(self, Channel::Aside, room, Some(from), Some(tag)) }
-        });
-        let is_left = |&&(data, to, tag): &&_| !self.send_now(Channel::Aside, data, to, tag);
-        let sends = exchange.sends.iter().filter(is_left).map(|&(data, to, tag)| {
+            started.push(unsafe {
+                Operation::receive(self, Channel::Aside, room, Some(from), Some(tag))
+            }?);
+        }
+        for &(data, to, tag) in left {
             // SAFETY: the caller's promise.
-            unsafe { Operation::send(self, Channel::Aside, data, to, tag, false) }
-        });
-        receives.chain(sends).collect::<Result<_>>().map(Exchanging)
+            started.push(unsafe { Operation::send(self, Channel::Aside, data, to, tag, false) }?);
+        }
+        Ok(Exchanging(started))
     }
 
     /// Takes any edges of a graph from each rank, as source, destination and weight. Returns those

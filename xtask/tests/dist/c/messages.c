@@ -52,6 +52,23 @@ static void modes(void) {
     EXPECT(big[1][5] == 5);
 }
 
+/* They may have one handle, and each way of ending one must leave the others valid. */
+static void sends_that_are_over_at_once(void) {
+    int flag, index, got;
+    MPI_Request requests[6];
+    MPI_Status status;
+    for (int i = 0; i < 6; i++) MPI_Isend(&rank, 1, MPI_INT, i < 5 ? right : MPI_PROC_NULL, 8, WORLD, requests + i);
+    for (int i = 0; i < 5; i++) MPI_Recv(&got, 1, MPI_INT, left, 8, WORLD, MPI_STATUS_IGNORE);
+    MPI_Request_free(requests);
+    MPI_Cancel(requests + 1), MPI_Wait(requests + 1, &status), MPI_Test_cancelled(&status, &flag);
+    EXPECT(!flag && got == left && requests[0] == MPI_REQUEST_NULL && requests[1] == MPI_REQUEST_NULL);
+    MPI_Request_get_status(requests[5], &flag, &status);
+    EXPECT(flag);
+    int seen = 0;
+    while (MPI_Waitany(6, requests, &index, &status), index != MPI_UNDEFINED) seen += 1 << index;
+    EXPECT(seen == 4 + 8 + 16 + 32);
+}
+
 static void persistence_and_cancelling(void) {
     int sent, got, index, flag, sums[2];
     MPI_Request requests[2];
@@ -111,6 +128,6 @@ static void threads(void) {
 int main(void) {
     begin(MPI_THREAD_MULTIPLE);
     left = (rank + size - 1) % size, right = (rank + 1) % size;
-    order_and_wildcards(), modes(), persistence_and_cancelling(), threads();
+    order_and_wildcards(), modes(), sends_that_are_over_at_once(), persistence_and_cancelling(), threads();
     return end();
 }

@@ -210,6 +210,9 @@ macro_rules! sends {
             let send = Outgoing::new(&keep, data, count, datatype, to, tag, comm.get()?, mode)?;
             match form {
                 Form::Blocking => transfer(comm.get()?, Some(send), None, Out::NULL),
+                Form::Nonblocking(made) if made.required().is_ok() && send.try_now(comm.get()?.team()?) => {
+                    made.set(Request::sent()?)
+                }
                 _ => Request::submit(comm, &keep, Job::Messages(Some(send), None), form),
             }
         }

@@ -73,6 +73,10 @@ impl Requests {
             return Ok((Status::EMPTY, Ok(())));
         }
         let request = handle.get()?;
+        if request.is_shared {
+            let left = if self.way == Way::Peek { handle } else { REQUEST_NULL };
+            return place.set(left).map(|()| (Status::EMPTY, Ok(())));
+        }
         let (status, mut result) = request.outcome();
         match &request.generalized {
             _ if self.way == Way::Peek => {}

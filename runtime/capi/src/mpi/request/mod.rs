@@ -4,6 +4,7 @@
 pub(crate) mod complete;
 pub(crate) mod generalized;
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, ready};
@@ -50,6 +51,8 @@ pub(crate) struct Request {
     state: Mutex<State>,
     job: Option<Job<'static>>,
     is_persistent: bool,
+    /// Whether it is the one that [`sent`](Self::sent) gives, which outlives its handles.
+    is_shared: bool,
     /// Outside the lock, which a thread that waits holds nearly all the time.
     is_cancelled: AtomicBool,
     generalized: Option<Generalized>,
@@ -71,12 +74,14 @@ object!(Request, "request", ERR_REQUEST, REQUEST_NULL);
 static ORPHANS: Mutex<(Vec<Arc<Request>>, usize)> = Mutex::new((Vec::new(), 0));
 
 impl Request {
+    #[inline(always)]
     fn idle(comm: Arc<Comm>) -> Self {
         let state = Mutex::new(State::Inactive);
         Self {
             state,
             job: None,
             is_persistent: false,
+            is_shared: false,
             is_cancelled: false.into(),
             generalized: None,
             _keep: Keep::new(),
@@ -85,7 +90,19 @@ impl Request {
         }
     }
 
+    /// The one request of all sends that were over at once.
+    #[inline]
+    pub(super) fn sent() -> Result<Handle<Self>> {
+        static SENT: OnceLock<Result<Handle<Request>>> = OnceLock::new();
+        let make = || {
+            let state = Mutex::new(State::Done((Status::EMPTY, Ok(()))));
+            Handle::insert(Self { state, is_shared: true, ..Self::idle(COMM_SELF.share()?) })
+        };
+        SENT.get_or_init(make).clone()
+    }
+
     /// An inactive request, which takes over what `keep` holds.
+    #[inline(always)]
     pub(super) fn new<'k>(comm: Arc<Comm>, keep: &'k Keep, job: Job<'k>) -> Self {
         // SAFETY: the job borrows the program's buffers, which the standard keeps valid, and what
         // `keep` holds, which now lasts as long as the request. Callers use neither again.
@@ -102,19 +119,26 @@ impl Request {
         job: Job<'k>,
         form: Form,
     ) -> Result {
-        let mut request = Self::new(comm.share()?, keep, job);
+        let comm = comm.share()?;
         match form {
             Form::Blocking => {
+                let request = Self::new(comm, keep, job);
                 request.start()?;
                 request.wait();
                 request.outcome().1
             }
             Form::Nonblocking(made) => {
-                let handle = made.required().and_then(|_| Handle::insert(request))?;
+                let made = made.required()?;
+                // Made after the allocation, it is written once and never moved.
+                let mut place = Arc::new_uninit();
+                Arc::get_mut(&mut place).expect("it is new").write(Self::new(comm, keep, job));
+                // SAFETY: it has just been written.
+                let handle = Handle::<Self>::insert(unsafe { place.assume_init() })?;
                 handle.get()?.start().inspect_err(|_| _ = handle.remove())?;
                 made.set(handle)
             }
             Form::Persistent(made) => {
+                let mut request = Self::new(comm, keep, job);
                 if let Some(Job::Collective(plan)) = &request.job {
                     let team = made.required().and(request.comm.team())?;
                     team.check(plan.call)?;
@@ -158,6 +182,7 @@ impl Request {
                     State::Done((Status::EMPTY, Ok(())))
                 }
                 Job::Messages(Some(send), None) => State::Running(send.start(comm, team)?, None),
+                Job::Messages(None, Some(receive)) => State::Running(receive.start(team)?, None),
                 Job::Messages(send, receive) => {
                     let receive = receive.map_or(Ok(None), |receive| receive.start(team))?;
                     let send = send.map_or(Ok(None), |send| send.start(comm, team))?;
@@ -335,6 +360,7 @@ pub(crate) fn request_free(place: Out<Handle<Request>>) -> Result {
     let request = place.get()?.share()?;
     match &request.generalized {
         Some(generalized) => generalized.release(place.get()?).and(place.set(REQUEST_NULL)),
+        None if request.is_shared => place.set(REQUEST_NULL),
         None => place.free().map(Request::orphan),
     }
 }
