@@ -26,8 +26,8 @@ use crate::watch::{self, Fates};
 /// How long a cancelled transfer waits for RDMA to end by itself, before its link is cut.
 const RDMA_GRACE: Duration = Duration::from_secs(1);
 
-/// The payloads after which a busy rank reads from a peer only what it has receives for. Short
-/// messages are cheaper in batches, but a long one that comes early is copied twice, through new memory.
+/// After so many bytes from a peer, a busy rank reads only what it has receives for. Short messages
+/// are cheaper in batches, but a long one that is read early is copied twice, through new memory.
 pub(crate) const MORSEL: usize = 4 << 10;
 /// Frames read from one peer before the next gets its turn.
 const BURST: usize = 64;

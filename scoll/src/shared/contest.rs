@@ -4,8 +4,8 @@
 
 use core::ops::Range;
 
-/// The fewest calls of each way in a trial, staging first. A way finds the caches as the other left them,
-/// and does so for each of two buffers or roots that take turns.
+/// The fewest calls of each way in a trial, staging first. A way finds the caches as the other left
+/// them, and does so for each of two buffers or roots that take turns.
 const TRIES: u16 = 3;
 /// Caches can take many calls to get hold of the buffers. So a way stays on trial, for up to so many
 /// calls, while a recent one has taken less than such a share of the time of all before it.

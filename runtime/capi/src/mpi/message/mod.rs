@@ -208,11 +208,14 @@ macro_rules! sends {
         ) -> Result {
             let (keep, mode) = (Keep::new(), Mode::$mode);
             let send = Outgoing::new(&keep, data, count, datatype, to, tag, comm.get()?, mode)?;
+            if let Form::Nonblocking(made) = form {
+                let (made, sent) = (made.required()?, Request::sent()?);
+                if send.try_now(comm.get()?.team()?) {
+                    return made.set(sent);
+                }
+            }
             match form {
                 Form::Blocking => transfer(comm.get()?, Some(send), None, Out::NULL),
-                Form::Nonblocking(made) if made.required().is_ok() && send.try_now(comm.get()?.team()?) => {
-                    made.set(Request::sent()?)
-                }
                 _ => Request::submit(comm, &keep, Job::Messages(Some(send), None), form),
             }
         }

@@ -93,12 +93,14 @@ impl Request {
     /// The one request of all sends that were over at once.
     #[inline]
     pub(super) fn sent() -> Result<Handle<Self>> {
-        static SENT: OnceLock<Result<Handle<Request>>> = OnceLock::new();
-        let make = || {
-            let state = Mutex::new(State::Done((Status::EMPTY, Ok(()))));
-            Handle::insert(Self { state, is_shared: true, ..Self::idle(COMM_SELF.share()?) })
-        };
-        SENT.get_or_init(make).clone()
+        static SENT: OnceLock<Handle<Request>> = OnceLock::new();
+        if let Some(&handle) = SENT.get() {
+            return Ok(handle);
+        }
+        let state = Mutex::new(State::Done((Status::EMPTY, Ok(()))));
+        let made =
+            Handle::insert(Self { state, is_shared: true, ..Self::idle(COMM_SELF.share()?) })?;
+        Ok(*SENT.get_or_init(|| made))
     }
 
     /// An inactive request, which takes over what `keep` holds.
