@@ -19,7 +19,7 @@ impl Random {
         let shift = [0, 0, 8, -40][self.below(4)];
         let (layout, offsets) = match self.below(3) {
             _ if depth == 0 => {
-                let size = [0, 1, 4, 8, 12, 16, 19][self.below(7)];
+                let size = [0, 1, 2, 4, 8, 12, 16, 19, 24, 32][self.below(10)];
                 (Layout::run(size), Vec::from_iter(0..size as isize))
             }
             0 => {

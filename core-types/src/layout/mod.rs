@@ -158,24 +158,26 @@ unsafe fn move_runs<const PACK: bool>(
     count: usize,
     packed: *mut u8,
 ) {
-    macro_rules! each {
-        ($len:expr) => {
-            for index in 0..count {
-                let run = first.wrapping_offset(stride.wrapping_mul(index as isize));
-                let packed = packed.wrapping_add(index * $len);
-                // SAFETY: the caller promises it.
-                unsafe {
-                    if PACK { packed.copy_from(run, $len) } else { run.copy_from(packed, $len) }
-                }
+    let one = |index: usize, len: usize| {
+        let run = first.wrapping_offset(stride.wrapping_mul(index as isize));
+        let packed = packed.wrapping_add(index * len);
+        // SAFETY: the caller promises it.
+        unsafe { if PACK { packed.copy_from(run, len) } else { run.copy_from(packed, len) } }
+    };
+    // With a constant length a copy is a move or two, and not a call. A loop around so little runs
+    // at half its speed if it crosses a line of code, so each turn makes four.
+    macro_rules! constant {
+        ($($len:literal)*) => {
+            match len {
+                $($len => {
+                    for turn in 0..count / 4 {
+                        (0..4).for_each(|index| one(4 * turn + index, $len));
+                    }
+                    (count / 4 * 4..count).for_each(|index| one(index, $len));
+                })*
+                _ => (0..count).for_each(|index| one(index, len)),
             }
         };
     }
-    // With a constant length a copy is one move, and not a call.
-    match len {
-        4 => each!(4),
-        8 => each!(8),
-        12 => each!(12),
-        16 => each!(16),
-        _ => each!(len),
-    }
+    constant!(1 2 4 8 12 16 24 32);
 }
