@@ -134,16 +134,17 @@ impl<N: Integer, D: Integer> Divided for Typed<N, D> {
     }
 }
 
-impl<N: Integer, D: Integer> Varied<N, D> {
+/// The sides whose blocks may each have a length and a place of their own.
+trait Uneven: Divided {
     /// Lists the bytes of each block and returns their end, if they fit, have no gaps, and do not
     /// start before the buffer's address.
     fn list_plainly(self, blocks: usize, ranges: &mut FewRanges) -> Option<usize> {
-        let (size, mut end) = (self.2.get().ok()?.dense_size()?, 0usize);
-        let bytes = |elements: i64| usize::try_from(elements).ok()?.checked_mul(size);
-        for (len, offset) in self.0.slice(blocks).ok()?.iter().zip(self.1.slice(blocks).ok()?) {
+        let mut end = 0usize;
+        for block in self.blocks(blocks).ok()? {
+            let (offset, count, datatype) = block.ok()?;
             // The displacement of an empty block may be anything.
-            let start = if len.wide() == 0 { end } else { bytes(offset.wide())? };
-            let range = start..start.checked_add(bytes(len.wide())?)?;
+            let start = if count == 0 { end } else { usize::try_from(offset).ok()? };
+            let range = start..start.checked_add(count.checked_mul(datatype.dense_size()?)?)?;
             end = end.max(range.end);
             ranges.push(range).ok()?;
         }
@@ -151,7 +152,10 @@ impl<N: Integer, D: Integer> Varied<N, D> {
     }
 }
 
-impl<'k, N: Integer, D: Integer> Side<'k> for Varied<N, D> {
+impl<N: Integer, D: Integer> Uneven for Varied<N, D> {}
+impl<N: Integer, D: Integer> Uneven for Typed<N, D> {}
+
+impl<'k, U: Uneven> Side<'k> for U {
     fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
         keep.blocks(address, self.blocks(blocks)?)
     }
@@ -169,12 +173,6 @@ impl<'k, N: Integer, D: Integer> Side<'k> for Varied<N, D> {
             return Ok((bytes(address, len, 1)?, ranges));
         }
         self.describe(keep, address, blocks)
-    }
-}
-
-impl<'k, N: Integer, D: Integer> Side<'k> for Typed<N, D> {
-    fn describe(self, keep: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
-        keep.blocks(address, self.blocks(blocks)?)
     }
 }
 
