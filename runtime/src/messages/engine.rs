@@ -166,18 +166,18 @@ impl Engine {
             let (from, header, early) = engine.transfers.matcher.peek(pattern)?;
             Some(early.delivery(from, header))
         };
-        let mut found = peek(self);
-        for _ in 0..if found.is_none() { BURST } else { 0 } {
+        let appetite = if pattern.from.is_some() { Appetite::Unexpected } else { Appetite::All };
+        let (mut found, mut passes) = (peek(self), 0..BURST);
+        while found.is_none() && passes.next().is_some() {
             let kept = self.transfers.early_bytes();
-            let appetite =
-                if pattern.from.is_some() { Appetite::Unexpected } else { Appetite::All };
             self.progress(appetite(MORSEL), None);
-            if let Some(from) = pattern.from.filter(|_| peek(self).is_none()) {
+            found = peek(self);
+            if let (None, Some(from)) = (found, pattern.from) {
                 self.list(from);
                 self.visit(from, Some(Appetite::All(MORSEL)));
+                found = peek(self);
             }
-            found = peek(self);
-            if found.is_some() || self.transfers.early_bytes() == kept {
+            if self.transfers.early_bytes() == kept {
                 break;
             }
         }

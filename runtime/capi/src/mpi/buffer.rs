@@ -102,14 +102,11 @@ impl Keep {
         count: usize,
         datatype: &Datatype,
     ) -> Result<SpanMut<'_>> {
-        match datatype.dense_size() {
-            Some(size) => bytes(address, count, size),
-            None => self.span_at(address, 0, count, datatype),
-        }
+        self.span_at(address, 0, count, datatype)
     }
 
     /// The same for elements that start `offset` bytes after the address.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn span_at(
         &self,
         address: Address,
@@ -118,11 +115,23 @@ impl Keep {
         datatype: &Datatype,
     ) -> Result<SpanMut<'_>> {
         match datatype.dense_size() {
+            Some(size) if offset == 0 => bytes(address, count, size),
             Some(size) if address.get().addr() >= FIRST_PAGE => {
                 bytes(Address::new(origin(address).wrapping_offset(offset)), count, size)
             }
-            _ => self.place(address, layout(address, offset, count, datatype)?),
+            _ => self.lay_out(address, offset, count, datatype),
         }
+    }
+
+    #[inline(never)]
+    fn lay_out(
+        &self,
+        address: Address,
+        offset: isize,
+        count: usize,
+        datatype: &Datatype,
+    ) -> Result<SpanMut<'_>> {
+        self.place(address, layout(address, offset, count, datatype)?)
     }
 
     pub(super) fn place(&self, address: Address, layout: Layout) -> Result<SpanMut<'_>> {

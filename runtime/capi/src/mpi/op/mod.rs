@@ -116,7 +116,7 @@ impl<'k> Reducer<'k> {
     ) -> Result<SpanMut<'k>> {
         match self.packed {
             None => bytes(address, count, self.unit),
-            Some(datatype) => keep.span_at(address, 0, count, datatype),
+            Some(datatype) => keep.span(address, count, datatype),
         }
     }
 

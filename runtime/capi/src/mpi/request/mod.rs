@@ -180,7 +180,8 @@ impl Request {
         *state = unsafe {
             match job {
                 Job::Collective(plan) => State::Running(Some(team.start(plan.call)?), None),
-                Job::Messages(Some(send), None) if send.try_now(team) => {
+                // Any other send was tried before it was given a request.
+                Job::Messages(Some(send), None) if self.is_persistent && send.try_now(team) => {
                     State::Done((Status::EMPTY, Ok(())))
                 }
                 Job::Messages(Some(send), None) => State::Running(send.start(comm, team)?, None),
