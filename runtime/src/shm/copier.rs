@@ -80,14 +80,11 @@ impl Copier {
         if !cfg!(target_arch = "x86_64") || data.len().min(shared.len()) < CHOSEN_FROM {
             return copy(shared, data, Stores::Claiming);
         }
-        let number = self.copies.load(Relaxed);
-        self.copies.store((number + 1) % (CYCLE * CYCLES_PER_RETRIAL), Relaxed);
-        match number % CYCLE {
-            DISTANCE => _ = self.measure_distance(&|| shared.write(shared.len() / 2, 0u8)),
-            VECTOR_TRIAL | STRING_TRIAL if number < CYCLE || !self.string_wins.is_settled() => {
-                return self.copy_on_trial(shared, data, number % CYCLE);
-            }
-            _ => {}
+        let number = self.count(shared);
+        if matches!(number % CYCLE, VECTOR_TRIAL | STRING_TRIAL)
+            && (number < CYCLE || !self.string_wins.is_settled())
+        {
+            return self.copy_on_trial(shared, data, number % CYCLE);
         }
         copy(
             shared,
@@ -106,6 +103,23 @@ impl Copier {
                 prefetch::to_write(shared.wrapping_add(at));
             }
         }
+    }
+
+    /// The stores for a copy into `shared` that cannot be the string instruction's.
+    pub(super) fn vector_stores_for(&self, shared: SpanMut<'_>) -> Stores {
+        self.count(shared);
+        self.vector_stores()
+    }
+
+    /// Returns the number of a copy into `shared`, and measures the distance if that is due.
+    #[inline]
+    fn count(&self, shared: SpanMut<'_>) -> u32 {
+        let number = self.copies.load(Relaxed);
+        self.copies.store((number + 1) % (CYCLE * CYCLES_PER_RETRIAL), Relaxed);
+        if number % CYCLE == DISTANCE {
+            self.measure_distance(&|| shared.write(shared.len() / 2, 0u8));
+        }
+        number
     }
 
     #[inline]

@@ -11,6 +11,8 @@ use std::hint::black_box;
 use scoll::{Span, SpanMut};
 
 use super::cpu::CPU;
+#[cfg(target_arch = "x86_64")]
+use super::x86;
 
 /// An output this long would not stay in the caches anyway.
 pub(crate) const UNCACHEABLE: usize = 8 << 20;
@@ -49,15 +51,14 @@ pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
     #[cfg(target_arch = "x86_64")]
     {
         let len = to.len().min(from.len());
-        let is_plain = to.is_contiguous() && from.is_contiguous();
-        if len >= x86::LEAST && is_plain && !to.overlaps(from) && is_x86_feature_detected!("avx2") {
+        if suits_loops(to, from) {
             let stalls = stores == Stores::String && to.stalls_string_copy(from);
             let stores = if stalls { Stores::Claiming } else { stores };
             let copy = match len > LONG_COPY && CPU.copies_halves {
                 true => x86::copier::<true>(stores),
                 false => x86::copier::<false>(stores),
             };
-            // SAFETY: the CPU has AVX2, and the spans are contiguous, apart and long enough.
+            // SAFETY: they suit it.
             return unsafe { copy(to.as_mut_ptr(), from.as_ptr(), len) };
         }
         if stores == Stores::Streaming && to.is_contiguous() && !from.is_contiguous() {
@@ -65,6 +66,43 @@ pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
         }
     }
     to.copy_from(from);
+}
+
+/// Whether the CPU has AVX2, and the spans are contiguous, apart and long enough.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn suits_loops(to: SpanMut<'_>, from: Span<'_>) -> bool {
+    let is_plain = to.is_contiguous() && from.is_contiguous() && !to.overlaps(from);
+    to.len().min(from.len()) >= x86::LEAST && is_plain && is_x86_feature_detected!("avx2")
+}
+
+/// Makes copies of about one length in one loop: the first with one kind of stores, and the others
+/// with another. None writes what another reads or writes.
+pub(super) fn interleave(copies: &[(SpanMut<'_>, Span<'_>)], stores: [Stores; 2]) {
+    if !(interleave_exactly::<2>(copies, stores) || interleave_exactly::<3>(copies, stores)) {
+        for (index, &(to, from)) in copies.iter().enumerate() {
+            copy(to, from, stores[index.min(1)]);
+        }
+    }
+}
+
+/// Says whether they are `N` and there was a loop for them.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn interleave_exactly<const N: usize>(
+    copies: &[(SpanMut<'_>, Span<'_>)],
+    stores: [Stores; 2],
+) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if let (Ok(copies), Some(interleave)) = (<[_; N]>::try_from(copies), x86::interleaver(stores))
+        && copies.iter().all(|&(to, from)| suits_loops(to, from))
+    {
+        let parts =
+            copies.map(|(to, from)| (to.as_mut_ptr(), from.as_ptr(), to.len().min(from.len())));
+        // SAFETY: they suit it.
+        unsafe { interleave(parts) };
+        return true;
+    }
+    false
 }
 
 /// Only whole lines can be streamed, so data with gaps is packed in the nearest cache first.
@@ -106,178 +144,6 @@ pub(super) fn fill_nearest_cache() {
     black_box(black_box(&BALLAST).iter().fold(0, |sum, lines| sum ^ read(lines)));
 }
 
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use std::arch::asm;
-    use std::arch::x86_64::_mm_sfence;
-
-    use scoll::shared::prefetch;
-
-    use super::{CPU, LONG_COPY, Stores};
-
-    pub(super) const LINE: usize = 64;
-    const PAGE: usize = 4096;
-    pub(super) const LEAST: usize = 8 * LINE;
-    /// How far ahead lines are asked for in each of two halves, where the CPU does the rest.
-    const HALVES_AHEAD: usize = 8 * LINE;
-
-    /// # Safety
-    /// Both are valid for `len` bytes, and do not overlap.
-    unsafe fn copy_string(to: *mut u8, from: *const u8, len: usize) {
-        // SAFETY: the caller's promise. Later stores stay behind all those of a string instruction.
-        unsafe {
-            asm!(
-                "rep movsb",
-                inout("rdi") to => _,
-                inout("rsi") from => _,
-                inout("rcx") len => _,
-                options(nostack, preserves_flags),
-            )
-        };
-    }
-
-    /// Moves one line. It is assembly so that the compiler cannot turn the loop into `memcpy`. With
-    /// one index for all addresses, a loop has little else to do.
-    macro_rules! move_line {
-        ($store:literal, $to:expr, $from:expr, $at:expr) => {
-            asm!(
-                "vmovdqu {a}, [{from} + {at}]",
-                "vmovdqu {b}, [{from} + {at} + 32]",
-                concat!($store, " [{to} + {at}], {a}"),
-                concat!($store, " [{to} + {at} + 32], {b}"),
-                to = in(reg) $to,
-                from = in(reg) $from,
-                at = in(reg) $at,
-                a = out(ymm_reg) _,
-                b = out(ymm_reg) _,
-                options(nostack, preserves_flags),
-            )
-        };
-    }
-
-    /// A prefetch with such an index.
-    macro_rules! ask {
-        ($hint:literal, $base:expr, $at:expr) => {
-            asm!(
-                concat!($hint, " [{} + {}]"),
-                in(reg) $base,
-                in(reg) $at,
-                options(nomem, nostack, preserves_flags),
-            )
-        };
-    }
-
-    /// The function for these stores, which may take both halves of a long copy at once.
-    #[inline]
-    pub(super) fn copier<const HALVES: bool>(
-        stores: Stores,
-    ) -> unsafe fn(*mut u8, *const u8, usize) {
-        match stores {
-            Stores::Plain => copy::<{ Stores::Plain as u8 }, HALVES>,
-            Stores::Claiming => copy::<{ Stores::Claiming as u8 }, HALVES>,
-            Stores::Trading => copy::<{ Stores::Trading as u8 }, HALVES>,
-            Stores::Streaming => copy::<{ Stores::Streaming as u8 }, HALVES>,
-            Stores::String => copy_string,
-        }
-    }
-
-    /// Where the second half of `len` bytes begins. Halves that are nearly whole pages apart would
-    /// compete for the same places in the caches.
-    fn half_of(len: usize) -> usize {
-        let half = len / 2 / LINE * LINE;
-        match (half + HALVES_AHEAD) % PAGE {
-            excess if excess < 2 * HALVES_AHEAD => half.saturating_sub(excess),
-            _ => half,
-        }
-    }
-
-    /// # Safety
-    /// The CPU has AVX2. Both are valid for `len` bytes, at least [`LEAST`], and do not overlap.
-    #[target_feature(enable = "avx2")]
-    unsafe fn copy<const STORES: u8, const HALVES: bool>(to: *mut u8, from: *const u8, len: usize) {
-        let is = |stores: Stores| STORES == stores as u8;
-        // What a short copy sends has only just been written.
-        let source_is_here = is(Stores::Claiming) && len <= LONG_COPY;
-        let head = to.addr().wrapping_neg() % LINE;
-        let end = head + (len - head) / LINE * LINE;
-        let (half, ahead) = match HALVES {
-            true => (half_of(end - head), HALVES_AHEAD),
-            false => (0, CPU.ahead),
-        };
-        // SAFETY: every line lies within `len`, and those from `head` on are aligned in `to`.
-        unsafe {
-            let ask_for = |offset: usize, at: usize| {
-                let (to, from) = (to.addr() + offset, from.addr() + offset);
-                if is(Stores::Trading) {
-                    ask!("prefetchw", from, at)
-                } else if !source_is_here {
-                    ask!("prefetcht0", from, at)
-                }
-                if is(Stores::Trading) || is(Stores::Claiming) {
-                    ask!("prefetchw", to, at);
-                }
-            };
-            let whole_line = |offset: usize, at: usize| {
-                if is(Stores::Streaming) {
-                    move_line!("vmovntdq", to.add(offset), from.add(offset), at)
-                } else {
-                    move_line!("vmovdqa", to.add(offset), from.add(offset), at)
-                }
-            };
-            for at in (0..ahead.min(len)).step_by(LINE) {
-                if is(Stores::Claiming) {
-                    prefetch::to_write(to.add(at))
-                } else {
-                    ask_for(0, at)
-                }
-                if HALVES {
-                    ask_for(half, at);
-                }
-            }
-            if is(Stores::Streaming) {
-                // The parts of lines at both ends go through the cache, and would stall the fence.
-                for (part, at) in [(head, 0), (len - end, end)] {
-                    if part != 0 {
-                        prefetch::to_write(to.add(at));
-                    }
-                }
-            } else if head != 0 {
-                move_line!("vmovdqu", to, from, 0usize);
-            }
-            let mut at = head;
-            while at < head + half {
-                if at + ahead < head + half {
-                    ask_for(ahead, at);
-                    ask_for(half + ahead, at);
-                }
-                whole_line(0, at);
-                whole_line(half, at);
-                at += LINE;
-            }
-            at += half;
-            while at < end.saturating_sub(ahead) {
-                ask_for(ahead, at);
-                whole_line(0, at);
-                at += LINE;
-            }
-            while at < end {
-                whole_line(0, at);
-                at += LINE;
-            }
-            if is(Stores::Streaming) {
-                // A store that reached into a streamed line would fetch it back from memory.
-                to.copy_from_nonoverlapping(from, head);
-                to.add(end).copy_from_nonoverlapping(from.add(end), len - end);
-                // Nothing else orders these stores before the flag that follows.
-                _mm_sfence();
-            } else if end != len {
-                move_line!("vmovdqu", to, from, len - LINE);
-            }
-        }
-        std::arch::x86_64::_mm256_zeroupper();
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -308,6 +174,34 @@ mod tests {
                 found == [&[0; 5], &packed[3..][..len], &vec![0; 70_095 - len]].concat(),
                 "{len}"
             );
+        }
+    }
+
+    #[test]
+    fn interleaved_copies_of_any_lengths_copy_exactly_their_bytes() {
+        use Stores::*;
+        let source: Vec<u8> = (0..21_000).map(|at| (at % 251 + 1) as u8).collect();
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..3000 {
+            let stores =
+                [[Claiming, Streaming][random.usize(..2)], [Plain, Streaming][random.usize(..2)]];
+            let (least, spread) = (random.usize(..10_000), [1, 70, 10_000][random.usize(..3)]);
+            let data = Vec::from_iter((0..random.usize(1..=3)).map(|_| {
+                (
+                    random.usize(..64),
+                    &source[random.usize(..200)..][..least + random.usize(..spread)],
+                )
+            }));
+            let mut found = vec![vec![0; source.len()]; data.len()];
+            let copies = found.iter_mut().zip(&data);
+            let copies =
+                copies.map(|(to, &(skew, from))| (SpanMut::new(&mut to[skew..]), Span::new(from)));
+            interleave(&Vec::from_iter(copies), stores);
+            for (found, (skew, from)) in found.iter().zip(data) {
+                let mut expected = vec![0; source.len()];
+                expected[skew..][..from.len()].copy_from_slice(from);
+                assert!(*found == expected, "{} bytes at {skew}", from.len());
+            }
         }
     }
 

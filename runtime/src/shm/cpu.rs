@@ -18,6 +18,8 @@ pub(super) struct Cpu {
     pub(super) copies_halves: bool,
     /// The same for a long reduction.
     pub(super) folds_halves: bool,
+    /// Whether several copies are known to be quicker in one loop than one after the other.
+    pub(super) interleaves: bool,
     /// Whether its prefetcher skips pages that it has seen lately, which halves a reader's speed.
     pub(super) remembers_pages: bool,
     /// Whether lines come from another core's first-level cache at half the speed of its second.
@@ -69,6 +71,7 @@ const USUAL: Cpu = Cpu {
     ahead: 4 << 10,
     copies_halves: false,
     folds_halves: false,
+    interleaves: false,
     remembers_pages: false,
     hands_over_slowly: false,
     longest_traded: [0, 0],
@@ -182,7 +185,7 @@ impl Kind {
         };
         match self {
             Self::Other => USUAL,
-            Self::Amd => Cpu { hands_back: true, ..amd },
+            Self::Amd => Cpu { hands_back: true, interleaves: true, ..amd },
             Self::Zen5 => Cpu {
                 ahead: 1 << 10,
                 longest_traded: [192 << 10; 2],

@@ -252,4 +252,14 @@ unsafe impl Region for TeamRegion {
             _ => copy::deliver(output, data, false),
         }
     }
+
+    fn interleaves(&self) -> bool {
+        CPU.interleaves
+    }
+
+    fn interleave(&self, copies: &[(SpanMut<'_>, Span<'_>)], is_uncacheable: bool) {
+        let Some(&(chunk, _)) = copies.first() else { return };
+        let later = if is_uncacheable { Stores::Streaming } else { Stores::Plain };
+        copy::interleave(copies, [self.copier.vector_stores_for(chunk), later]);
+    }
 }

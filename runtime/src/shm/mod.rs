@@ -11,6 +11,8 @@ mod node;
 mod pipe;
 mod puller;
 mod segment;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 pub(crate) use bell::Bell;
 pub(crate) use copy::{UNCACHEABLE, deliver};

@@ -252,4 +252,17 @@ pub unsafe trait Region {
     fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, _from: Source, _is_uncacheable: bool) {
         output.copy_from(data);
     }
+
+    /// Whether a pair should [interleave](Self::interleave) its copies. Members need not agree.
+    #[doc(hidden)]
+    fn interleaves(&self) -> bool {
+        false
+    }
+
+    /// [Stages](Self::stage) the first of `copies` in a chunk that is not traded, and
+    /// [delivers](Self::deliver) the others, in any order. None writes what another reads or writes.
+    #[doc(hidden)]
+    fn interleave(&self, copies: &[(SpanMut<'_>, Span<'_>)], _is_uncacheable: bool) {
+        copies.iter().for_each(|(to, from)| to.copy_from(*from));
+    }
 }

@@ -168,6 +168,22 @@ impl<R: Route> Stages for Exchange<R> {
         }
     }
 
+    #[inline(always)]
+    fn joins(&self, turn: &Turn<'_>, len: usize) -> bool {
+        !Self::ONE_WAY && turn.interleaves(len)
+    }
+
+    /// Only a pair's do.
+    fn work_together<'a>(&self, writing: &Stage<'_, 'a>, reading: Option<&Stage<'_, 'a>>) {
+        let (turn, rank) = (writing.turn, writing.turn.rank());
+        let room = |stage: &Stage<'_, '_>, from| R::room(turn.args, from).clip(stage.piece.clone());
+        let [own, sent] =
+            [rank, 1 - rank].map(|to| R::data(turn.args, to).clip(writing.piece.clone()));
+        let arrived = reading.map(|stage| (room(stage, 1 - rank), stage.read(1 - rank)));
+        let delivered = [Some((room(writing, rank), own)), arrived];
+        writing.publish(self, |post| turn.interleave((post, sent), delivered));
+    }
+
     fn run(&self, turn: &Turn<'_>) -> impl Future<Output = Result<()>> {
         pull::or_stage(turn, self)
     }

@@ -76,6 +76,18 @@ pub(super) trait Stages: Sized {
     /// Does the stage's work, which includes [publishing](Stage::publish) its post.
     fn work(&self, stage: &Stage<'_, '_>);
 
+    /// Whether the two stages of a call of one hop, whose pieces have `len` bytes,
+    /// [work together](Self::work_together).
+    #[inline(always)]
+    fn joins(&self, _turn: &Turn<'_>, _len: usize) -> bool {
+        false
+    }
+
+    /// Does the work of stage 0 of one round, and of stage 1 of an earlier one if that is due.
+    fn work_together<'a>(&self, writing: &Stage<'_, 'a>, reading: Option<&Stage<'_, 'a>>) {
+        [writing].into_iter().chain(reading).for_each(|stage| self.work(stage));
+    }
+
     /// Takes all rounds.
     fn run(&self, turn: &Turn<'_>) -> impl Future<Output = Result<()>> {
         rounds(turn, self)
@@ -246,26 +258,20 @@ pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()>
     let (hops, bytes) = (stages.hops(turn), stages.bytes(turn));
     let ((len, pieces), laps) = (pieces(turn, stages), stages.laps(turn));
     let (rounds, lag) = (laps * pieces, lag::<S>(turn, hops));
+    let joins = rounds > 1 && stages.joins(turn, len);
+    let stage_at = move |tick: usize, index: usize| {
+        let round = tick.checked_sub(index * lag).filter(|&round| round < rounds)?;
+        let lap = if laps > 1 { round / pieces } else { 0 };
+        // A program writes its input from the front, so the back is what the caches still hold.
+        let start = bytes.start + ((lap + 1) * pieces - 1 - round) * len;
+        let (step, len) = (first + round * hops + index, len.min(bytes.end - start));
+        let (piece, is_first) = (start..start + len, round == 0);
+        Some(Stage { turn, index, hops, lap, piece, len, is_first, step })
+    };
     for tick in 0..rounds + hops * lag {
         for index in 0..hops + 1 {
-            let Some(round) = tick.checked_sub(index * lag).filter(|&round| round < rounds) else {
-                continue;
-            };
-            let lap = if laps > 1 { round / pieces } else { 0 };
-            // A program writes its input from the front, so the back is what the caches still hold.
-            let start = bytes.start + ((lap + 1) * pieces - 1 - round) * len;
-            let step = first + round * hops + index;
-            let len = len.min(bytes.end - start);
-            let stage = Stage {
-                turn,
-                index,
-                hops,
-                lap,
-                piece: start..start + len,
-                len,
-                is_first: round == 0,
-                step,
-            };
+            let Some(stage) = stage_at(tick, index) else { continue };
+            let step = stage.step;
             if index > 0 || S::RELAYS {
                 let read = step - usize::from(index > 0);
                 until(turn, || turn.arrivals(stages.sources(&stage), read, 0)).await?;
@@ -273,7 +279,13 @@ pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()>
             if let Some(len) = stages.post_len(&stage) {
                 until(turn, || turn.claim(step, len)).await?;
             }
-            stages.work(&stage);
+            // Stages that work together do so when neither has anything left to wait for.
+            match joins.then(|| (index, stage_at(tick, 1 - index))) {
+                Some((0, None)) => stages.work_together(&stage, None),
+                Some((0, Some(_))) => {}
+                Some((_, Some(writing))) => stages.work_together(&writing, Some(&stage)),
+                _ => stages.work(&stage),
+            }
             if index == hops {
                 if S::ONE_WAY && turn.hands_back() {
                     stages.sources(&stage).for_each(|rank| turn.hand_back(rank, step - 1));

@@ -230,6 +230,31 @@ impl<const TO: u8> Stages for Butterfly<TO> {
         }
     }
 
+    /// A pair's do if stage 1 ends in a copy.
+    #[inline(always)]
+    fn joins(&self, turn: &Turn<'_>, len: usize) -> bool {
+        match TO {
+            ALL => turn.interleaves_sums(len),
+            ABOVE => {
+                turn.interleaves(len)
+                    && turn.rank() == 0
+                    && turn.args.collective == Collective::Scan
+            }
+            _ => false,
+        }
+    }
+
+    fn work_together<'a>(&self, writing: &Stage<'_, 'a>, reading: Option<&Stage<'_, 'a>>) {
+        let (turn, args) = (writing.turn, writing.turn.args);
+        let input = |stage: &Stage<'_, '_>| args.input.all.clip(stage.piece.clone());
+        let delivered = reading.and_then(|stage| {
+            let output = args.output.all.clip(stage.piece.clone());
+            let operand = |rank| if rank == turn.rank() { input(stage) } else { stage.read(rank) };
+            Some((output, turn.fold_towards(output, if TO == ALL { 2 } else { 1 }, operand)?))
+        });
+        writing.publish(self, |post| turn.interleave((post, input(writing)), [delivered, None]));
+    }
+
     #[inline(always)]
     fn finish(&self, turn: &Turn<'_>) {
         if TO == ROOT && !turn.is_root() {
@@ -370,6 +395,22 @@ impl<const TO: u8> Stages for Split<TO> {
                 .sources(stage)
                 .for_each(|from| turn.deliver(self.output(stage, from), stage.read(from))),
         }
+    }
+
+    /// A pair's do if stage 1 ends in a copy.
+    #[inline(always)]
+    fn joins(&self, turn: &Turn<'_>, len: usize) -> bool {
+        TO == OWNER && turn.interleaves_sums(len)
+    }
+
+    fn work_together<'a>(&self, writing: &Stage<'_, 'a>, reading: Option<&Stage<'_, 'a>>) {
+        let (turn, rank) = (writing.turn, writing.turn.rank());
+        let delivered = reading.and_then(|stage| {
+            let output = self.output(stage, rank);
+            Some((output, turn.fold_towards(output, 2, |from| self.operand(stage, from))?))
+        });
+        let sent = self.input(writing, 1 - rank);
+        writing.publish(self, |post| turn.interleave((post, sent), [delivered, None]));
     }
 
     #[inline(always)]

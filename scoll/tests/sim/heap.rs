@@ -30,6 +30,11 @@ pub(crate) struct Heap {
     /// Where staged posts have lain: in the lane's own chunks, and in traded ones.
     pub(crate) places: [RefCell<BTreeSet<usize>>; 2],
     pub(crate) puller: Option<Reader>,
+    /// How many of the next ranks to ask are told to interleave.
+    pub(crate) interleaving: Cell<usize>,
+    /// How often one, two and three copies were made at once.
+    pub(crate) interleaved: [Cell<usize>; 3],
+    pub(crate) uncacheable_bytes: usize,
 }
 
 /// All ranks are in one process, so it only copies. On its clock only staging takes time.
@@ -92,6 +97,9 @@ impl Heap {
             rotates_posts: false,
             places: Default::default(),
             puller: None,
+            interleaving: Cell::new(0),
+            interleaved: Default::default(),
+            uncacheable_bytes: usize::MAX,
         }
     }
 }
@@ -162,6 +170,23 @@ unsafe impl Region for Heap {
 
     fn folds_halves(&self) -> bool {
         true
+    }
+
+    fn uncacheable_bytes(&self) -> usize {
+        self.uncacheable_bytes
+    }
+
+    fn interleaves(&self) -> bool {
+        self.interleaving.replace(self.interleaving.get().saturating_sub(1)) > 0
+    }
+
+    fn interleave(&self, copies: &[(SpanMut<'_>, Span<'_>)], _: bool) {
+        self.interleaved[copies.len() - 1].update(|times| times + 1);
+        for (index, &(to, from)) in copies.iter().enumerate() {
+            assert!(copies.iter().all(|other| !to.overlaps(other.1)));
+            assert!(copies[..index].iter().all(|other| !to.overlaps(*other.0)));
+            to.copy_from(from);
+        }
     }
 
     fn push_out(&self) {

@@ -137,6 +137,36 @@ fn a_reader_with_time_to_spare_hands_back_the_long_posts_that_are_not_traded() {
 }
 
 #[test]
+fn a_pair_gets_the_same_results_if_one_rank_interleaves_its_copies_or_both_do() {
+    for (ranks, uncacheable_bytes) in [(1, 0), (2, 0), (2, usize::MAX)] {
+        let mut heap = Heap::new(2, 16 << 10, false);
+        (heap.interleaving, heap.uncacheable_bytes) = (ranks.into(), uncacheable_bytes);
+        // The longest goes round the ring of chunks.
+        let cases = Case::all(2, &[3, 1300, 5001, 20_000]);
+        with_job_on(&heap, "shared", |job| {
+            Job { scratch_bytes: 128 << 10, ..job }.check::<Matrices>(cases, "shared")
+        });
+        assert!(heap.interleaved.iter().all(|times| times.get() > 0), "{:?}", heap.interleaved);
+    }
+}
+
+#[test]
+fn each_piece_is_staged_along_with_the_copies_that_are_due() {
+    // Of six pieces, a rank posts four before it reads one. In a scan it posts one.
+    let all = [(Alltoall, [0, 8, 4]), (Allgather, [0, 8, 4]), (Scan, [1, 5, 0]), (Bcast, [0; 3])];
+    let sums = [Allreduce, ReduceScatterBlock].map(|collective| (collective, [8, 4, 0]));
+    for (collective, expected) in all.into_iter().chain(sums) {
+        let mut heap = Heap::new(2, 16 << 10, false);
+        (heap.interleaving, heap.uncacheable_bytes) = (2.into(), 0);
+        with_job_on(&heap, "shared", |job| {
+            let cases = [Case::new(collective, 6 * 4096)];
+            Job { scratch_bytes: 128 << 10, ..job }.check::<Floats>(cases, "shared")
+        });
+        assert_eq!(heap.interleaved.each_ref().map(Cell::get), expected, "{collective:?}");
+    }
+}
+
+#[test]
 fn a_pair_gets_the_same_results_in_any_order_of_short_calls_with_traded_slots_or_without() {
     for (seed, trades_slots) in (0..).zip([true, false, true, true]) {
         let mut heap = Heap::new(2, 1280, false);

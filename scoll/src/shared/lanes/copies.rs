@@ -45,6 +45,31 @@ impl<'a> Turn<'a> {
         self.lanes.region.deliver(output, data, source, self.bypasses_caches());
     }
 
+    /// Whether pieces of `len` bytes gain by being [interleaved](Self::interleave).
+    #[inline(always)]
+    pub(crate) fn interleaves(&self, len: usize) -> bool {
+        self.lanes.interleaves && len > SHORT_POST && !self.limits.may_trade
+    }
+
+    /// The same for a post and a sum. If the peer is far, both would go past the caches, and be slower.
+    #[inline(always)]
+    pub(crate) fn interleaves_sums(&self, len: usize) -> bool {
+        self.interleaves(len) && self.folds_aside() && !self.lanes.is_far.get()
+    }
+
+    /// [Stages](Self::stage) one piece and [delivers](Self::deliver) up to two, all at once.
+    /// While one copy waits for its lines, the others cost little.
+    pub(crate) fn interleave(
+        &self,
+        staged: (SpanMut<'a>, Span<'a>),
+        delivered: [Option<(SpanMut<'a>, Span<'a>)>; 2],
+    ) {
+        let moves = |(to, from): &(SpanMut<'_>, Span<'_>)| to.as_ptr() != from.as_ptr();
+        let copies = [staged].into_iter().chain(delivered.into_iter().flatten().filter(moves));
+        let copies = heapless::Vec::<_, 3>::from_iter(copies);
+        self.lanes.region.interleave(&copies, self.bypasses_caches());
+    }
+
     /// Whether the reader of a pair's one-way call should [hand back](Self::hand_back) its posts.
     /// The root of a gather or a reduce has no time for it.
     pub(crate) fn hands_back(&self) -> bool {
@@ -82,14 +107,29 @@ impl<'a> Turn<'a> {
         count: usize,
         operand: impl Fn(usize) -> Span<'a>,
     ) {
-        if count <= 1 {
-            if count == 1 {
-                self.deliver(output, operand(0));
-            }
-            return;
+        if let Some(sum) = self.fold_towards(output, count, operand) {
+            self.deliver(output, sum);
         }
-        // A kernel's stores would first read a long output from memory. In place it has to be read.
-        let detour = self.bypasses_caches() && !self.args.in_place;
+    }
+
+    /// A kernel's stores would first read a long output from memory. In place it has to be read.
+    #[inline(always)]
+    fn folds_aside(&self) -> bool {
+        self.bypasses_caches() && !self.args.in_place
+    }
+
+    /// The same but for a last copy. Returns what is still to be delivered, if anything is.
+    #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
+    pub(crate) fn fold_towards(
+        &self,
+        output: SpanMut<'a>,
+        count: usize,
+        operand: impl Fn(usize) -> Span<'a>,
+    ) -> Option<Span<'a>> {
+        if count <= 1 {
+            return if count == 1 { Some(operand(0)) } else { None };
+        }
+        let detour = self.folds_aside();
         let (sum, scratch) = match detour {
             true => {
                 (self.scratch.clip(0..output.len()), self.scratch.clip(output.len()..usize::MAX))
@@ -97,9 +137,7 @@ impl<'a> Turn<'a> {
             false => (output, self.scratch),
         };
         self.fold(scratch, count, sum, operand);
-        if detour {
-            self.deliver(output, *sum);
-        }
+        detour.then_some(*sum)
     }
 
     /// `sum = left op right`, of which either may be a post.

@@ -59,6 +59,7 @@ pub(crate) struct Lanes<'t> {
     pub(super) longest_element: usize,
     uncacheable_bytes: usize,
     folds_halves: bool,
+    interleaves: bool,
     crowded: bool,
     grouping: Grouping,
     /// By who gets the result.
@@ -124,6 +125,7 @@ impl<'t> Lanes<'t> {
             longest_element: super::longest_element(team),
             uncacheable_bytes: region.uncacheable_bytes(),
             folds_halves: region.folds_halves(),
+            interleaves: group.size() == 2 && !team.is_crowded && region.interleaves(),
             crowded: team.is_crowded,
             grouping: Grouping::new(group.size(), rank, &|rank| region.place(rank)),
             longest_butterfly: core::array::from_fn(|to| reduce::longest_butterfly(team, to as u8)),
