@@ -167,3 +167,24 @@ fn the_reported_algorithm_is_the_one_that_can_run() {
     assert_eq!(explain(Collective::Barrier, "two_proc", 2, true), "tuned two_proc");
     assert_eq!(explain(Collective::Barrier, "two_proc", 3, true), "shared butterfly");
 }
+
+#[test]
+fn scans_go_only_upwards_in_small_teams_and_keep_their_bits_when_long() {
+    let framework = framework("basic,tuned");
+    for (size, bytes, exact, expected) in [
+        (8, 512 << 10, true, "fenwick"),
+        (8, 1 << 20, true, "linear"),
+        (8, 1 << 20, false, "fenwick"),
+        (16, 4 << 10, false, "fenwick"),
+        (16, 8 << 10, false, "recursive_doubling"),
+        (17, 8, false, "recursive_doubling"),
+    ] {
+        let (team, mut call) =
+            (TeamFacts::new(0, size, 1 << 20), CallFacts::new(Collective::Scan, bytes));
+        call.exact = exact;
+        let slots = framework.select(team).unwrap();
+        let (_, offer) = slots.stack(Collective::Scan).next().unwrap();
+        let choice = offer.module.explain(&team, &call, framework.rules()).unwrap();
+        assert_eq!(choice.algorithm, expected, "{bytes} bytes on {size} ranks");
+    }
+}
