@@ -37,7 +37,8 @@ unsafe impl Module for BetweenGroups {
     }
 
     fn start<'a>(&self, cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
-        arena.place(between::run(cx))
+        // Made in place, so that its few kilobytes are not copied.
+        arena.nest(|_| between::run(cx))
     }
 
     fn explain(&self, _: &TeamFacts, _: &CallFacts, _: &Rules) -> Option<Choice> {

@@ -48,6 +48,9 @@ impl<'a> Fold<'a> {
     /// Where the next operand may be received.
     #[inline(always)]
     pub(crate) fn room(&self) -> SpanMut<'a> {
+        if self.count == 1 {
+            return self.out;
+        }
         let start = self.subtrees.len() * self.out.len();
         self.scratch.clip(start..start + self.out.len())
     }

@@ -69,21 +69,22 @@ async fn reduce_both_ways(cx: Context<'_>) -> Result<()> {
     let (input, output) = (cx.args.input, cx.args.output.all);
     let window = window(&cx)?;
     let mut cx = cx.pair(input.all.len());
-    let sums = cx.take_scratch(window);
+    let (sums, scatters) =
+        (cx.take_scratch(window), !matches!(cx.args.collective, Barrier | Allreduce));
     for piece in pieces(input.all.len(), window) {
-        let sum = sums.clip(0..piece.len());
+        let sum = if scatters { sums.clip(0..piece.len()) } else { output.clip(piece.clone()) };
         let send = cx.remote().send(0, input.all.clip(piece.clone()))?;
         if cx.rank() == 0 {
             reduce::fold_peers(&cx.remote(), Span::EMPTY, sum).await?;
         }
         send.await?;
-        bcast::tree(cx, sum, 0, Shape::Binomial, usize::MAX).await?;
-        let own = if matches!(cx.args.collective, Barrier | Allreduce) {
-            input.all
-        } else {
-            input.block(cx.rank())
-        };
-        keep(output, own.as_ptr().addr() - input.all.as_ptr().addr(), *sum, piece.start);
+        if cx.size() > 1 {
+            bcast::tree(cx, sum, 0, Shape::Binomial, usize::MAX).await?;
+        }
+        if scatters {
+            let own = input.block(cx.rank()).as_ptr().addr() - input.all.as_ptr().addr();
+            keep(output, own, *sum, piece.start);
+        }
     }
     Ok(())
 }
