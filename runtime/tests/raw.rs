@@ -150,6 +150,30 @@ fn persistent_exchanges_on_a_ring_of_two_start_in_any_order_and_miss_a_wildcard(
 }
 
 #[test]
+fn blocking_exchanges_on_a_ring_mix_short_and_long_messages() {
+    for size in [2, 3] {
+        job(size, |world| {
+            let sides = [size - 1, 1].map(|ahead| (world.rank() + ahead) % size);
+            // Each word is its call, its sender and the sender's edge.
+            let lens = [[1, 1], [9000, 2], [3, 9000], [0, 500]].repeat(20);
+            for (call, lens) in lens.into_iter().enumerate() {
+                let words = |rank, edge: usize| vec![100 * call + 10 * rank + edge; lens[edge]];
+                let sent = [0, 1].map(|edge| words(world.rank(), edge));
+                let mut got = [1, 0].map(|edge| vec![usize::MAX; lens[edge]]);
+                let mut exchange = world.exchange(true, false);
+                for (edge, room) in got.iter_mut().enumerate() {
+                    exchange.send(edge, sides[edge], Span::new(&sent[edge]));
+                    exchange.receive(edge, sides[edge], SpanMut::new(room));
+                }
+                world.run_exchange(&exchange)?;
+                assert!(got == [words(sides[0], 1), words(sides[1], 0)], "call {call}");
+            }
+            world.barrier()
+        });
+    }
+}
+
+#[test]
 fn edges_reach_both_their_ends() {
     job(3, |world| {
         let given = [vec![[1, 2, 5], [2, 2, 6]], vec![], vec![[0, 2, 7]]];

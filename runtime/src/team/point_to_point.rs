@@ -64,16 +64,14 @@ impl Team {
     #[inline(always)]
     pub(super) fn receive_now(
         &self,
+        channel: Channel,
         room: SpanMut<'_>,
         from: Option<usize>,
         tag: Option<u32>,
     ) -> Option<Received> {
         let (process, from) = (self.process(), from?);
-        let pattern = Pattern {
-            from: Some(self.reachable(from)?),
-            channel: self.channel(Channel::Main),
-            tag,
-        };
+        let pattern =
+            Pattern { from: Some(self.reachable(from)?), channel: self.channel(channel), tag };
         let Delivery { header, len, .. } =
             process.messages().receive_now(&pattern, room, !process.is_crowded)?;
         Some(Received { from, tag: header.signature.sequence(), bytes: len })
@@ -98,7 +96,7 @@ impl Team {
         tag: impl Into<Option<u32>>,
     ) -> Result<Received> {
         let (room, from, tag) = (SpanMut::new(buffer), from.into(), tag.into());
-        if let Some(received) = self.receive_now(room, from, tag) {
+        if let Some(received) = self.receive_now(Channel::Main, room, from, tag) {
             return Ok(received);
         }
         // SAFETY: the operation is dropped while `buffer` is still borrowed.

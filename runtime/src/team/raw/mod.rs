@@ -103,7 +103,7 @@ impl SharedTeam {
         from: Option<usize>,
         tag: Option<u32>,
     ) -> Option<Received> {
-        self.receive_now(room, from, tag)
+        self.receive_now(Channel::Main, room, from, tag)
     }
 
     /// Starts a send.

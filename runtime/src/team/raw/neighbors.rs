@@ -14,10 +14,12 @@ use crate::team::operation::Channel;
 pub struct Exchange<'a> {
     first_tag: u32,
     is_grid: bool,
-    /// Each with its peer and its tag.
-    sends: Vec<(Span<'a>, usize, u32)>,
-    receives: Vec<(SpanMut<'a>, usize, u32)>,
+    sends: Vec<Edge<Span<'a>>>,
+    receives: Vec<Edge<SpanMut<'a>>>,
 }
+
+/// A buffer, with its peer and its tag.
+type Edge<B> = (B, usize, u32);
 
 /// An exchange in flight. Dropping it early cancels what is left.
 pub struct Exchanging<'t>(Vec<Operation<'t>>);
@@ -39,7 +41,10 @@ impl<'a> Exchange<'a> {
 
     /// The same for a receive.
     pub fn receive(&mut self, edge: usize, from: usize, room: SpanMut<'a>) {
-        self.receives.push((room, from, self.tag(edge ^ 1)));
+        // They are kept in the order in which one peer's messages come.
+        let tag = self.tag(edge ^ 1);
+        let place = self.receives.partition_point(|&(.., earlier)| earlier <= tag);
+        self.receives.insert(place, (room, from, tag));
     }
 }
 
@@ -76,22 +81,49 @@ impl SharedTeam {
         Exchange { first_tag, is_grid, sends: Vec::new(), receives: Vec::new() }
     }
 
+    /// Makes an exchange of this team's, and returns when the buffers are free again.
+    pub fn run_exchange(&self, exchange: &Exchange<'_>) -> Result<()> {
+        let (sends, mut receives) = (self.send_at_once(&exchange.sends), &exchange.receives[..]);
+        while let (true, [(room, from, tag), later @ ..]) = (sends.is_empty(), receives)
+            && self.receive_now(Channel::Aside, *room, Some(*from), Some(*tag)).is_some()
+        {
+            receives = later;
+        }
+        // SAFETY: the operations are dropped while the buffers are still borrowed.
+        let Exchanging(started) = &mut unsafe { self.start_transfers(sends, receives) }?;
+        started.iter_mut().rev().try_for_each(Operation::wait)
+    }
+
     /// Starts an exchange that this team has made.
     ///
     /// # Safety
     /// As for [`start`](Self::start).
     pub unsafe fn start_exchange(&self, exchange: &Exchange<'_>) -> Result<Exchanging<'_>> {
-        // Peers wait for the sends, so those that can go at once go first.
+        // SAFETY: the caller's promise.
+        unsafe { self.start_transfers(self.send_at_once(&exchange.sends), &exchange.receives) }
+    }
+
+    /// Peers wait for the sends, so those that can go at once go first. Returns the others.
+    fn send_at_once<'e, 'a>(&self, sends: &'e [Edge<Span<'a>>]) -> &'e [Edge<Span<'a>>] {
         let goes = |&&(data, to, tag): &&_| self.send_now(Channel::Aside, data, to, tag);
-        let left = &exchange.sends[exchange.sends.iter().take_while(goes).count()..];
-        let mut started = Vec::with_capacity(exchange.receives.len() + left.len());
-        for &(room, from, tag) in &exchange.receives {
+        &sends[sends.iter().take_while(goes).count()..]
+    }
+
+    /// # Safety
+    /// As for [`start`](Self::start).
+    unsafe fn start_transfers(
+        &self,
+        sends: &[Edge<Span<'_>>],
+        receives: &[Edge<SpanMut<'_>>],
+    ) -> Result<Exchanging<'_>> {
+        let mut started = Vec::with_capacity(receives.len() + sends.len());
+        for &(room, from, tag) in receives {
             // SAFETY: the caller's promise.
             started.push(unsafe {
                 Operation::receive(self, Channel::Aside, room, Some(from), Some(tag))
             }?);
         }
-        for &(data, to, tag) in left {
+        for &(data, to, tag) in sends {
             // SAFETY: the caller's promise.
             started.push(unsafe { Operation::send(self, Channel::Aside, data, to, tag, false) }?);
         }

@@ -34,14 +34,18 @@ fn exchange(
     let (keep, comm) = (Keep::new(), handle.get()?);
     let topology = comm.topology()?;
     let is_grid = matches!(topology.shape, Shape::Cartesian(_));
-    let mut exchange = comm.team()?.exchange(is_grid, matches!(form, Form::Persistent(_)));
+    let team = comm.team()?;
+    let mut exchange = team.exchange(is_grid, matches!(form, Form::Persistent(_)));
     each_edge(&keep, &topology.destinations, send, |edge, to, data| {
         exchange.send(edge, to, *data)
     })?;
     each_edge(&keep, &topology.sources, receive, |edge, from, room| {
         exchange.receive(edge, from, room)
     })?;
-    Request::submit(handle, &keep, Job::Neighbors(exchange), form)
+    match form {
+        Form::Blocking => Ok(team.run_exchange(&exchange)?),
+        _ => Request::submit(handle, &keep, Job::Neighbors(exchange), form),
+    }
 }
 
 pub(crate) fn neighbor_allgather<N: Integer>(

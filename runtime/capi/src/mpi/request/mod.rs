@@ -113,7 +113,7 @@ impl Request {
         Self { job: Some(job), _keep, ..Self::idle(comm) }
     }
 
-    /// Does `job` as `form` says.
+    /// Makes a request for `job`, and starts it unless it is persistent.
     #[inline(never)]
     pub(super) fn submit<'k>(
         comm: Handle<Comm>,
@@ -123,12 +123,7 @@ impl Request {
     ) -> Result {
         let comm = comm.share()?;
         match form {
-            Form::Blocking => {
-                let request = Self::new(comm, keep, job);
-                request.start()?;
-                request.wait();
-                request.outcome().1
-            }
+            Form::Blocking => unreachable!("a blocking call has no request"),
             Form::Nonblocking(made) => {
                 let made = made.required()?;
                 // Made after the allocation, it is written once and never moved.
