@@ -150,6 +150,14 @@ impl<'t, 'a> Stage<'t, 'a> {
             self.turn.publish(self.step, len, S::ONE_WAY, fill);
         }
     }
+
+    /// Ends a last stage, before its step is retired.
+    #[inline(always)]
+    fn hand_back<S: Stages>(&self, stages: &S) {
+        if S::ONE_WAY && self.turn.hands_back(self.len) {
+            stages.sources(self).for_each(|rank| self.turn.hand_back(rank, self.step - 1));
+        }
+    }
 }
 
 #[inline(always)]
@@ -170,6 +178,7 @@ pub(super) fn one_round<S: Stages>(
 ) -> Option<Stall> {
     let stall = first_step(turn, stages, posted, meanwhile);
     if stall.is_none() {
+        Stage::first(turn, stages, 1).hand_back(stages);
         turn.retire_first();
         stages.finish(turn);
     }
@@ -287,9 +296,7 @@ pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()>
                 _ => stages.work(&stage),
             }
             if index == hops {
-                if S::ONE_WAY && turn.hands_back() {
-                    stages.sources(&stage).for_each(|rank| turn.hand_back(rank, step - 1));
-                }
+                stage.hand_back(stages);
                 turn.retire(step);
             }
         }

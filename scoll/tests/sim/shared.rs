@@ -123,16 +123,17 @@ fn a_writer_with_nothing_else_to_copy_pushes_out_its_last_post_if_that_is_long_a
 
 #[test]
 fn a_reader_with_time_to_spare_hands_back_the_long_posts_that_are_not_traded() {
-    // Ten calls have three pieces each, and the writer has eight traded chunks.
-    for (collective, expected) in [(Bcast, 22), (Scatter, 22), (Scan, 22), (Gather, 0), (Reduce, 0)]
-    {
+    // Ten calls of 10,000 elements have three pieces each, and the writer has eight traded chunks.
+    let long = [(Bcast, 22), (Scatter, 22), (Scan, 22), (Gather, 0), (Reduce, 0)];
+    let cases = long.map(|(collective, expected)| (collective, 10_000, expected));
+    for (collective, count, expected) in cases.into_iter().chain([(Scan, 768, 2), (Scan, 767, 0)]) {
         let mut heap = Heap::new(2, 64 << 10, false);
         heap.longest_traded = usize::MAX;
         with_job_on(&heap, "shared", |job| {
-            let cases = [Case::new(collective, 10_000); 10];
+            let cases = [Case::new(collective, count); 10];
             Job { scratch_bytes: 128 << 10, ..job }.check::<Floats>(cases, "shared")
         });
-        assert_eq!(heap.handed_back.get(), expected, "{collective:?}");
+        assert_eq!(heap.handed_back.get(), expected, "{collective:?} of {count}");
     }
 }
 

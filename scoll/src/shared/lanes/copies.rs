@@ -14,6 +14,8 @@ use crate::{Span, SpanMut};
 const FETCHED_AHEAD: usize = 2 << 10;
 /// Up to this length a scan is quicker if it takes no notice of far peers, and a kernel in one pass.
 const SHORT_POST: usize = 8 << 10;
+/// A writer has asked for the lines of a shorter post in time anyway.
+const HANDED_BACK_FROM: usize = 3 << 10;
 /// It is odd, so as not to fall in step with a program.
 const POSTS_PER_MEASURE: u64 = 13;
 
@@ -70,15 +72,17 @@ impl<'a> Turn<'a> {
         self.lanes.region.interleave(&copies, self.bypasses_caches());
     }
 
-    /// Whether the reader of a pair's one-way call should [hand back](Self::hand_back) its posts.
-    /// The root of a gather or a reduce has no time for it.
-    pub(crate) fn hands_back(&self) -> bool {
+    /// Whether the reader of a pair's one-way call should [hand back](Self::hand_back) a post of
+    /// `len` bytes. The root of a gather or a reduce has no time for it.
+    #[inline(always)]
+    pub(crate) fn hands_back(&self, len: usize) -> bool {
         let collects = self.args.collective.has_root() && self.is_root();
-        self.limits.may_trade && !self.lanes.is_far.get() && !collects
+        self.limits.may_trade && len >= HANDED_BACK_FROM && !self.lanes.is_far.get() && !collects
     }
 
     /// Helps a near writer that has run out of traded chunks to take back the lines of its post of
     /// `step`, which this rank has read and not yet retired.
+    #[inline(always)]
     pub(crate) fn hand_back(&self, rank: usize, step: usize) {
         let post = self.post(rank, step, 0..usize::MAX);
         if post.len() >= TRADED_FROM && !self.is_traded(post) {
