@@ -16,13 +16,16 @@ const OUT_OF_REACH: f32 = 2.0;
 /// The calls after a trial, and by how much they grow while trials agree.
 const GAPS: Range<u16> = 8..250;
 const GROWTH: u16 = 4;
+/// A smaller lead changes no verdict. It may be luck, and each change brings more trials.
+const TIE: f32 = 1.05;
 /// A clear lead stretches the longest gap by as much, up to the end of this, so that trials cost
 /// about 1% at any lead.
 const CLEAR_LEADS: Range<f32> = 1.3..8.0;
 /// What a staged call is spared outside a trial: two meetings.
 const MEETINGS_NANOS: u64 = 300;
 /// Pulling takes the input out of its writer's cache, and a program that writes it again pays for
-/// that after the call. These are the least and the most that it is taken to pay, in pulls.
+/// that after the call. These are the least and the most that it is taken to pay, in pulls, though
+/// the least is never more than its whole pause.
 const AFTERMATH: Range<f32> = 0.05..1.0;
 /// A pause between calls that is longer than so many of them says more of the program than of them.
 const TELLING_PAUSE: f32 = 4.0;
@@ -154,9 +157,10 @@ impl Contest {
 
     fn judge(&mut self) {
         let (staging, pull) = (self.staging.call, self.pulling.call);
-        let aftermath = self.aftermath().max(AFTERMATH.start * pull).min(AFTERMATH.end * pull);
-        let pulling = pull + aftermath;
-        let (wins, lead) = (pulling < staging, staging.max(pulling) / staging.min(pulling));
+        let least = self.pulling.pause.min(AFTERMATH.start * pull);
+        let pulling = pull + self.aftermath().max(least).min(AFTERMATH.end * pull);
+        let lead = staging.max(pulling) / staging.min(pulling);
+        let wins = if lead < TIE { self.pulling_wins } else { pulling < staging };
         // Staging takes a page fault for each page of the chunks at first, so its losses count as
         // sure only after several trials.
         let is_sure = match wins {
@@ -227,7 +231,14 @@ mod tests {
         assert!(program.pulled(1000, [100, 0], Some([50, 0])) > 970);
         assert!(program.pulled(600, [100, 0], Some([200, 0])) < 520);
         assert!(program.pulled(1000, [100, 0], Some([200, 0])) < 30);
-        assert!(program.pulled(1000, [100, 0], Some([98, 0])) < 30, "a tie goes to staging");
+    }
+
+    #[test]
+    fn a_tie_changes_no_verdict() {
+        let mut program = Program::default();
+        assert!(program.pulled(1000, [100, 0], Some([98, 0])) < 30);
+        program.pulled(1000, [100, 0], Some([50, 0]));
+        assert!(program.pulled(3000, [100, 0], Some([102, 0])) > 2950);
     }
 
     #[test]
@@ -235,6 +246,8 @@ mod tests {
         let pulled = |staging, pulling| Program::default().pulled(1000, staging, Some(pulling));
         assert!(pulled([100, 20], [80, 20]) > 970);
         assert!(pulled([100, 20], [80, 60]) < 30);
+        assert!(pulled([100, 20], [93, 20]) < 30, "some of it may hide in the noise");
+        assert!(pulled([100, 0], [93, 0]) > 970, "but not where there is no pause");
         assert!(pulled([100, 20], [40, 900]) > 970, "an interruption is no aftermath");
         assert!(pulled([100, 5000], [80, 6000]) > 970, "nor is uneven work");
         let mut crowded = Program { is_crowded: true, ..Program::default() };
