@@ -164,8 +164,8 @@ unsafe fn move_runs<const PACK: bool>(
         // SAFETY: the caller promises it.
         unsafe { if PACK { packed.copy_from(run, len) } else { run.copy_from(packed, len) } }
     };
-    // With a constant length a copy is a move or two, and not a call. A loop around so little runs
-    // at half its speed if it crosses a line of code, so each turn makes four.
+    // With a constant length a copy is a move or two, and not a call. A loop around so little is much
+    // of the time, so each turn makes four.
     macro_rules! constant {
         ($($len:literal)*) => {
             match len {

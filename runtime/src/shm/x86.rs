@@ -49,6 +49,17 @@ macro_rules! move_line {
     };
 }
 
+/// The same for a line that is aligned in its target, with the instruction for these stores.
+macro_rules! move_whole_line {
+    ($stores:expr, $to:expr, $from:expr, $at:expr) => {
+        if $stores == Stores::Streaming as u8 {
+            move_line!("vmovntdq", $to, $from, $at)
+        } else {
+            move_line!("vmovdqa", $to, $from, $at)
+        }
+    };
+}
+
 /// A prefetch with such an index.
 macro_rules! ask {
     ($hint:literal, $base:expr, $at:expr) => {
@@ -119,11 +130,7 @@ unsafe fn copy<const STORES: u8, const HALVES: bool>(to: *mut u8, from: *const u
             ask_for(STORES, to.addr() + offset, from.addr() + offset, at, source_is_here)
         };
         let whole_line = |offset: usize, at: usize| {
-            if is(Stores::Streaming) {
-                move_line!("vmovntdq", to.add(offset), from.add(offset), at)
-            } else {
-                move_line!("vmovdqa", to.add(offset), from.add(offset), at)
-            }
+            move_whole_line!(STORES, to.add(offset), from.add(offset), at)
         };
         for at in (0..ahead.min(len)).step_by(LINE) {
             if is(Stores::Claiming) {
@@ -226,11 +233,7 @@ unsafe fn interleave<const FIRST: u8, const LATER: u8, const N: usize>(copies: [
                     if $asks {
                         ask_for($stores, $to.addr(), $from.addr(), at + HALVES_AHEAD, false);
                     }
-                    if $stores == Stores::Streaming as u8 {
-                        move_line!("vmovntdq", $to, $from, at)
-                    } else {
-                        move_line!("vmovdqa", $to, $from, at)
-                    }
+                    move_whole_line!($stores, $to, $from, at);
                 }
             };
         }

@@ -231,6 +231,7 @@ mod tests {
         assert!(program.pulled(1000, [100, 0], Some([50, 0])) > 970);
         assert!(program.pulled(600, [100, 0], Some([200, 0])) < 520);
         assert!(program.pulled(1000, [100, 0], Some([200, 0])) < 30);
+        assert!(program.pulled(1000, [100, 0], Some([98, 0])) < 30, "a tie stays with staging");
     }
 
     #[test]

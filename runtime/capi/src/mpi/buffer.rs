@@ -115,8 +115,7 @@ impl Keep {
         datatype: &Datatype,
     ) -> Result<SpanMut<'_>> {
         match datatype.dense_size() {
-            Some(size) if offset == 0 => bytes(address, count, size),
-            Some(size) if address.get().addr() >= FIRST_PAGE => {
+            Some(size) if offset == 0 || address.get().addr() >= FIRST_PAGE => {
                 bytes(Address::new(origin(address).wrapping_offset(offset)), count, size)
             }
             _ => self.lay_out(address, offset, count, datatype),

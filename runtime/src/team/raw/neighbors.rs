@@ -83,12 +83,12 @@ impl SharedTeam {
 
     /// Makes an exchange of this team's, and returns when the buffers are free again.
     pub fn run_exchange(&self, exchange: &Exchange<'_>) -> Result<()> {
-        let (sends, mut receives) = (self.send_at_once(&exchange.sends), &exchange.receives[..]);
-        while let (true, [(room, from, tag), later @ ..]) = (sends.is_empty(), receives)
-            && self.receive_now(Channel::Aside, *room, Some(*from), Some(*tag)).is_some()
-        {
-            receives = later;
-        }
+        let sends = self.send_at_once(&exchange.sends);
+        let comes = |&&(room, from, tag): &&_| {
+            sends.is_empty()
+                && self.receive_now(Channel::Aside, room, Some(from), Some(tag)).is_some()
+        };
+        let receives = &exchange.receives[exchange.receives.iter().take_while(comes).count()..];
         // SAFETY: the operations are dropped while the buffers are still borrowed.
         let Exchanging(started) = &mut unsafe { self.start_transfers(sends, receives) }?;
         started.iter_mut().rev().try_for_each(Operation::wait)

@@ -12,7 +12,8 @@ use crate::{Span, SpanMut};
 
 /// The bytes of each operand that are on their way from a far peer while others are reduced.
 const FETCHED_AHEAD: usize = 2 << 10;
-/// Up to this length a scan is quicker if it takes no notice of far peers, and a kernel in one pass.
+/// Up to this length a scan is quicker if it takes no notice of far peers, a kernel runs in one pass,
+/// and copies are not interleaved.
 const SHORT_POST: usize = 8 << 10;
 /// A writer has asked for the lines of a shorter post in time anyway.
 const HANDED_BACK_FROM: usize = 3 << 10;
