@@ -4,6 +4,7 @@
 use std::task::Poll;
 
 use scoll_runtime::raw::SharedTeam;
+use scoll_runtime::scoll::shared::IN_SLOTS;
 use scoll_runtime::scoll::{Collective, Span, SpanMut};
 use scoll_runtime::{Call, Result, Sum, Team};
 
@@ -76,7 +77,7 @@ fn a_call_that_was_tried_ends_well_after_the_peer_has_made_it_and_left() {
         let mut sum = [1 + world.rank() as u8];
         if world.rank() == 0 {
             let call = Call::allreduce(&mut sum, Sum);
-            assert!(!world.try_as::<{ Collective::Allreduce as u8 }>(call));
+            assert!(!world.try_as::<{ Collective::Allreduce as u8 }, IN_SLOTS>(call));
             (0..2).for_each(|_| _ = turn.wait());
             world.run(call)?;
         } else {

@@ -6,7 +6,7 @@ use core::mem::MaybeUninit;
 use scoll_core_types::logging::{self, ALGORITHM};
 
 use crate::hier::Hosts;
-use crate::shared::{self, Lanes, Region};
+use crate::shared::{self, IN_CHUNKS, IN_SLOTS, Lanes, Region};
 use crate::tuned::TeamRules;
 use crate::{Arena, Args, Call, Context, Departure, Error, Framework, Group, Result, Slots};
 use crate::{BareTeam, Collective, Header, Running, Signature, SpanMut, TeamFacts, Transport};
@@ -162,7 +162,7 @@ impl<'t> Team<'t> {
     /// next, which goes on from where this stopped or finds the error.
     #[inline(always)]
     #[doc(hidden)]
-    pub fn try_as<const SLOT: u8>(&self, call: Call<'_>) -> bool {
+    pub fn try_as<const SLOT: u8, const FORM: usize>(&self, call: Call<'_>) -> bool {
         if call.collective() as u8 != SLOT {
             return false;
         }
@@ -173,22 +173,27 @@ impl<'t> Team<'t> {
         // Where one rank writes and the other reads, each role gets code without the other's tests.
         match collective {
             Collective::Scan | Collective::Exscan if rank == 0 => {
-                self.try_in_pair::<SLOT>(lanes, call, 0)
+                self.try_in_pair::<SLOT, FORM>(lanes, call, 0)
             }
-            Collective::Scan | Collective::Exscan => self.try_in_pair::<SLOT>(lanes, call, 1),
-            _ if !collective.has_root() => self.try_in_pair::<SLOT>(lanes, call, rank),
+            Collective::Scan | Collective::Exscan => self.try_in_pair::<SLOT, FORM>(lanes, call, 1),
+            _ if !collective.has_root() => self.try_in_pair::<SLOT, FORM>(lanes, call, rank),
             _ if call.is_rooted_at(rank) => {
-                self.try_in_pair::<SLOT>(lanes, call.with_root(rank), rank)
+                self.try_in_pair::<SLOT, FORM>(lanes, call.with_root(rank), rank)
             }
             _ if call.is_rooted_at(rank ^ 1) => {
-                self.try_in_pair::<SLOT>(lanes, call.with_root(rank ^ 1), rank)
+                self.try_in_pair::<SLOT, FORM>(lanes, call.with_root(rank ^ 1), rank)
             }
             _ => false,
         }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn try_in_pair<const SLOT: u8>(&self, lanes: &Lanes<'_>, call: Call<'_>, rank: usize) -> bool {
+    fn try_in_pair<const SLOT: u8, const FORM: usize>(
+        &self,
+        lanes: &Lanes<'_>,
+        call: Call<'_>,
+        rank: usize,
+    ) -> bool {
         let (bare, kernels) = (&self.bare, Some(&self.framework.kernels));
         let pair = TeamFacts { size: 2, remote_size: None, ..bare.facts };
         let Ok(mut args) = call.check(&pair, rank, kernels) else { return false };
@@ -197,7 +202,7 @@ impl<'t> Team<'t> {
         let has_finished = self.failing_on_panic(
             #[inline(always)]
             || {
-                shared::attempt_brief::<SLOT>(
+                shared::attempt_brief::<SLOT, FORM>(
                     lanes,
                     &args,
                     rank,
@@ -349,11 +354,29 @@ fn run<const SLOT: u8>(
     // Too little scratch memory must be refused before anything is posted.
     if const { !Collective::ALL[SLOT as usize].is_sized_by_pair() }
         && team.bare.usable(workspace.scratch).is_ok()
-        && team.try_as::<SLOT>(call)
+        && try_briefly::<SLOT>(team, call)
     {
         return Ok(());
     }
     team.run_as::<SLOT>(call, workspace, idle)
+}
+
+/// Tries the forms that may suit. Each of a pair's buffers holds one block or two.
+#[inline(always)]
+fn try_briefly<const SLOT: u8>(team: &Team<'_>, call: Call<'_>) -> bool {
+    #[inline(never)]
+    fn in_chunks<const SLOT: u8>(team: &Team<'_>, call: Call<'_>) -> bool {
+        team.try_as::<SLOT, IN_CHUNKS>(call)
+    }
+    // Firmware would rather have less code.
+    let may_be_in_chunks = |bytes| {
+        !cfg!(target_os = "none")
+            && team.brief_slots != 0
+            && (IN_SLOTS + 1..=2 * IN_CHUNKS).contains(&bytes)
+    };
+    let bytes = call.longest_buffer();
+    bytes <= 2 * IN_SLOTS && team.try_as::<SLOT, IN_SLOTS>(call)
+        || may_be_in_chunks(bytes) && in_chunks::<SLOT>(team, call)
 }
 
 struct FailsOnDrop<'a>(&'a Team<'a>);

@@ -81,6 +81,9 @@ impl Copier {
             return copy(shared, data, Stores::Claiming);
         }
         let number = self.count(shared);
+        if CPU.claims_by_string && !self.readers_are_far.holds() {
+            return copy(shared, data, Stores::String);
+        }
         if matches!(number % CYCLE, VECTOR_TRIAL | STRING_TRIAL)
             && (number < CYCLE || !self.string_wins.is_settled())
         {
@@ -93,12 +96,13 @@ impl Copier {
         );
     }
 
-    /// Starts to take back the first lines of a later copy, unless the readers are so far that it
-    /// should not, or that copy is to measure how long taking a line takes.
+    /// Starts to take back the first lines of a later copy, unless that copy has a quicker way,
+    /// or is to measure how long taking a line takes.
     #[inline]
     pub(super) fn expect(&self, shared: *const u8, len: usize) {
         let measures_soon = (self.copies.load(Relaxed) + 1) % CYCLE <= DISTANCE + 1;
-        if len < CHOSEN_FROM || !self.readers_are_far.holds() && !measures_soon {
+        let pays = !(self.readers_are_far.holds() || measures_soon || CPU.claims_by_string);
+        if len < CHOSEN_FROM || pays {
             for at in (0..len.min(CLAIMED_AHEAD)).step_by(LINE) {
                 prefetch::to_write(shared.wrapping_add(at));
             }

@@ -7,7 +7,9 @@
 #![allow(unsafe_code)]
 
 use std::hint::black_box;
+use std::ops::Range;
 
+use scoll::shared::ShortCopy;
 use scoll::{Span, SpanMut};
 
 use super::cpu::CPU;
@@ -68,12 +70,36 @@ pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
     to.copy_from(from);
 }
 
-/// Whether the CPU has AVX2, and the spans are contiguous, apart and long enough.
+/// The copy in vectors of a whole line, if the CPU has those.
+pub(super) fn wide() -> Option<ShortCopy> {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512f") {
+        return Some(|to, from| {
+            let len = to.len().min(from.len());
+            if len < x86::LEAST_WIDE || !are_plain(to, from) {
+                return to.copy_from(from);
+            }
+            // SAFETY: all that it needs has been checked.
+            unsafe { x86::copy_wide(to.as_mut_ptr(), from.as_ptr(), len) }
+        });
+    }
+    None
+}
+
+/// Whether the spans are contiguous and apart.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn are_plain(to: SpanMut<'_>, from: Span<'_>) -> bool {
+    to.is_contiguous() && from.is_contiguous() && !to.overlaps(from)
+}
+
+/// Whether the CPU has AVX2, and the spans are plain and long enough.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn suits_loops(to: SpanMut<'_>, from: Span<'_>) -> bool {
-    let is_plain = to.is_contiguous() && from.is_contiguous() && !to.overlaps(from);
-    to.len().min(from.len()) >= x86::LEAST && is_plain && is_x86_feature_detected!("avx2")
+    to.len().min(from.len()) >= x86::LEAST
+        && are_plain(to, from)
+        && is_x86_feature_detected!("avx2")
 }
 
 /// Makes copies of about one length in one loop: the first with one kind of stores, and the others
@@ -103,6 +129,43 @@ fn interleave_exactly<const N: usize>(
         return true;
     }
     false
+}
+
+/// Writes `output` past the caches, in parts of whole elements whose bytes `make` gives.
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(super) fn stream<'a>(
+    output: SpanMut<'_>,
+    element: usize,
+    make: &dyn Fn(Range<usize>) -> Span<'a>,
+) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        /// The stores of a longer part would hold up the loads for the next.
+        const PART: usize = 1 << 10;
+        let head = output.as_ptr().addr().wrapping_neg() % x86::LINE;
+        if [head, x86::LINE].iter().all(|bytes| bytes.is_multiple_of(element))
+            && is_x86_feature_detected!("avx2")
+        {
+            let end = head + output.len().saturating_sub(head) / x86::LINE * x86::LINE;
+            let mut streamer = x86::Streamer;
+            for part in (head..end).step_by(PART).map(|at| at..end.min(at + PART)) {
+                let (to, from) = (output.clip(part.clone()), make(part));
+                if from.len() < to.len() || !are_plain(to, from) {
+                    to.copy_from(from);
+                    continue;
+                }
+                // SAFETY: all that it needs has been checked, and only this function writes the lines.
+                unsafe { streamer.copy(to.as_mut_ptr(), from.as_ptr(), to.len()) }
+            }
+            for part in [0..head.min(output.len()), end..output.len()] {
+                if !part.is_empty() {
+                    output.clip(part.clone()).copy_from(make(part));
+                }
+            }
+            return;
+        }
+    }
+    copy(output, make(0..output.len()), Stores::Streaming);
 }
 
 /// Only whole lines can be streamed, so data with gaps is packed in the nearest cache first.
@@ -206,21 +269,60 @@ mod tests {
     }
 
     #[test]
-    fn every_kind_of_store_copies_exactly_its_bytes() {
-        let source: Vec<u8> = (0..20_010).map(|at| (at % 251 + 1) as u8).collect();
-        for stores in
-            [Stores::Plain, Stores::Claiming, Stores::Trading, Stores::Streaming, Stores::String]
+    fn a_stream_has_every_byte_and_cuts_no_element() {
+        let source: Vec<u8> = (0..5000).map(|at| (at % 251 + 1) as u8).collect();
+        for (element, skew) in
+            [1, 4, 12, 64].into_iter().flat_map(|element| (0..65).map(move |skew| (element, skew)))
         {
-            for len in (500..650)
-                .chain([0, 1, 1087, 1088, 1089, 4096, 4159, 4160, 4161, 8193, 9280, 16_384, 19_999])
+            for len in [0, 1, 16, 1024 / element, 2100 / element, 4999 / element]
+                .map(|count| count * element)
             {
-                for skew in 0..65 {
-                    let (data, mut expected) = (&source[skew % 7..][..len], vec![0; len + 200]);
-                    let mut found = expected.clone();
-                    expected[skew..][..len].copy_from_slice(data);
-                    copy(SpanMut::new(&mut found[skew..]), Span::new(data), stores);
-                    assert!(found == expected, "{len} bytes at {skew}");
-                }
+                let (mut found, mut expected) = (vec![0; 5100], vec![0; 5100]);
+                expected[skew..][..len].copy_from_slice(&source[..len]);
+                stream(SpanMut::new(&mut found[skew..][..len]), element, &|part| {
+                    assert!(part.start % element == 0 && part.end % element == 0);
+                    Span::new(&source[part])
+                });
+                assert!(found == expected, "{len} bytes at {skew}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_wide_copy_copies_exactly_its_bytes() {
+        let Some(copy) = wide() else {
+            // Straight to stderr, which the test harness does not hide.
+            _ = std::io::Write::write_all(
+                &mut std::io::stderr(),
+                b"skipped: this CPU has no AVX-512\n",
+            );
+            return;
+        };
+        check_exactness(copy);
+        let mut bytes = Vec::from_iter((0..1000).map(|at| (at % 251) as u8));
+        let (expected, all) = ([&bytes[..9], &bytes[..991]].concat(), SpanMut::new(&mut bytes));
+        copy(all.clip(9..1000), *all);
+        assert!(bytes == expected, "the spans may overlap");
+    }
+
+    #[test]
+    fn every_kind_of_store_copies_exactly_its_bytes() {
+        use Stores::*;
+        for stores in [Plain, Claiming, Trading, Streaming, String] {
+            check_exactness(|to, from| copy(to, from, stores));
+        }
+    }
+
+    fn check_exactness(copy: impl Fn(SpanMut<'_>, Span<'_>)) {
+        let source: Vec<u8> = (0..20_010).map(|at| (at % 251 + 1) as u8).collect();
+        let edges = [0, 1, 255, 256, 257, 320, 1087, 1088, 1089, 4096, 4159, 4160, 4161];
+        for len in (500..650).chain(edges).chain([8193, 9280, 16_384, 19_999]) {
+            for skew in 0..65 {
+                let (data, mut expected) = (&source[skew % 7..][..len], vec![0; len + 200]);
+                let mut found = expected.clone();
+                expected[skew..][..len].copy_from_slice(data);
+                copy(SpanMut::new(&mut found[skew..]), Span::new(data));
+                assert!(found == expected, "{len} bytes at {skew}");
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use scoll::shared::{Pace, prefetch};
 
-use super::copy::Stores;
+use super::copy::{Stores, UNCACHEABLE};
 
 pub(super) struct Cpu {
     /// Taking a line from a core that shares a cache is quicker than this, and from any other slower.
@@ -18,8 +18,10 @@ pub(super) struct Cpu {
     pub(super) copies_halves: bool,
     /// The same for a long reduction.
     pub(super) folds_halves: bool,
-    /// Whether several copies are known to be quicker in one loop than one after the other.
-    pub(super) interleaves: bool,
+    /// Whether a sum is known to go past the caches more quickly in short parts.
+    pub(super) streams_sums: bool,
+    /// From which length of output several copies are known to be quicker in one loop than in turn.
+    pub(super) interleaved_from: usize,
     /// Whether its prefetcher skips pages that it has seen lately, which halves a reader's speed.
     pub(super) remembers_pages: bool,
     /// Whether lines come from another core's first-level cache at half the speed of its second.
@@ -38,6 +40,11 @@ pub(super) struct Cpu {
     pub(super) longest_demoted: usize,
     /// Whether `memcpy` is the quickest for short copies into lines that this core has read or written.
     pub(super) prefers_memcpy: bool,
+    /// Whether short copies are quickest in the widest vectors, with no line asked for ahead.
+    pub(super) copies_wide: bool,
+    /// Whether the string instruction takes lines from a near reader in a third of the time of any other
+    /// way, unless they have been asked for.
+    pub(super) claims_by_string: bool,
     /// The quickest for a long copy into an output that is to stay in the caches.
     pub(super) long_outputs: Stores,
     /// Whether one core writes memory more quickly past its caches than through them.
@@ -71,7 +78,8 @@ const USUAL: Cpu = Cpu {
     ahead: 4 << 10,
     copies_halves: false,
     folds_halves: false,
-    interleaves: false,
+    streams_sums: false,
+    interleaved_from: usize::MAX,
     remembers_pages: false,
     hands_over_slowly: false,
     longest_traded: [0, 0],
@@ -81,6 +89,8 @@ const USUAL: Cpu = Cpu {
     spins_coarsely: false,
     longest_demoted: 0,
     prefers_memcpy: false,
+    copies_wide: false,
+    claims_by_string: false,
     long_outputs: Stores::Plain,
     streams_well: true,
 };
@@ -185,12 +195,16 @@ impl Kind {
         };
         match self {
             Self::Other => USUAL,
-            Self::Amd => Cpu { hands_back: true, interleaves: true, ..amd },
+            Self::Amd => Cpu { hands_back: true, interleaved_from: 0, ..amd },
             Self::Zen5 => Cpu {
                 ahead: 1 << 10,
                 longest_traded: [192 << 10; 2],
                 paces: [NEAR_ZEN_5_PACE, FAR_ZEN_5_PACE],
                 spins_coarsely: true,
+                streams_sums: true,
+                interleaved_from: UNCACHEABLE,
+                copies_wide: true,
+                claims_by_string: true,
                 long_outputs: Stores::String,
                 ..amd
             },

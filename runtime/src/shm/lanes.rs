@@ -1,13 +1,14 @@
 //! Lends a rank's lanes to its teams, and takes them back once no peer can read them.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use bitvec::prelude::*;
 use bytemuck::{Pod, Zeroable};
-use scoll::shared::{Lane, Pace, Place, Puller, Region, Source};
+use scoll::shared::{Lane, Pace, Place, Puller, Region, ShortCopy, Source};
 use scoll::{Span, SpanMut};
 
 use super::copier::Copier;
@@ -217,15 +218,21 @@ unsafe impl Region for TeamRegion {
         }
     }
 
+    fn short_copy(&self) -> Option<ShortCopy> {
+        copy::wide().filter(|_| CPU.copies_wide)
+    }
+
     fn expect(&self, chunk: *const u8, len: usize) {
         self.copier.expect(chunk, len);
     }
 
+    fn hands_back(&self) -> bool {
+        CPU.hands_back
+    }
+
     unsafe fn hand_back(&self, post: Span<'_>) {
-        if CPU.hands_back {
-            // SAFETY: chunks are contiguous and writable, and the caller's promise does the rest.
-            unsafe { copy::rewrite(post) }
-        }
+        // SAFETY: chunks are contiguous and writable, and the caller's promise does the rest.
+        unsafe { copy::rewrite(post) }
     }
 
     fn push_out(&self) {
@@ -253,8 +260,21 @@ unsafe impl Region for TeamRegion {
         }
     }
 
-    fn interleaves(&self) -> bool {
-        CPU.interleaves
+    fn streams_sums(&self) -> bool {
+        CPU.streams_sums
+    }
+
+    fn stream<'a>(
+        &self,
+        output: SpanMut<'_>,
+        element: usize,
+        make: &dyn Fn(Range<usize>) -> Span<'a>,
+    ) {
+        copy::stream(output, element, make);
+    }
+
+    fn interleaved_from(&self) -> usize {
+        CPU.interleaved_from
     }
 
     fn interleave(&self, copies: &[(SpanMut<'_>, Span<'_>)], is_uncacheable: bool) {

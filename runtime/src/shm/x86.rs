@@ -12,6 +12,7 @@ use super::cpu::CPU;
 pub(super) const LINE: usize = 64;
 const PAGE: usize = 4096;
 pub(super) const LEAST: usize = 8 * LINE;
+pub(super) const LEAST_WIDE: usize = 4 * LINE;
 /// How far ahead lines are asked for in each of two halves, where the CPU does the rest.
 const HALVES_AHEAD: usize = 8 * LINE;
 
@@ -183,6 +184,65 @@ unsafe fn copy<const STORES: u8, const HALVES: bool>(to: *mut u8, from: *const u
         }
     }
     std::arch::x86_64::_mm256_zeroupper();
+}
+
+/// Copies in the fewest instructions.
+///
+/// # Safety
+/// The CPU has AVX-512. Both are valid for `len` bytes, at least [`LEAST_WIDE`], and do not overlap.
+#[target_feature(enable = "avx512f")]
+pub(super) unsafe fn copy_wide(to: *mut u8, from: *const u8, len: usize) {
+    macro_rules! move_lines {
+        ($at:expr, $($line:literal)*) => {
+            // A register above the sixteenth needs no `vzeroupper`.
+            asm!(
+                $(
+                    concat!("vmovdqu64 zmm16, [{from} + {at} + 64 * ", $line, "]"),
+                    concat!("vmovdqu64 [{to} + {at} + 64 * ", $line, "], zmm16"),
+                )*
+                to = in(reg) to,
+                from = in(reg) from,
+                at = in(reg) $at,
+                out("zmm16") _,
+                options(nostack, preserves_flags),
+            )
+        };
+    }
+    let (mut at, last) = (to.addr().wrapping_neg() % LINE, len - LEAST_WIDE);
+    // SAFETY: no four lines start after `last`.
+    unsafe {
+        move_lines!(0usize, 0);
+        while at < last {
+            move_lines!(at, 0 1 2 3);
+            at += LEAST_WIDE;
+        }
+        move_lines!(last, 0 1 2 3);
+    }
+}
+
+/// Streams lines, and orders all its stores before later ones when it is dropped.
+pub(super) struct Streamer;
+
+impl Streamer {
+    /// # Safety
+    /// The CPU has AVX2. Both are valid for `len` bytes, which are whole lines of `to`, and do not
+    /// overlap. No other thread uses those lines while the streamer lives.
+    #[target_feature(enable = "avx2")]
+    pub(super) unsafe fn copy(&mut self, to: *mut u8, from: *const u8, len: usize) {
+        for at in (0..len).step_by(LINE) {
+            // SAFETY: the caller's promise.
+            unsafe { move_line!("vmovntdq", to, from, at) }
+        }
+        std::arch::x86_64::_mm256_zeroupper();
+    }
+}
+
+impl Drop for Streamer {
+    #[allow(unused_unsafe, reason = "it is safe in later versions of Rust")]
+    fn drop(&mut self) {
+        // SAFETY: every x86-64 CPU has the instruction.
+        unsafe { _mm_sfence() }
+    }
 }
 
 /// Where to, from where, and how many bytes.

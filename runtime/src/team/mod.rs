@@ -156,9 +156,9 @@ impl Team {
     /// it did. If not, the same call must be [run](Self::run) next.
     #[inline(always)]
     #[doc(hidden)]
-    pub fn try_as<const SLOT: u8>(&self, call: Call<'_>) -> bool {
+    pub fn try_as<const SLOT: u8, const FORM: usize>(&self, call: Call<'_>) -> bool {
         let Ok(_not_nested) = self.memory.try_borrow_mut() else { return false };
-        self.alarms.are_quiet() && self.inner().try_as::<SLOT>(call)
+        self.alarms.are_quiet() && self.inner().try_as::<SLOT, FORM>(call)
     }
 
     /// [`run`](Self::run), and quicker if the collective is `Collective::ALL[SLOT]`.

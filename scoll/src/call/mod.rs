@@ -82,6 +82,11 @@ impl<'a> Call<'a> {
         self.root == Root::Rank(rank)
     }
 
+    #[inline(always)]
+    pub(crate) fn longest_buffer(&self) -> usize {
+        self.input.map_or(0, |input| input.len()).max(self.output.len())
+    }
+
     /// The last call of a job: an allreduce that adds up `sum`, and agrees with no other call.
     #[doc(hidden)]
     pub fn finalize(sum: &'a mut [u64; 1]) -> Self {

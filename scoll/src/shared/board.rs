@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 
@@ -103,6 +104,10 @@ pub enum Source {
     /// The same, if the caller [will write it next](Region::longest_traded).
     Traded,
 }
+
+/// Does what [`SpanMut::copy_from`] does.
+#[doc(hidden)]
+pub type ShortCopy = fn(SpanMut<'_>, Span<'_>);
 
 /// About how many nanoseconds a peer takes over a post in a [traded slot](Region::trades_slots): at
 /// the least, and more for each cache line.
@@ -217,10 +222,23 @@ pub unsafe trait Region {
         chunk.copy_from(data);
     }
 
+    /// What takes the place of [`stage`](Self::stage) and [`deliver`](Self::deliver) for a few
+    /// kilobytes, into lines that the caller has or has asked for.
+    #[doc(hidden)]
+    fn short_copy(&self) -> Option<ShortCopy> {
+        None
+    }
+
     /// Says that the caller will probably stage `len` bytes at `chunk` soon. Others may still be
     /// reading there, so it is only a hint for the cache.
     #[doc(hidden)]
     fn expect(&self, _chunk: *const u8, _len: usize) {}
+
+    /// Whether it pays to [hand back](Self::hand_back) posts.
+    #[doc(hidden)]
+    fn hands_back(&self) -> bool {
+        false
+    }
 
     /// Says that a near writer will soon want back the lines of a `post` that the caller has read.
     /// It changes no byte.
@@ -253,10 +271,29 @@ pub unsafe trait Region {
         output.copy_from(data);
     }
 
-    /// Whether a pair should [interleave](Self::interleave) its copies. Members need not agree.
+    /// Whether sums for such an output should be [streamed](Self::stream).
     #[doc(hidden)]
-    fn interleaves(&self) -> bool {
+    fn streams_sums(&self) -> bool {
         false
+    }
+
+    /// Fills a piece of such an output in parts of whole elements. `make` gives the bytes of each,
+    /// which last until it is called again.
+    #[doc(hidden)]
+    fn stream<'a>(
+        &self,
+        output: SpanMut<'_>,
+        _element: usize,
+        make: &dyn Fn(Range<usize>) -> Span<'a>,
+    ) {
+        output.copy_from(make(0..output.len()));
+    }
+
+    /// The length of an output from which a pair should [interleave](Self::interleave) its copies.
+    /// Members need not agree.
+    #[doc(hidden)]
+    fn interleaved_from(&self) -> usize {
+        usize::MAX
     }
 
     /// [Stages](Self::stage) the first of `copies` in a chunk that is not traded, and

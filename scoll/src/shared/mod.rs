@@ -31,7 +31,7 @@ mod varied;
 
 pub use board::{Board, Lane, Place, Region};
 #[doc(hidden)]
-pub use board::{Pace, Source};
+pub use board::{Pace, ShortCopy, Source};
 use driver::{AtOnce, Driver};
 pub(crate) use lanes::Lanes;
 use lanes::Turn;
@@ -209,27 +209,31 @@ pub(crate) fn attempt<'a, const SLOT: u8>(
         && dispatch::<SLOT, _>(Turn::new(lanes, args, scratch), AtOnce(|| ()))
 }
 
-/// The longest block of a [brief](attempt_brief) call.
+/// The longest blocks of the two forms of a [brief](attempt_brief) call: in slots, and in chunks.
 #[doc(hidden)]
-pub const BRIEF_BYTES: usize = board::INLINE;
+pub const IN_SLOTS: usize = board::INLINE;
+#[doc(hidden)]
+pub const IN_CHUNKS: usize = 8 << 10;
 
 /// Whether the team is a pair that never cuts what fits a slot into pieces.
 pub(crate) fn has_brief_calls(team: &TeamFacts) -> bool {
-    team.size == 2 && longest_element(team) >= BRIEF_BYTES
+    team.size == 2 && longest_element(team) >= IN_SLOTS
 }
 
-/// The same as [`attempt`] for a *brief* call: one between two ranks whose data fits a slot. Such a
-/// call takes little more than a cache line's journey, so every instruction counts. The same code
-/// then has no loops and no chunks, and leaves what can wait to `meanwhile`, during that journey.
+/// The same as [`attempt`] for a *brief* call: one between two ranks whose blocks suit the `FORM`.
+/// Such a call takes little more than the journey of its cache lines, so every instruction counts.
+/// The same code then has no loops, and leaves what can wait to `meanwhile`, during that journey.
 #[inline(always)]
-pub(crate) fn attempt_brief<'a, const SLOT: u8>(
+pub(crate) fn attempt_brief<'a, const SLOT: u8, const FORM: usize>(
     lanes: &'a Lanes<'a>,
     args: &'a Args<'a>,
     rank: usize,
     meanwhile: impl FnOnce(),
 ) -> bool {
-    args.element_size() <= BRIEF_BYTES
-        && dispatch::<SLOT, _>(Turn::brief(lanes, args, rank), AtOnce(meanwhile))
+    let suits = FORM == IN_SLOTS || (IN_SLOTS + 1..=FORM).contains(&args.bytes);
+    suits
+        && args.element_size() <= IN_SLOTS
+        && dispatch::<SLOT, _>(Turn::brief(lanes, args, rank, FORM), AtOnce(meanwhile))
 }
 
 // SAFETY: its futures hold only their context and their turn at the lanes, and make no transfer.

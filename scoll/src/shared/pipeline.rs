@@ -25,6 +25,8 @@ static_assertions::const_assert!((MAX_HOPS + 1) * MAX_HOPS <= WINDOW);
 const SHORTEST_PIECE: usize = 16 << 10;
 /// Enough rounds for the writer's and the reader's work to overlap.
 const FEWEST_ROUNDS: usize = 4;
+/// A call of many pieces takes them in at least so many [runs](piece_of).
+const FEWEST_RUNS: usize = 8;
 /// Ranks that all write and read need not keep in step within this many rounds, if each has a core and
 /// if they take turns.
 const SLACK: [usize; 2] = [4, 6];
@@ -155,7 +157,10 @@ impl<'t, 'a> Stage<'t, 'a> {
     #[inline(always)]
     fn hand_back<S: Stages>(&self, stages: &S) {
         if S::ONE_WAY && self.turn.hands_back(self.len) {
-            stages.sources(self).for_each(|rank| self.turn.hand_back(rank, self.step - 1));
+            // Only pairs do. A closure here would keep the whole turn out of the registers.
+            if let Some(rank) = stages.sources(self).next() {
+                self.turn.hand_back(rank, self.step - 1);
+            }
         }
     }
 }
@@ -255,6 +260,16 @@ fn pieces<S: Stages>(turn: &Turn<'_>, stages: &S) -> (usize, usize) {
     (len.min(even), pieces)
 }
 
+/// Which of so many pieces a lap takes in one of its rounds. A program writes its input from the
+/// front, so the back is what the caches still hold. But memory is quicker to go through forwards, so
+/// a long call does that within each run of pieces.
+#[inline(always)]
+fn piece_of(round: usize, pieces: usize) -> usize {
+    let run = 1 << (pieces / FEWEST_RUNS).max(1).ilog2();
+    let within = round & (run - 1);
+    (pieces - (round - within)).saturating_sub(run) + within
+}
+
 /// Gives up the steps of all [`rounds`], in which no rank may wait for a post of this one.
 pub(super) fn skip(turn: &Turn<'_>, stages: &impl Stages) {
     let (_, pieces) = pieces(turn, stages);
@@ -271,8 +286,7 @@ pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()>
     let stage_at = move |tick: usize, index: usize| {
         let round = tick.checked_sub(index * lag).filter(|&round| round < rounds)?;
         let lap = if laps > 1 { round / pieces } else { 0 };
-        // A program writes its input from the front, so the back is what the caches still hold.
-        let start = bytes.start + ((lap + 1) * pieces - 1 - round) * len;
+        let start = bytes.start + piece_of(round - lap * pieces, pieces) * len;
         let (step, len) = (first + round * hops + index, len.min(bytes.end - start));
         let (piece, is_first) = (start..start + len, round == 0);
         Some(Stage { turn, index, hops, lap, piece, len, is_first, step })
@@ -303,4 +317,17 @@ pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()>
     }
     stages.finish(turn);
     Ok(())
+}
+
+#[test]
+fn a_lap_takes_each_piece_once_and_runs_forwards_only_if_there_are_many() {
+    let order =
+        |pieces| heapless::Vec::<_, 300>::from_iter((0..pieces).map(|at| piece_of(at, pieces)));
+    assert_eq!(order(4), [3, 2, 1, 0]);
+    assert_eq!(order(17), [15, 16, 13, 14, 11, 12, 9, 10, 7, 8, 5, 6, 3, 4, 1, 2, 0]);
+    for pieces in 0..300 {
+        let mut order = order(pieces);
+        order.sort_unstable();
+        assert!(order.into_iter().eq(0..pieces), "{pieces}");
+    }
 }

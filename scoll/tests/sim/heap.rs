@@ -3,9 +3,10 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::ptr::{NonNull, with_exposed_provenance};
 
-use scoll::shared::{Board, Lane, Pace, Place, Puller, Region};
+use scoll::shared::{Board, Lane, Pace, Place, Puller, Region, ShortCopy};
 use scoll::{Span, SpanMut};
 
 use crate::job::{Job, framework};
@@ -35,6 +36,9 @@ pub(crate) struct Heap {
     /// How often one, two and three copies were made at once.
     pub(crate) interleaved: [Cell<usize>; 3],
     pub(crate) uncacheable_bytes: usize,
+    /// The parts that have been streamed, if any are to be.
+    pub(crate) streamed: Option<Cell<usize>>,
+    pub(crate) has_short_copy: bool,
 }
 
 /// All ranks are in one process, so it only copies. On its clock only staging takes time.
@@ -100,6 +104,8 @@ impl Heap {
             interleaving: Cell::new(0),
             interleaved: Default::default(),
             uncacheable_bytes: usize::MAX,
+            streamed: None,
+            has_short_copy: false,
         }
     }
 }
@@ -164,6 +170,14 @@ unsafe impl Region for Heap {
         self.pauses.update(|pauses| pauses + 1);
     }
 
+    fn short_copy(&self) -> Option<ShortCopy> {
+        self.has_short_copy.then_some(|to, from| to.copy_from(from))
+    }
+
+    fn hands_back(&self) -> bool {
+        true
+    }
+
     unsafe fn hand_back(&self, _: Span<'_>) {
         self.handed_back.update(|posts| posts + 1);
     }
@@ -176,8 +190,26 @@ unsafe impl Region for Heap {
         self.uncacheable_bytes
     }
 
-    fn interleaves(&self) -> bool {
-        self.interleaving.replace(self.interleaving.get().saturating_sub(1)) > 0
+    fn streams_sums(&self) -> bool {
+        self.streamed.is_some()
+    }
+
+    fn stream<'a>(
+        &self,
+        output: SpanMut<'_>,
+        element: usize,
+        make: &dyn Fn(Range<usize>) -> Span<'a>,
+    ) {
+        for start in (0..output.len()).step_by(7 * element).rev() {
+            let part = start..output.len().min(start + 7 * element);
+            output.clip(part.clone()).copy_from(make(part));
+            self.streamed.as_ref().unwrap().update(|parts| parts + 1);
+        }
+    }
+
+    fn interleaved_from(&self) -> usize {
+        let left = self.interleaving.replace(self.interleaving.get().saturating_sub(1));
+        if left > 0 { 0 } else { usize::MAX }
     }
 
     fn interleave(&self, copies: &[(SpanMut<'_>, Span<'_>)], _: bool) {

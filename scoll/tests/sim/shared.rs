@@ -60,10 +60,11 @@ fn a_pair_that_trades_chunks_gets_the_same_results_in_any_order_of_calls() {
     for (seed, longest_traded) in (0..).zip([usize::MAX, 16 << 10, usize::MAX].repeat(2)) {
         let mut heap = Heap::new(2, 16 << 10, false);
         (heap.longest_traded, heap.rotates_posts) = (longest_traded, seed >= 3);
+        heap.has_short_copy = seed % 2 == 1;
         let mut cases = Case::all(2, &[1, 200, 600, 1100, 3000, 20_000]);
         fastrand::Rng::with_seed(seed).shuffle(&mut cases);
         with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
-        assert!(heap.staged.iter().all(|posts| posts.get() > 50), "{:?}", heap.staged);
+        assert!(heap.staged.iter().all(|posts| posts.get() > 10), "{:?}", heap.staged);
     }
 }
 
@@ -148,6 +149,17 @@ fn a_pair_gets_the_same_results_if_one_rank_interleaves_its_copies_or_both_do() 
             Job { scratch_bytes: 128 << 10, ..job }.check::<Matrices>(cases, "shared")
         });
         assert!(heap.interleaved.iter().all(|times| times.get() > 0), "{:?}", heap.interleaved);
+    }
+}
+
+#[test]
+fn sums_that_are_streamed_in_parts_follow_the_tree() {
+    for size in [2, 3, 8, 9] {
+        let mut heap = Heap::new(size, 4 << 10, false);
+        (heap.streamed, heap.uncacheable_bytes) = (Some(0.into()), 0);
+        let cases = Case::all(size, &[1, 7, 8, 700]);
+        with_job_on(&heap, "shared", |job| job.check::<Matrices>(cases, "shared"));
+        assert!(heap.streamed.take().unwrap().get() > 100);
     }
 }
 
@@ -254,7 +266,7 @@ fn no_rank_finishes_a_dealt_call_whose_writer_has_another_length() {
 
 /// Rank `blocking` runs the case. The other starts it, and is polled at once unless it `is_late`.
 fn run_beside_started(teams: &[Team<'_>], case: Case, blocking: usize, is_late: bool) {
-    let memory = || (vec![MaybeUninit::uninit(); Workspace::ARENA_BYTES], vec![0; 16 << 10]);
+    let memory = || (vec![MaybeUninit::uninit(); Workspace::ARENA_BYTES], vec![0; 64 << 10]);
     let ([(arena, scratch), (other_arena, other_scratch)], other) =
         (&mut [memory(), memory()], &teams[1 - blocking]);
     let [mut ours, mut theirs] =
@@ -277,10 +289,16 @@ fn run_beside_started(teams: &[Team<'_>], case: Case, blocking: usize, is_late: 
 #[test]
 fn a_brief_call_of_a_pair_meets_any_other_form_whether_that_is_early_or_late() {
     // With the shorter chunks no call is brief, since it would be cut into pieces.
-    for chunk_bytes in [448, 512] {
-        with_job(2, chunk_bytes, "shared", |job| {
-            job.with_teams(|teams, _| {
-                for case in Case::all(2, &[0, 1, 5, 119, 120, 121]) {
+    let plain = [448, 512, 4096].map(|chunk_bytes| Heap::new(2, chunk_bytes, false));
+    let trading = [false, true].map(|has_short_copy| {
+        let mut heap = Heap::new(2, 64 << 10, false);
+        (heap.longest_traded, heap.has_short_copy) = (usize::MAX, has_short_copy);
+        heap
+    });
+    for heap in plain.iter().chain(&trading) {
+        with_job_on(heap, "shared", |job| {
+            Job { scratch_bytes: 64 << 10, ..job }.with_teams(|teams, _| {
+                for case in Case::all(2, &[0, 1, 5, 119, 120, 121, 512, 1025, 2048, 2049]) {
                     for (blocking, is_late) in [(0, false), (0, true), (1, false), (1, true)] {
                         run_beside_started(teams, case, blocking, is_late);
                     }

@@ -61,7 +61,7 @@ pub(super) struct Limits {
 
 impl Limits {
     /// Those of a pair that uses only its slots.
-    pub(super) const BRIEF: Self = Self { bytes: INLINE, cell_bytes: INLINE, may_trade: false };
+    pub(super) const SLOTS: Self = Self { bytes: INLINE, cell_bytes: INLINE, may_trade: false };
 }
 
 /// The chunks of a team, as one rank knows them.
@@ -69,6 +69,8 @@ pub(super) struct Chunks {
     pub(super) usual: Limits,
     /// They are never the longer. In a team that does not trade, they are the usual ones.
     pub(super) trading: Limits,
+    /// Where each traded chunk starts, and the length of each, which is 0 if there are none.
+    traded: ([*mut u8; 2 * TRADED], usize),
     /// For each traded chunk, the steps that all must have retired before this rank may write it.
     free_at: [Cell<u64>; 2 * TRADED],
     /// Whether posts [move on](Region::rotates_posts) to other pages.
@@ -94,7 +96,13 @@ impl Chunks {
         let free_at = |chunk| Cell::new(if chunk / TRADED == rank { 0 } else { NOT_OURS });
         let free_at = core::array::from_fn(free_at);
         let rotates = trading.may_trade && region.rotates_posts();
-        Self { usual, trading, free_at, rotates, has_given: Cell::new(false) }
+        let traded_bytes = if trading.may_trade { trading.bytes } else { 0 };
+        let start = |chunk: usize| {
+            let offset = CHUNKS * usual.bytes + chunk % TRADED * traded_bytes;
+            region.lanes()[chunk / TRADED % size].chunks.as_ptr().wrapping_add(offset)
+        };
+        let traded = (core::array::from_fn(start), traded_bytes);
+        Self { usual, trading, traded, free_at, rotates, has_given: Cell::new(false) }
     }
 
     /// Where a post of `len` bytes lies in the chunk of `step` in a lane, and the room from there on.
@@ -115,38 +123,44 @@ impl Chunks {
 
     /// A traded chunk, and its length.
     #[inline(always)]
-    pub(super) fn traded(&self, lanes: &[Lane], chunk: usize) -> (*mut u8, usize) {
-        let bytes = if self.trading.may_trade { self.trading.bytes } else { 0 };
-        let offset = CHUNKS * self.usual.bytes + chunk % TRADED * bytes;
-        (lanes[chunk / TRADED].chunks.as_ptr().wrapping_add(offset), bytes)
+    pub(super) fn traded(&self, chunk: usize) -> (*mut u8, usize) {
+        (self.traded.0[chunk], self.traded.1)
     }
 
-    pub(super) fn is_traded(&self, lanes: &[Lane], data: *const u8) -> bool {
-        [0, TRADED].into_iter().any(|first| {
-            let (start, bytes) = self.traded(lanes, first);
-            data.addr().wrapping_sub(start.addr()) < TRADED * bytes
-        })
+    #[inline(always)]
+    pub(super) fn is_traded(&self, data: *const u8) -> bool {
+        let is_among = |(first, bytes): (*mut u8, usize)| {
+            data.addr().wrapping_sub(first.addr()) < TRADED * bytes
+        };
+        is_among(self.traded(0)) || is_among(self.traded(TRADED))
     }
 
     /// Gives up a traded chunk that nobody reads any more, for a post of `len` bytes. All have retired
     /// the steps below `floor`, and `newer_floor` finds out more.
+    #[inline(always)]
     pub(super) fn take(
         &self,
         len: usize,
         floor: u64,
         newer_floor: impl FnOnce() -> u64,
     ) -> Option<usize> {
-        let free = |floor| {
-            let mut free = (0..2 * TRADED).filter(|&chunk| self.free_at[chunk].get() <= floor);
-            match self.rotates && len >= LONG_POST {
-                true => free.min_by_key(|&chunk| self.free_at[chunk].get()),
-                // The first, so that few are in use and stay in the nearest cache.
-                false => free.next(),
-            }
-        };
-        let chunk = free(floor).or_else(|| free(NOT_OURS - 1).and_then(|_| free(newer_floor())));
+        let mut chunk = self.free(len, floor);
+        if chunk.is_none() && self.free(len, NOT_OURS - 1).is_some() {
+            chunk = self.free(len, newer_floor());
+        }
         self.has_given.set(chunk.is_some());
-        chunk.inspect(|&chunk| self.free_at[chunk].set(NOT_OURS))
+        self.free_at.get(chunk?)?.set(NOT_OURS);
+        chunk
+    }
+
+    #[inline(never)]
+    fn free(&self, len: usize, floor: u64) -> Option<usize> {
+        let mut free = (0..2 * TRADED).filter(|&chunk| self.free_at[chunk].get() <= floor);
+        match self.rotates && len >= LONG_POST {
+            true => free.min_by_key(|&chunk| self.free_at[chunk].get()),
+            // The first, so that few are in use and stay in the nearest cache.
+            false => free.next(),
+        }
     }
 
     /// Whether the last post, which had `len` bytes and could have been traded, was a long traded one.

@@ -5,8 +5,8 @@ use core::mem::MaybeUninit;
 use scoll_op_kernels::Kernel;
 
 use super::{TRADED_FROM, Turn};
-use crate::fold::{fold, listed};
-use crate::shared::board::{INLINE, LINE, Source};
+use crate::fold::{FEW, fold, listed};
+use crate::shared::board::{INLINE, LINE, Region, ShortCopy, Source};
 use crate::shared::prefetch;
 use crate::{Span, SpanMut};
 
@@ -24,10 +24,13 @@ impl<'a> Turn<'a> {
     /// Copies into the claimed room.
     #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub(crate) fn stage(&self, room: SpanMut<'_>, data: Span<'_>) {
-        if self.is_brief || data.len() <= INLINE {
-            copy_short(room, data)
-        } else {
-            self.lanes.region.stage(room, data, self.is_traded(*room))
+        if self.is_in_slots() || data.len() <= INLINE {
+            return copy_short(room, data);
+        }
+        let is_traded = self.is_traded(*room);
+        match self.short_copy(data) {
+            Some(copy) if is_traded || data.len() < TRADED_FROM => copy(room, data),
+            _ => self.lanes.region.stage(room, data, is_traded),
         }
     }
 
@@ -37,8 +40,11 @@ impl<'a> Turn<'a> {
         if output.as_ptr() == data.as_ptr() {
             return;
         }
-        if self.is_brief || data.len() <= INLINE {
+        if self.is_in_slots() || data.len() <= INLINE {
             return copy_short(output, data);
+        }
+        if let Some(copy) = self.short_copy(data) {
+            return copy(output, data);
         }
         let source = match self.is_traded(data) {
             true => Source::Traded,
@@ -48,16 +54,27 @@ impl<'a> Turn<'a> {
         self.lanes.region.deliver(output, data, source, self.bypasses_caches());
     }
 
+    #[inline(always)]
+    fn short_copy(&self, data: Span<'_>) -> Option<ShortCopy> {
+        self.lanes
+            .short_copy
+            .filter(|_| self.is_brief() || data.len() <= SHORT_POST && !self.bypasses_caches())
+    }
+
     /// Whether pieces of `len` bytes gain by being [interleaved](Self::interleave).
     #[inline(always)]
     pub(crate) fn interleaves(&self, len: usize) -> bool {
-        self.lanes.interleaves && len > SHORT_POST && !self.limits.may_trade
+        let pays = self.args.output.all.len() >= self.lanes.interleaved_from;
+        pays && len > SHORT_POST && !self.limits.may_trade
     }
 
     /// The same for a post and a sum. If the peer is far, both would go past the caches, and be slower.
     #[inline(always)]
     pub(crate) fn interleaves_sums(&self, len: usize) -> bool {
-        self.interleaves(len) && self.folds_aside() && !self.lanes.is_far.get()
+        self.interleaves(len)
+            && self.folds_aside()
+            && !self.lanes.streams_sums
+            && !self.lanes.is_far.get()
     }
 
     /// [Stages](Self::stage) one piece and [delivers](Self::deliver) up to two, all at once.
@@ -78,7 +95,8 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub(crate) fn hands_back(&self, len: usize) -> bool {
         let collects = self.args.collective.has_root() && self.is_root();
-        self.limits.may_trade && len >= HANDED_BACK_FROM && !self.lanes.is_far.get() && !collects
+        let pays = self.lanes.hands_back && len >= HANDED_BACK_FROM && !self.lanes.is_far.get();
+        pays && self.limits.may_trade && !collects
     }
 
     /// Helps a near writer that has run out of traded chunks to take back the lines of its post of
@@ -94,14 +112,12 @@ impl<'a> Turn<'a> {
 
     #[inline(always)]
     fn is_traded(&self, data: Span<'_>) -> bool {
-        data.len() >= TRADED_FROM
-            && self.limits.may_trade
-            && self.lanes.chunks.is_traded(self.lanes.lanes, data.as_ptr())
+        self.lanes.chunks.is_traded(data.as_ptr())
     }
 
     #[inline(always)]
     fn bypasses_caches(&self) -> bool {
-        !self.is_brief && self.args.output.all.len() >= self.lanes.uncacheable_bytes
+        !self.is_brief() && self.args.output.all.len() >= self.lanes.uncacheable_bytes
     }
 
     /// Reduces `count` operands into the call's output. With none, it is left as it is.
@@ -110,8 +126,16 @@ impl<'a> Turn<'a> {
         &self,
         output: SpanMut<'a>,
         count: usize,
-        operand: impl Fn(usize) -> Span<'a>,
+        operand: impl Fn(usize) -> Span<'a> + Copy,
     ) {
+        if self.folds_aside() && self.lanes.streams_sums && (2..=FEW).contains(&count) {
+            let operands = &listed(count, operand)[..count];
+            // All parts are made in one place, where a scan may have left an operand.
+            if !operands.iter().any(|operand| operand.overlaps(*self.scratch)) {
+                let (region, kernel) = (self.lanes.region, self.args.kernel);
+                return fold_streaming(region, kernel, self.scratch, output, operands);
+            }
+        }
         if let Some(sum) = self.fold_towards(output, count, operand) {
             self.deliver(output, sum);
         }
@@ -170,7 +194,7 @@ impl<'a> Turn<'a> {
     /// The call's kernel, for operands of `len` bytes among which are posts.
     #[inline(always)]
     pub(crate) fn kernel_for(&self, len: usize) -> Option<Kernel<'a>> {
-        let in_halves = !self.is_brief && len > SHORT_POST && self.lanes.folds_halves;
+        let in_halves = !self.is_brief() && len > SHORT_POST && self.lanes.folds_halves;
         self.args.kernel.map(|kernel| kernel.in_halves(in_halves))
     }
 
@@ -206,9 +230,8 @@ fn fold_from_afar<'a>(
     let part = FETCHED_AHEAD.next_multiple_of(kernel.map_or(1, |kernel| kernel.element_size()));
     let fetch = |start: usize| {
         for data in operands.iter().map(|operand| operand.clip(start..start + part)) {
-            let is_own = data.overlaps(input) || data.overlaps(*sum);
-            for at in (0..if is_own { 0 } else { data.len() }).step_by(LINE) {
-                prefetch::to_read(data.as_ptr().wrapping_add(at));
+            if !(data.overlaps(input) || data.overlaps(*sum)) {
+                ask_for(data);
             }
         }
     };
@@ -218,6 +241,30 @@ fn fold_from_afar<'a>(
         let operand = |index: usize| operands[index].clip(start..start + part);
         fold(kernel, scratch, operands.len(), sum.clip(start..start + part), operand);
     }
+}
+
+/// Reduces into an output that is written past the caches, in the parts that `region` asks for. So
+/// the stores of one part drain while the operands of the next ones come.
+#[inline(never)]
+fn fold_streaming<'a>(
+    region: &dyn Region,
+    kernel: Option<Kernel<'a>>,
+    scratch: SpanMut<'a>,
+    output: SpanMut<'a>,
+    operands: &[Span<'a>],
+) {
+    region.stream(output, kernel.map_or(1, |kernel| kernel.element_size()), &|part| {
+        let ahead = part.start + FETCHED_AHEAD..part.end + FETCHED_AHEAD;
+        operands.iter().for_each(|operand| ask_for(operand.clip(ahead.clone())));
+        let (sum, scratch) = (scratch.clip(0..part.len()), scratch.clip(part.len()..usize::MAX));
+        fold(kernel, scratch, operands.len(), sum, |index| operands[index].clip(part.clone()));
+        *sum
+    });
+}
+
+#[inline(always)]
+fn ask_for(data: Span<'_>) {
+    (0..data.len()).step_by(LINE).for_each(|at| prefetch::to_read(data.as_ptr().wrapping_add(at)));
 }
 
 /// Copies a value or two without the call of `memcpy`, which would take longer than the copy.

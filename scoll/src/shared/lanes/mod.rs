@@ -22,7 +22,7 @@ use slots::{Hand, Patience, Trade};
 pub(super) use stall::Stall;
 pub(super) use turn::{RETIRE_EVERY, Turn};
 
-use super::board::{Board, HEADER, INLINE, LINE, Lane, Pace, Region, SLOTS, Slot};
+use super::board::{Board, HEADER, INLINE, LINE, Lane, Pace, Region, SLOTS, ShortCopy, Slot};
 use super::grouping::Grouping;
 use super::pull::Pulls;
 use super::{prefetch, reduce, touch};
@@ -52,14 +52,18 @@ pub(crate) struct Lanes<'t> {
     group: Group<'t>,
     rank: usize,
     chunks: Chunks,
-    /// These two are for calls in which all ranks post and read, and for the others.
+    /// These three are for calls in which all ranks post and read, and for the others.
+    least_traded: [usize; 2],
     longest_traded: [usize; 2],
     longest_demoted: [usize; 2],
     fold_bytes: usize,
     pub(super) longest_element: usize,
     uncacheable_bytes: usize,
     folds_halves: bool,
-    interleaves: bool,
+    streams_sums: bool,
+    interleaved_from: usize,
+    hands_back: bool,
+    short_copy: Option<ShortCopy>,
     crowded: bool,
     grouping: Grouping,
     /// By who gets the result.
@@ -104,7 +108,9 @@ impl<'t> Lanes<'t> {
         // A lone writer would soon run out of traded chunks.
         let longest_traded = [traded / 2, traded.min(chunks.trading.bytes * TRADED / 2)];
         (team.chunk_bytes, team.is_crowded) = (Some(chunks.trading.bytes), region.is_crowded());
-        let trades_slots = group.size() == 2 && !team.is_crowded && region.trades_slots();
+        let is_roomy_pair = group.size() == 2 && !team.is_crowded;
+        let trades_slots = is_roomy_pair && region.trades_slots();
+        let short_copy = region.short_copy();
         let hand = |rank: usize| {
             // SAFETY: as in `board`.
             Hand::with(trades_slots.then(|| unsafe { &region.lanes()[rank].board.as_ref().traded }))
@@ -118,6 +124,8 @@ impl<'t> Lanes<'t> {
             group,
             rank,
             chunks,
+            // Where copies take so little, a kernel is quicker to read even the shortest if it is traded.
+            least_traded: [short_copy.map_or(TRADED_FROM, |_| INLINE + 1), TRADED_FROM],
             longest_traded,
             // A rank that has a post to read has no time to demote a chunk.
             longest_demoted: [demoted.min(INLINE), demoted],
@@ -125,7 +133,10 @@ impl<'t> Lanes<'t> {
             longest_element: super::longest_element(team),
             uncacheable_bytes: region.uncacheable_bytes(),
             folds_halves: region.folds_halves(),
-            interleaves: group.size() == 2 && !team.is_crowded && region.interleaves(),
+            streams_sums: region.streams_sums(),
+            interleaved_from: if is_roomy_pair { region.interleaved_from() } else { usize::MAX },
+            hands_back: region.hands_back(),
+            short_copy,
             crowded: team.is_crowded,
             grouping: Grouping::new(group.size(), rank, &|rank| region.place(rank)),
             longest_butterfly: core::array::from_fn(|to| reduce::longest_butterfly(team, to as u8)),
@@ -237,7 +248,7 @@ impl<'t> Lanes<'t> {
     }
 
     /// A traded chunk for a post of `len` bytes, if this rank has one that is free.
-    #[inline(never)]
+    #[inline(always)]
     fn take_traded(&self, len: usize) -> Option<usize> {
         self.chunks.take(len, self.floor.get(), || {
             self.raise_floor(self.floor.get());

@@ -9,7 +9,7 @@ use core::task::Poll;
 use scoll_topo::pattern::Ring;
 
 use super::hints::{PREFETCH_STEPS, demote};
-use super::{Extent, FAILED, Lanes, Limits, SCRUB_EVERY, Stall, TRADED_FROM, Trade, flag};
+use super::{Extent, FAILED, Lanes, Limits, SCRUB_EVERY, Stall, Trade, flag};
 use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, Lane, SLOTS, Slot};
 use crate::shared::grouping::Grouping;
 use crate::shared::pull::Pulls;
@@ -34,8 +34,8 @@ pub(crate) struct Turn<'a> {
     rank: usize,
     /// The lane of each rank.
     pub(super) members: &'a [Lane],
-    /// Whether every post is known to lie in its slot.
-    pub(super) is_brief: bool,
+    /// No post is longer. The compiler knows it in a brief call.
+    longest_post: usize,
     ticket: u32,
     pub(super) first: u64,
     /// That of the first step, until it is retired.
@@ -46,15 +46,43 @@ impl<'a> Turn<'a> {
     #[inline(always)]
     pub(crate) fn new(lanes: &'a Lanes<'a>, args: &'a Args<'a>, scratch: SpanMut<'a>) -> Self {
         let (limits, rank) = (lanes.limits_for(args.collective, args.bytes), lanes.rank);
-        let (members, is_brief, trade) = (lanes.lanes, false, Trade::default());
-        Self { lanes, limits, args, scratch, rank, members, is_brief, ticket: 0, first: 0, trade }
+        let (members, longest_post, trade) = (lanes.lanes, usize::MAX, Trade::default());
+        Self {
+            lanes,
+            limits,
+            args,
+            scratch,
+            rank,
+            members,
+            longest_post,
+            ticket: 0,
+            first: 0,
+            trade,
+        }
     }
 
     /// For a [brief](crate::shared::attempt_brief) call, in a form that tells the compiler so.
     #[inline(always)]
-    pub(crate) fn brief(lanes: &'a Lanes<'a>, args: &'a Args<'a>, rank: usize) -> Self {
-        let (limits, members) = (&Limits::BRIEF, &lanes.lanes[..2]);
-        Self { limits, rank, members, is_brief: true, ..Self::new(lanes, args, SpanMut::EMPTY) }
+    pub(crate) fn brief(
+        lanes: &'a Lanes<'a>,
+        args: &'a Args<'a>,
+        rank: usize,
+        longest_post: usize,
+    ) -> Self {
+        let (members, any) = (&lanes.lanes[..2], Self::new(lanes, args, SpanMut::EMPTY));
+        let limits = if longest_post <= INLINE { &Limits::SLOTS } else { any.limits };
+        Self { limits, rank, members, longest_post, ..any }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_brief(&self) -> bool {
+        self.longest_post < usize::MAX
+    }
+
+    /// Whether every post is known to lie in its slot.
+    #[inline(always)]
+    pub(super) fn is_in_slots(&self) -> bool {
+        self.longest_post <= INLINE
     }
 
     /// The same for the rest of a call, once all ranks know that it has blocks of this length.
@@ -93,7 +121,7 @@ impl<'a> Turn<'a> {
     /// The longest operand that a fold has scratch memory for.
     #[inline(always)]
     pub(crate) fn fold_bytes(&self) -> usize {
-        if self.is_brief { INLINE } else { self.lanes.fold_bytes }
+        if self.is_in_slots() { INLINE } else { self.lanes.fold_bytes }
     }
 
     #[inline(always)]
@@ -225,11 +253,11 @@ impl<'a> Turn<'a> {
         step: u64,
         extent: Extent,
     ) -> (*mut u8, usize) {
-        if self.is_brief || extent.is_inline() {
+        if self.is_in_slots() || extent.is_inline() {
             return (slot.data.get().cast(), extent.len().min(INLINE));
         }
         let (start, most) = match extent.traded() {
-            Some(chunk) => self.lanes.chunks.traded(self.lanes.lanes, chunk),
+            Some(chunk) => self.lanes.chunks.traded(chunk),
             None => self.lanes.chunks.usual(lane, step, extent.len()),
         };
         (start, extent.len().min(most))
@@ -250,7 +278,7 @@ impl<'a> Turn<'a> {
         let demotes = HEADER + len > LINE
             && len <= lanes.longest_demoted[usize::from(is_one_way)]
             && !runs_ahead;
-        let trades = len >= TRADED_FROM && self.limits.may_trade;
+        let trades = len >= lanes.least_traded[usize::from(is_one_way)] && self.limits.may_trade;
         let traded = if trades { lanes.take_traded(len) } else { None };
         let slot = self.trade.given.unwrap_or_else(|| lanes.slot(lanes.own, step));
         let extent = Extent::new(len, traded);
@@ -308,7 +336,7 @@ impl<'a> Turn<'a> {
             } else if !lanes.linger(slot, flag(step), len) {
                 return Some(stall);
             }
-            if self.is_brief {
+            if self.is_in_slots() {
                 slot.later_lines(len).for_each(prefetch::to_read);
             }
             touch::reads(slot.first_line(), HEADER);
@@ -328,17 +356,17 @@ impl<'a> Turn<'a> {
             .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending)
     }
 
-    /// A part of the data of a post that has arrived, or that this rank has published. In a brief
-    /// call it may go on past the post's end, within its slot.
+    /// A part of the data of a post that has arrived, or that this rank has published. If it is
+    /// known to lie in its slot, it may go on past the post's end, within that.
     #[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
     pub(crate) fn post(&self, rank: usize, step: usize, part: Range<usize>) -> Span<'a> {
         let (lane, step) = (self.members[rank], self.first + step as u64);
         let slot = self.slot(rank, step);
         // SAFETY: as in `arrivals`.
         let extent = unsafe { slot.extent.get().read() };
-        // A brief call's arguments give the length too. If it goes by them, the CPU can run on into
-        // the next call while the post is still on its way.
-        let extent = if self.is_brief { Extent::new(INLINE, None) } else { extent };
+        // The arguments give the length too. If a call goes by them, the CPU can run on into the
+        // next call while the post is still on its way.
+        let extent = if self.is_in_slots() { Extent::new(INLINE, None) } else { extent };
         if let Some(chunk) = extent.traded().filter(|_| rank != self.rank) {
             self.lanes.chunks.receive(chunk, step);
         }

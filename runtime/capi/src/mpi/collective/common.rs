@@ -8,7 +8,7 @@
 
 use scoll_core_types::Collective::{self, *};
 use scoll_core_types::unlikely;
-use scoll_runtime::scoll::shared::BRIEF_BYTES;
+use scoll_runtime::scoll::shared::{IN_CHUNKS, IN_SLOTS};
 
 use super::plan::plan;
 use super::side::{Dense, Equal};
@@ -27,7 +27,7 @@ fn pair(handle: &Handle<Comm>) -> Option<&Comm> {
 #[inline(always)]
 fn brief_block(count: i64, unit: usize) -> Option<Dense> {
     let bytes = usize::try_from(count).ok()?.checked_mul(unit)?;
-    (bytes <= BRIEF_BYTES).then_some(Dense(bytes))
+    (bytes <= IN_CHUNKS).then_some(Dense(bytes))
 }
 
 #[inline(always)]
@@ -56,15 +56,49 @@ fn brief_movement<const SLOT: u8>(
     root: c_int,
     handle: Handle<Comm>,
 ) -> Option<()> {
-    let (comm, collective, keep) = (pair(&handle)?, Collective::ALL[SLOT as usize], Keep::new());
-    let (send, receive) = match collective {
+    let comm = pair(&handle)?;
+    let ((from, sent), (to, received)) = match Collective::ALL[SLOT as usize] {
         Barrier => (Dense::UNUSED, Dense::UNUSED),
         Bcast => (Dense::UNUSED, brief(receive)?),
         _ => (brief(send)?, brief(receive)?),
     };
-    plan(collective, (&keep, [None, None]), send, receive, None, root, comm)
+    if sent.0.max(received.0) <= IN_SLOTS {
+        return try_brief::<SLOT, IN_SLOTS>((from, sent), (to, received), None, root, comm);
+    }
+    movement_in_chunks::<SLOT>(from, sent, to, received, root, comm)
+}
+
+#[inline(always)]
+fn try_brief<const SLOT: u8, const FORM: usize>(
+    send: (Address, Dense),
+    receive: (Address, Dense),
+    reducer: Option<Reducer<'_>>,
+    root: c_int,
+    comm: &Comm,
+) -> Option<()> {
+    if send.1.0.max(receive.1.0) > FORM || comm.size() != 2 || comm.remote_size().is_some() {
+        return None;
+    }
+    let (collective, keep) = (Collective::ALL[SLOT as usize], Keep::new());
+    // In place, a reduce-scatter needs memory of its own for the result.
+    if collective == ReduceScatterBlock && send.0.is(IN_PLACE) {
+        return None;
+    }
+    plan(collective, (&keep, [None, None]), send, receive, reducer, root, comm)
         .ok()?
-        .try_as::<SLOT>(comm)
+        .try_as::<SLOT, FORM>(comm)
+}
+
+#[inline(never)]
+fn movement_in_chunks<const SLOT: u8>(
+    from: Address,
+    sent: Dense,
+    to: Address,
+    received: Dense,
+    root: c_int,
+    comm: &Comm,
+) -> Option<()> {
+    try_brief::<SLOT, IN_CHUNKS>((from, sent), (to, received), None, root, comm)
 }
 
 #[inline(never)]
@@ -110,16 +144,27 @@ fn brief_reduction<const SLOT: u8>(
     root: c_int,
     handle: Handle<Comm>,
 ) -> Option<()> {
-    let (comm, collective, keep) = (pair(&handle)?, Collective::ALL[SLOT as usize], Keep::new());
-    let reducer = Reducer::common(datatype.find()?, op.find()?)?;
+    let (comm, datatype, op) = (pair(&handle)?, datatype.find()?, op.find()?);
+    let reducer = Reducer::common(datatype, op)?;
     let block = brief_block(count, reducer.unit)?;
-    // In place, a reduce-scatter needs memory of its own for the result.
-    if collective == ReduceScatterBlock && from.is(IN_PLACE) {
-        return None;
+    if block.0 <= IN_SLOTS {
+        return try_brief::<SLOT, IN_SLOTS>((from, block), (to, block), Some(reducer), root, comm);
     }
-    plan(collective, (&keep, [None, None]), (from, block), (to, block), Some(reducer), root, comm)
-        .ok()?
-        .try_as::<SLOT>(comm)
+    reduction_in_chunks::<SLOT>(from, to, block, datatype, op, root, comm)
+}
+
+#[inline(never)]
+fn reduction_in_chunks<const SLOT: u8>(
+    from: Address,
+    to: Address,
+    block: Dense,
+    datatype: &Datatype,
+    op: &Op,
+    root: c_int,
+    comm: &Comm,
+) -> Option<()> {
+    let reducer = Reducer::common(datatype, op)?;
+    try_brief::<SLOT, IN_CHUNKS>((from, block), (to, block), Some(reducer), root, comm)
 }
 
 #[inline(never)]

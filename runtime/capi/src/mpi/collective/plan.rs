@@ -27,8 +27,8 @@ impl Plan<'_> {
 
     /// Makes the call if it is brief and can be made at once. If not, it must be run next.
     #[inline(always)]
-    pub(super) fn try_as<const SLOT: u8>(self, comm: &Comm) -> Option<()> {
-        comm.team().ok()?.try_as::<SLOT>(self.call).then_some(())?;
+    pub(super) fn try_as<const SLOT: u8, const FORM: usize>(self, comm: &Comm) -> Option<()> {
+        comm.team().ok()?.try_as::<SLOT, FORM>(self.call).then_some(())?;
         self.finish();
         Some(())
     }
