@@ -45,6 +45,9 @@ pub(super) struct Cpu {
     /// Whether the string instruction takes lines from a near reader in a third of the time of any other
     /// way, unless they have been asked for.
     pub(super) claims_by_string: bool,
+    /// Whether chunks start in the middle of a page. Long buffers start just after its beginning, and
+    /// the string instruction is slow to copy to such a place from just before it.
+    pub(super) staggers_chunks: bool,
     /// The quickest for a long copy into an output that is to stay in the caches.
     pub(super) long_outputs: Stores,
     /// Whether one core writes memory more quickly past its caches than through them.
@@ -67,7 +70,7 @@ const NEAR_ZEN_PACE: Pace =
 const FAR_ZEN_5_PACE: Pace = Pace { writing: [5, 4], reading: [70, 8], ..FAR_ZEN_PACE };
 const NEAR_ZEN_5_PACE: Pace = Pace {
     writing: [0, 0],
-    reading: [10, 3],
+    reading: [15, 1],
     fences_before: 2,
     fences_between: [4, 4],
     ..FAR_ZEN_5_PACE
@@ -91,6 +94,7 @@ const USUAL: Cpu = Cpu {
     prefers_memcpy: false,
     copies_wide: false,
     claims_by_string: false,
+    staggers_chunks: false,
     long_outputs: Stores::Plain,
     streams_well: true,
 };
@@ -205,6 +209,7 @@ impl Kind {
                 interleaved_from: UNCACHEABLE,
                 copies_wide: true,
                 claims_by_string: true,
+                staggers_chunks: true,
                 long_outputs: Stores::String,
                 ..amd
             },

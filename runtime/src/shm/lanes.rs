@@ -68,7 +68,7 @@ impl Lease {
             draining.extract_if(.., |(_, team)| team.iter().all(|id| id.is_released(segment)))
         {
             // SAFETY: it is this rank's board, and every team that had it has been dropped.
-            unsafe { segment.lane(index, lane).0.board.write_bytes(0, 1) };
+            unsafe { segment.lane(index, lane, false).0.board.write_bytes(0, 1) };
             taken.set(lane, false);
         }
         let lane = taken[..LANES].first_zero()?;
@@ -118,7 +118,9 @@ impl TeamRegion {
     pub(crate) unsafe fn new(mut lease: Lease, team: Vec<LaneId>) -> Self {
         let node = lease.process.station.node.clone();
         let (segment, host) = (&node.segment, Host::of(&node.segment));
-        let lanes = team.iter().map(|id| segment.lane(id.index as usize, id.lane as usize));
+        let staggers = cpu::agreed(&host.cpu).staggers_chunks;
+        let lane = |id: &LaneId| segment.lane(id.index as usize, id.lane as usize, staggers);
+        let lanes = team.iter().map(lane);
         let chunk_bytes = lanes.clone().map(|(_, bytes)| bytes).min().unwrap_or(0);
         let lanes = lanes.map(|(lane, _)| lane).collect();
         let mut members = bitvec![u32, Lsb0; 0; segment.ranks().next_multiple_of(32)];
@@ -252,7 +254,7 @@ unsafe impl Region for TeamRegion {
     fn deliver(&self, output: SpanMut<'_>, data: Span<'_>, from: Source, is_uncacheable: bool) {
         match from {
             _ if is_uncacheable => copy::deliver(output, data, true),
-            Source::Traded => copy::copy(output, data, Stores::Trading),
+            Source::Traded if !CPU.claims_by_string => copy::copy(output, data, Stores::Trading),
             Source::Own if CPU.prefers_memcpy || data.len() > LONG_COPY && CPU.streams_well => {
                 output.copy_from(data)
             }

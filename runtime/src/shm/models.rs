@@ -40,7 +40,7 @@ unsafe impl Sync for Lanes {}
 
 fn lanes<const RANKS: usize>() -> Lanes {
     let segment = segment(RANKS);
-    let lanes = (0..RANKS).map(|rank| segment.lane(rank, 0).0).collect();
+    let lanes = (0..RANKS).map(|rank| segment.lane(rank, 0, false).0).collect();
     Lanes { lanes, trades: false, _segment: segment }
 }
 
