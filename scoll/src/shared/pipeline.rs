@@ -227,12 +227,6 @@ pub(super) fn first_step<S: Stages>(
     None
 }
 
-/// Waits until `attempt` finds nothing in its way.
-#[inline(always)]
-fn until(turn: &Turn<'_>, attempt: impl Fn() -> Option<Stall>) -> impl Future<Output = Result<()>> {
-    poll_fn(move |_| attempt().map_or(Poll::Ready(Ok(())), |stall| turn.diagnose(stall)))
-}
-
 /// The rounds by which each stage follows the one before.
 fn lag<S: Stages>(turn: &Turn<'_>, hops: usize) -> usize {
     let most = (WINDOW / hops - 1) / hops;
@@ -277,46 +271,118 @@ pub(super) fn skip(turn: &Turn<'_>, stages: &impl Stages) {
 }
 
 /// Any number of rounds, after the call's earlier steps.
-pub(super) async fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> Result<()> {
-    let first = turn.steps_taken();
-    let (hops, bytes) = (stages.hops(turn), stages.bytes(turn));
-    let ((len, pieces), laps) = (pieces(turn, stages), stages.laps(turn));
-    let (rounds, lag) = (laps * pieces, lag::<S>(turn, hops));
-    let joins = rounds > 1 && stages.joins(turn, len);
-    let stage_at = move |tick: usize, index: usize| {
-        let round = tick.checked_sub(index * lag).filter(|&round| round < rounds)?;
-        let lap = if laps > 1 { round / pieces } else { 0 };
-        let start = bytes.start + piece_of(round - lap * pieces, pieces) * len;
-        let (step, len) = (first + round * hops + index, len.min(bytes.end - start));
+pub(super) fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> impl Future<Output = Result<()>> {
+    let mut rounds = Rounds::new(turn, stages);
+    poll_fn(move |_| match rounds.advance(turn, stages) {
+        Some(stall) => turn.diagnose(stall),
+        None => Poll::Ready(Ok(())),
+    })
+}
+
+/// How far a call's rounds are. In an `async fn` a round would take twice the instructions.
+#[derive(Clone, Copy)]
+struct Rounds {
+    first: usize,
+    len: usize,
+    pieces: usize,
+    lag: usize,
+    joins: bool,
+    /// Each tick has a stage of every index, if that has a round left.
+    tick: usize,
+    index: usize,
+}
+
+impl Rounds {
+    #[inline(always)]
+    fn new<S: Stages>(turn: &Turn<'_>, stages: &S) -> Self {
+        let ((len, pieces), lag) = (pieces(turn, stages), lag::<S>(turn, stages.hops(turn)));
+        let joins = stages.laps(turn) * pieces > 1 && stages.joins(turn, len);
+        Self { first: turn.steps_taken(), len, pieces, lag, joins, tick: 0, index: 0 }
+    }
+
+    /// Goes on until something is in the way.
+    #[inline(always)]
+    fn advance(&mut self, turn: &Turn<'_>, stages: &impl Stages) -> Option<Stall> {
+        let (turn, mut here) = (&turn.without_trade(), *self);
+        let hops = stages.hops(turn);
+        let stall = 'ticks: loop {
+            if here.tick == stages.laps(turn) * here.pieces + hops * here.lag {
+                stages.finish(turn);
+                return None;
+            }
+            // The first stage is compiled apart from the others, with which it has little in common.
+            if here.index == 0
+                && let Some(stall) = here.take(turn, stages, 0)
+            {
+                break stall;
+            }
+            for index in here.index.clamp(1, hops)..hops + 1 {
+                if let Some(stall) = here.take(turn, stages, index) {
+                    here.index = index;
+                    break 'ticks stall;
+                }
+            }
+            (here.tick, here.index) = (here.tick + 1, 0);
+        };
+        *self = here;
+        Some(stall)
+    }
+
+    #[inline(always)]
+    fn stage<'t, 'a>(
+        &self,
+        turn: &'t Turn<'a>,
+        stages: &impl Stages,
+        index: usize,
+    ) -> Option<Stage<'t, 'a>> {
+        let (hops, laps, bytes) = (stages.hops(turn), stages.laps(turn), stages.bytes(turn));
+        let round = self.tick.wrapping_sub(index * self.lag);
+        if round >= laps * self.pieces {
+            return None;
+        }
+        let lap = if laps > 1 { round / self.pieces } else { 0 };
+        let start = bytes.start + piece_of(round - lap * self.pieces, self.pieces) * self.len;
+        let (step, len) = (self.first + round * hops + index, self.len.min(bytes.end - start));
         let (piece, is_first) = (start..start + len, round == 0);
         Some(Stage { turn, index, hops, lap, piece, len, is_first, step })
-    };
-    for tick in 0..rounds + hops * lag {
-        for index in 0..hops + 1 {
-            let Some(stage) = stage_at(tick, index) else { continue };
-            let step = stage.step;
-            if index > 0 || S::RELAYS {
-                let read = step - usize::from(index > 0);
-                until(turn, || turn.arrivals(stages.sources(&stage), read, 0)).await?;
-            }
-            if let Some(len) = stages.post_len(&stage) {
-                until(turn, || turn.claim(step, len)).await?;
-            }
-            // Stages that work together do so when neither has anything left to wait for.
-            match joins.then(|| (index, stage_at(tick, 1 - index))) {
-                Some((0, None)) => stages.work_together(&stage, None),
-                Some((0, Some(_))) => {}
-                Some((_, Some(writing))) => stages.work_together(&writing, Some(&stage)),
-                _ => stages.work(&stage),
-            }
-            if index == hops {
-                stage.hand_back(stages);
-                turn.retire(step);
+    }
+
+    /// Does this tick's stage of that index, unless it would have to wait.
+    #[inline(always)]
+    fn take<S: Stages>(&self, turn: &Turn<'_>, stages: &S, index: usize) -> Option<Stall> {
+        let stage = &self.stage(turn, stages, index)?;
+        if index > 0 || S::RELAYS {
+            let read = stage.step - usize::from(index > 0);
+            if let Some(stall) = turn.arrivals(stages.sources(stage), read, 0) {
+                return Some(stall);
             }
         }
+        if let Some(len) = stages.post_len(stage)
+            && let Some(stall) = turn.claim(stage.step, len)
+        {
+            return Some(stall);
+        }
+        if self.joins {
+            self.work_together(*turn, stages, index);
+        } else {
+            stages.work(stage);
+        }
+        if index == stage.hops {
+            stage.hand_back(stages);
+            turn.retire(stage.step);
+        }
+        None
     }
-    stages.finish(turn);
-    Ok(())
+
+    /// Stages that work together do so when neither has anything left to wait for.
+    #[inline(never)]
+    fn work_together(self, turn: Turn<'_>, stages: &impl Stages, index: usize) {
+        match [0, 1].map(|index| self.stage(&turn, stages, index)) {
+            [Some(_), Some(_)] if index == 0 => {}
+            [Some(writing), reading] => stages.work_together(&writing, reading.as_ref()),
+            [None, reading] => reading.iter().for_each(|stage| stages.work(stage)),
+        }
+    }
 }
 
 #[test]

@@ -263,7 +263,13 @@ impl<'t> Lanes<'t> {
         touch::signals(retired);
         retired.store(step as u32, Release);
         self.region.wake();
-        if before / MEASURE_EVERY != step / MEASURE_EVERY && !self.crowded {
+        if before / MEASURE_EVERY == step / MEASURE_EVERY {
+            return;
+        }
+        if step - self.scrubbed.get() >= SCRUB_EVERY {
+            self.scrub();
+        }
+        if !self.crowded {
             // Every rank keeps writing this word, and it is seldom read.
             let opposite = (self.rank + self.size() / 2) % self.size();
             self.is_far.set(self.region.peers_are_far(&|| _ = self.retired(opposite)));
@@ -275,8 +281,10 @@ impl<'t> Lanes<'t> {
     fn scrub(&self) {
         let step = self.step.get();
         self.scrubbed.set(step);
+        // A long call has posted beyond the steps that it has retired.
+        let newest = flag(step + SLOTS as u64);
         for slot in self.board(self.own).slots.iter().chain(self.hands[0].all()) {
-            if u64::from((step as u32).wrapping_sub(slot.flag.load(Relaxed))) > SCRUB_EVERY {
+            if u64::from(newest.wrapping_sub(slot.flag.load(Relaxed))) > SCRUB_EVERY {
                 slot.flag.store((step - SCRUB_EVERY) as u32, Relaxed);
             }
         }
@@ -316,7 +324,7 @@ mod tests {
     }
 
     #[test]
-    fn a_flag_from_four_billion_steps_ago_does_not_look_new() {
+    fn a_flag_from_four_billion_steps_ago_does_not_look_new_and_a_new_one_stays() {
         [false, true].into_iter().for_each(go_round_the_flags);
     }
 
@@ -334,6 +342,7 @@ mod tests {
             assert!(turn.begin());
             turn.trade_slots(trades, trades);
             body(&turn);
+            turn.retire(1);
             turn.end(false);
         };
         let has_arrived = |expected| {
@@ -342,7 +351,11 @@ mod tests {
 
         call_at(&writer, 0, &|turn| turn.publish(0, 0, false, |_| ()));
         call_at(&reader, 0, &has_arrived(true));
-        (1..8).for_each(|eighth| call_at(&writer, eighth << 29, &|_| ()));
+        (1..7).for_each(|eighth| call_at(&writer, (eighth << 29) - 1, &|_| ()));
+        call_at(&writer, (7 << 29) - 1, &|turn| {
+            turn.without_trade().publish(3, 0, false, |_| ());
+        });
+        call_at(&reader, (7 << 29) + 2, &|turn| has_arrived(true)(&turn.without_trade()));
         call_at(&reader, 1 << 32, &has_arrived(false));
         call_at(&writer, 1 << 32, &|turn| turn.publish(0, 0, false, |_| ()));
         call_at(&reader, 1 << 32, &has_arrived(true));

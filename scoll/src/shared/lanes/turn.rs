@@ -6,10 +6,11 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::fence;
 use core::task::Poll;
 
+use scoll_core_types::unlikely;
 use scoll_topo::pattern::Ring;
 
 use super::hints::{PREFETCH_STEPS, demote};
-use super::{Extent, FAILED, Lanes, Limits, SCRUB_EVERY, Stall, Trade, flag};
+use super::{Extent, FAILED, Lanes, Limits, Stall, Trade, flag};
 use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, Lane, SLOTS, Slot};
 use crate::shared::grouping::Grouping;
 use crate::shared::pull::Pulls;
@@ -88,6 +89,12 @@ impl<'a> Turn<'a> {
     /// The same for the rest of a call, once all ranks know that it has blocks of this length.
     pub(crate) fn with_blocks_of(self, bytes: usize) -> Self {
         Self { limits: self.lanes.limits_for(self.args.collective, bytes), ..self }
+    }
+
+    /// A copy that the compiler knows to have no traded slots, as none has after its first step.
+    #[inline(always)]
+    pub(crate) fn without_trade(&self) -> Self {
+        Self { trade: Trade::default(), longest_post: usize::MAX, ..*self }
     }
 
     /// Joins the queue for the lanes.
@@ -173,13 +180,11 @@ impl<'a> Turn<'a> {
     /// Whether the team's earlier calls have ended.
     #[inline(always)]
     pub(crate) fn begin(&mut self) -> bool {
-        if !self.lanes.queue.is_serving(self.ticket) {
+        // A brief call has found the queue empty.
+        if !self.is_brief() && !self.lanes.queue.is_serving(self.ticket) {
             return false;
         }
         self.first = self.lanes.step.get();
-        if self.first - self.lanes.scrubbed.get() >= SCRUB_EVERY {
-            self.lanes.scrub();
-        }
         true
     }
 
@@ -274,10 +279,6 @@ impl<'a> Turn<'a> {
         fill: impl FnOnce(SpanMut<'a>),
     ) {
         let (lanes, step) = (self.lanes, self.first + step as u64);
-        let runs_ahead = self.runs_ahead(step);
-        let demotes = HEADER + len > LINE
-            && len <= lanes.longest_demoted[usize::from(is_one_way)]
-            && !runs_ahead;
         let trades = len >= lanes.least_traded[usize::from(is_one_way)] && self.limits.may_trade;
         let traded = if trades { lanes.take_traded(len) } else { None };
         let slot = self.trade.given.unwrap_or_else(|| lanes.slot(lanes.own, step));
@@ -293,15 +294,21 @@ impl<'a> Turn<'a> {
             slot.signature.get().write(self.args.signature);
         }
         slot.flag.store(flag(step), Release);
-        if demotes {
-            demote(start, len);
-        }
-        // A line that is demoted twice reaches its reader much later.
-        let demotes_flag = self.trade.given.is_some() && lanes.longest_demoted[0] > 0;
-        if demotes_flag && !(demotes && len <= INLINE) {
-            prefetch::demote(slot.first_line());
+        let runs_ahead = self.runs_ahead(step);
+        if lanes.longest_demoted[0] > 0 {
+            let demotes = HEADER + len > LINE
+                && len <= lanes.longest_demoted[usize::from(is_one_way)]
+                && !runs_ahead;
+            if demotes {
+                demote(start, len);
+            }
+            // A line that is demoted twice reaches its reader much later.
+            if self.trade.given.is_some() && !(demotes && len <= INLINE) {
+                prefetch::demote(slot.first_line());
+            }
         }
         if lanes.sleepers.load(Relaxed) != 0 {
+            unlikely();
             lanes.region.wake();
         }
         lanes.last_len.set(len);
