@@ -111,8 +111,10 @@ impl<T: Object> Handle<T> {
     /// Valid until the handle is freed, which the standard forbids while a call is using it.
     #[inline(always)]
     fn look_up(self) -> Option<*const T> {
-        let (handle, object) = (self.slot().handle.load(Acquire), self.slot().object.load(Relaxed));
-        (handle == self.0 && !object.is_null()).then_some(object)
+        if self.slot().handle.load(Acquire) != self.0 {
+            return None;
+        }
+        Some(ptr::NonNull::new(self.slot().object.load(Relaxed))?.as_ptr())
     }
 
     #[inline(always)]

@@ -19,6 +19,12 @@ use crate::mpi::prelude::*;
 
 type Buffer = (Address, Equal<i64>);
 
+/// The compiler would keep a call's arguments in its best registers, in case the call is not brief.
+#[inline(always)]
+fn leave_in_memory<T>(arguments: &mut T) {
+    std::hint::black_box(arguments);
+}
+
 #[inline(always)]
 fn pair(handle: &Handle<Comm>) -> Option<&Comm> {
     handle.find().filter(|comm| comm.size() == 2 && comm.remote_size().is_none())
@@ -42,10 +48,13 @@ pub(super) fn movement<const SLOT: u8>(
     root: c_int,
     handle: Handle<Comm>,
 ) -> Result {
+    let mut given = (send, receive, root, handle);
+    leave_in_memory(&mut given);
     if brief_movement::<SLOT>(send, receive, root, handle).is_some() {
         return Ok(());
     }
     unlikely();
+    let (send, receive, root, handle) = given;
     longer_movement::<SLOT>(send.0, send.1, receive.0, receive.1, root, handle)
 }
 
@@ -128,10 +137,13 @@ pub(super) fn reduction<const SLOT: u8>(
     root: c_int,
     handle: Handle<Comm>,
 ) -> Result {
+    let mut given = (from, to, count, datatype, op, root, handle);
+    leave_in_memory(&mut given);
     if brief_reduction::<SLOT>([from, to], count, datatype, op, root, handle).is_some() {
         return Ok(());
     }
     unlikely();
+    let (from, to, count, datatype, op, root, handle) = given;
     longer_reduction::<SLOT>(from, to, count, datatype, op, root, handle)
 }
 
