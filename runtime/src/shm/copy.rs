@@ -54,7 +54,8 @@ pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
     {
         let len = to.len().min(from.len());
         if suits_loops(to, from) {
-            let stalls = stores == Stores::String && to.stalls_string_copy(from);
+            let stalls =
+                stores == Stores::String && to.stalls_string_copy(from) && !CPU.claims_by_string;
             let stores = if stalls { Stores::Claiming } else { stores };
             let copy = match len > LONG_COPY && CPU.copies_halves {
                 true => x86::copier::<true>(stores),

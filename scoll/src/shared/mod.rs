@@ -213,7 +213,7 @@ pub(crate) fn attempt<'a, const SLOT: u8>(
 #[doc(hidden)]
 pub const IN_SLOTS: usize = board::INLINE;
 #[doc(hidden)]
-pub const IN_CHUNKS: usize = 8 << 10;
+pub const IN_CHUNKS: usize = pipeline::SHORTEST_PIECE;
 
 /// Whether the team is a pair that never cuts what fits a slot into pieces.
 pub(crate) fn has_brief_calls(team: &TeamFacts) -> bool {

@@ -22,7 +22,7 @@ const WINDOW: usize = CHUNKS - RETIRE_EVERY as usize;
 static_assertions::const_assert!((MAX_HOPS + 1) * MAX_HOPS <= WINDOW);
 
 /// Below this a piece is not worth its flag.
-const SHORTEST_PIECE: usize = 16 << 10;
+pub(super) const SHORTEST_PIECE: usize = 16 << 10;
 /// Enough rounds for the writer's and the reader's work to overlap.
 const FEWEST_ROUNDS: usize = 4;
 /// A call of many pieces takes them in at least so many [runs](piece_of).

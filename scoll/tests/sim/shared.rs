@@ -298,7 +298,7 @@ fn a_brief_call_of_a_pair_meets_any_other_form_whether_that_is_early_or_late() {
     for heap in plain.iter().chain(&trading) {
         with_job_on(heap, "shared", |job| {
             Job { scratch_bytes: 64 << 10, ..job }.with_teams(|teams, _| {
-                for case in Case::all(2, &[0, 1, 5, 119, 120, 121, 512, 1025, 2048, 2049]) {
+                for case in Case::all(2, &[0, 1, 5, 119, 120, 121, 512, 2049, 4096, 4097]) {
                     for (blocking, is_late) in [(0, false), (0, true), (1, false), (1, true)] {
                         run_beside_started(teams, case, blocking, is_late);
                     }

@@ -56,9 +56,7 @@ impl<'a> Turn<'a> {
 
     #[inline(always)]
     fn short_copy(&self, data: Span<'_>) -> Option<ShortCopy> {
-        self.lanes
-            .short_copy
-            .filter(|_| self.is_brief() || data.len() <= SHORT_POST && !self.bypasses_caches())
+        self.lanes.short_copy.filter(|_| data.len() <= SHORT_POST && !self.bypasses_caches())
     }
 
     /// Whether pieces of `len` bytes gain by being [interleaved](Self::interleave).
@@ -194,7 +192,7 @@ impl<'a> Turn<'a> {
     /// The call's kernel, for operands of `len` bytes among which are posts.
     #[inline(always)]
     pub(crate) fn kernel_for(&self, len: usize) -> Option<Kernel<'a>> {
-        let in_halves = !self.is_brief() && len > SHORT_POST && self.lanes.folds_halves;
+        let in_halves = !self.is_in_slots() && len > SHORT_POST && self.lanes.folds_halves;
         self.args.kernel.map(|kernel| kernel.in_halves(in_halves))
     }
 
