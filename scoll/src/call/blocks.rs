@@ -32,7 +32,12 @@ impl<'a, S> Blocks<'a, S> {
     /// The length of the longest block.
     #[inline(always)]
     pub(crate) fn longest(&self) -> usize {
-        if self.are_equal() { self.unit } else { self.lengths().max().unwrap_or(0) }
+        let mut most = usize::from(self.are_equal());
+        // The compiler would not inline a `max`.
+        for range in self.ranges {
+            most = most.max(range.len());
+        }
+        most * self.unit
     }
 
     /// The length of a block, or of the only one, unless it is cut short.
@@ -57,6 +62,7 @@ impl<'a, S> Blocks<'a, S> {
 
 impl<'a> Blocks<'a, Span<'a>> {
     /// `count` blocks at the given elements, all of which must lie within the buffer `what`.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(crate) fn listed(
         what: &'static str,
         all: Span<'a>,

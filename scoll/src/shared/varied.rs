@@ -29,6 +29,7 @@ struct Opening<R> {
 }
 
 impl<R: Route> Opening<R> {
+    #[inline(always)]
     fn new(turn: &Turn<'_>, route: R) -> Self {
         let longest = Cell::new(turn.args.input.longest().max(turn.args.output.longest()));
         Self { route, longest, mismatch: Cell::new(None) }
@@ -40,17 +41,18 @@ impl<R: Route> Opening<R> {
     }
 
     /// The bytes of the longest block that it does not carry, as far as this rank knows yet.
+    #[inline(always)]
     fn rest(&self, turn: &Turn<'_>) -> Range<usize> {
         self.longest_piece(turn)..self.longest.get()
     }
 
     /// The root of a gather alone knows the longest block, so it posts too, and the others read.
-    #[inline]
+    #[inline(always)]
     fn writers(turn: &Turn<'_>) -> Range<usize> {
         if R::TO_ROOT && R::writes(turn) { Bcast::writers(turn) } else { R::writers(turn) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn cell_len(&self, turn: &Turn<'_>) -> usize {
         LENGTHS + if R::writes(turn) { self.longest.get().min(self.longest_piece(turn)) } else { 0 }
     }
@@ -59,34 +61,34 @@ impl<R: Route> Opening<R> {
 impl<R: Route> Stages for Opening<R> {
     const ONE_WAY: bool = Exchange::<R>::ONE_WAY;
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&self, turn: &Turn<'_>) -> Range<usize> {
         0..self.longest_piece(turn)
     }
 
-    #[inline]
+    #[inline(always)]
     fn longest_piece(&self, turn: &Turn<'_>) -> usize {
         (R::longest_cell(turn) - LENGTHS).min(OPENING_BYTES)
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_len(&self, stage: &Stage<'_, '_>) -> Option<usize> {
         let posts = stage.index == 0 && (R::TO_ROOT || R::writes(stage.turn));
         posts.then(|| R::cells(stage.turn) * self.cell_len(stage.turn))
     }
 
-    #[inline]
+    #[inline(always)]
     fn likely_len(&self, turn: &Turn<'_>) -> usize {
         LENGTHS + if R::writers(turn).is_empty() { 0 } else { self.longest.get() }
     }
 
     /// The ranks do not know the same lengths.
-    #[inline]
+    #[inline(always)]
     fn trades_slots(&self, _: &Turn<'_>) -> bool {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
         behind(stage.turn, Self::writers(stage.turn))
     }
@@ -95,15 +97,19 @@ impl<R: Route> Stages for Opening<R> {
     fn work(&self, stage: &Stage<'_, '_>) {
         let (turn, args) = (stage.turn, stage.turn.args);
         if stage.index == 0 {
-            stage.publish(self, |post| {
-                for distance in 1..R::cells(turn) + 1 {
-                    let block = R::data(args, turn.ring().ahead(turn.rank(), distance));
-                    let block = if R::writes(turn) { block } else { Span::EMPTY };
-                    let cell = post.clip(cell(distance, self.cell_len(turn)));
-                    cell.write::<Lengths>(0, [block.len() as u64, self.longest.get() as u64]);
-                    turn.stage(cell.clip(LENGTHS..usize::MAX), block);
-                }
-            });
+            stage.publish(
+                self,
+                #[inline(always)]
+                |post| {
+                    for distance in 1..R::cells(turn) + 1 {
+                        let block = R::data(args, turn.ring().ahead(turn.rank(), distance));
+                        let block = if R::writes(turn) { block } else { Span::EMPTY };
+                        let cell = post.clip(cell(distance, self.cell_len(turn)));
+                        cell.write::<Lengths>(0, [block.len() as u64, self.longest.get() as u64]);
+                        turn.stage(cell.clip(LENGTHS..usize::MAX), block);
+                    }
+                },
+            );
             R::keep_own(turn, self.bytes(turn));
             return;
         }
@@ -126,22 +132,36 @@ impl<R: Route> Stages for Opening<R> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn hears_from_all(&self, turn: &Turn<'_>) -> bool {
         Self::writers(turn).len() == turn.size() - 1
     }
 }
 
 /// Finishes a call that needs no more than its opening and no long wait, and says whether it did.
+#[inline(always)]
 pub(super) fn attempt(turn: Turn<'_>, route: impl Route) -> bool {
+    // Firmware would rather have less code.
+    match turn.as_pair().filter(|_| !cfg!(target_os = "none")) {
+        Some(pair) => attempt_as::<true>(pair, route),
+        None => attempt_as::<false>(turn, route),
+    }
+}
+
+/// An opening that is `FLAT` is compiled in, and so loses its loops if the team's size is known.
+#[inline(always)]
+fn attempt_as<const FLAT: bool>(turn: Turn<'_>, route: impl Route) -> bool {
     let opening = Opening::new(&turn, route);
     if !opening.rest(&turn).is_empty() {
         return false;
     }
     let (mut turn, mut posted) = (turn.queued(), false);
-    let is_all = opening.take(&mut turn, &mut posted).is_none()
-        && opening.mismatch.get().is_none()
-        && opening.rest(&turn).is_empty();
+    let stall = match FLAT {
+        true => first_step(&mut turn, &opening, &mut posted, || ()),
+        false => opening.take(&mut turn, &mut posted),
+    };
+    let is_all =
+        stall.is_none() && opening.mismatch.get().is_none() && opening.rest(&turn).is_empty();
     if is_all {
         turn.retire_first();
     } else {

@@ -75,6 +75,13 @@ impl<'a> Turn<'a> {
         Self { limits, rank, members, longest_post, ..any }
     }
 
+    /// The same turn if it is a pair's, in a form that tells the compiler so.
+    #[inline(always)]
+    pub(crate) fn as_pair(&self) -> Option<Self> {
+        let members = <&[Lane; 2]>::try_from(self.members).ok()?;
+        Some(Self { members, rank: self.rank & 1, ..*self })
+    }
+
     #[inline(always)]
     pub(super) fn is_brief(&self) -> bool {
         self.longest_post < usize::MAX

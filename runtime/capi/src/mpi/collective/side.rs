@@ -103,6 +103,7 @@ impl<N: Integer> Divided for Same<N> {
 pub(super) struct Varied<N, D>(pub(super) In<N>, pub(super) In<D>, pub(super) Handle<Datatype>);
 
 impl<N: Integer, D: Integer> Divided for Varied<N, D> {
+    #[inline(always)]
     fn blocks(
         &self,
         count: usize,
@@ -138,6 +139,7 @@ impl<N: Integer, D: Integer> Divided for Typed<N, D> {
 trait Uneven: Divided {
     /// Lists the bytes of each block and returns their end, if they fit, have no gaps, and do not
     /// start before the buffer's address.
+    #[inline(always)]
     fn list_plainly(self, blocks: usize, ranges: &mut FewRanges) -> Option<usize> {
         let mut end = 0usize;
         for block in self.blocks(blocks).ok()? {
