@@ -54,8 +54,10 @@ pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
     {
         let len = to.len().min(from.len());
         if suits_loops(to, from) {
-            let stalls =
-                stores == Stores::String && to.stalls_string_copy(from) && !CPU.claims_by_string;
+            let stalls = stores == Stores::String && to.stalls_string_copy(from);
+            if stalls && CPU.claims_by_string {
+                return copy_through_nearest_cache(to.clip(0..len), from, stores);
+            }
             let stores = if stalls { Stores::Claiming } else { stores };
             let copy = match len > LONG_COPY && CPU.copies_halves {
                 true => x86::copier::<true>(stores),
@@ -64,8 +66,9 @@ pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
             // SAFETY: they suit it.
             return unsafe { copy(to.as_mut_ptr(), from.as_ptr(), len) };
         }
+        // Only whole lines can be streamed.
         if stores == Stores::Streaming && to.is_contiguous() && !from.is_contiguous() {
-            return pack_and_stream(to.clip(0..len), from);
+            return copy_through_nearest_cache(to.clip(0..len), from, stores);
         }
     }
     to.copy_from(from);
@@ -169,19 +172,20 @@ pub(super) fn stream<'a>(
     copy(output, make(0..output.len()), Stores::Streaming);
 }
 
-/// Only whole lines can be streamed, so data with gaps is packed in the nearest cache first.
+/// For stores that cannot take `from` as it lies.
 #[cfg(target_arch = "x86_64")]
 #[inline(never)]
-fn pack_and_stream(to: SpanMut<'_>, from: Span<'_>) {
+fn copy_through_nearest_cache(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
     const PIECE: usize = 16 << 10;
-    let mut buffer = std::mem::MaybeUninit::<[u8; PIECE]>::uninit();
+    let mut buffer = std::mem::MaybeUninit::<[u8; PIECE + x86::LINE]>::uninit();
     // SAFETY: it is this function's own, and only what has been written is read.
-    let buffer = unsafe { SpanMut::from_raw(buffer.as_mut_ptr().cast(), PIECE) };
+    let buffer = unsafe { SpanMut::from_raw(buffer.as_mut_ptr().cast(), PIECE + x86::LINE) };
+    let start = if to.stalls_string_copy(*buffer) { x86::LINE } else { 0 };
     for at in (0..to.len()).step_by(PIECE) {
         let to = to.clip(at..at + PIECE);
-        let packed = buffer.clip(0..to.len());
+        let packed = buffer.clip(start..start + to.len());
         packed.copy_from(from.clip(at..at + PIECE));
-        copy(to, *packed, Stores::Streaming);
+        copy(to, *packed, stores);
     }
 }
 
@@ -311,6 +315,19 @@ mod tests {
         use Stores::*;
         for stores in [Plain, Claiming, Trading, Streaming, String] {
             check_exactness(|to, from| copy(to, from, stores));
+        }
+    }
+
+    #[test]
+    #[cfg(target_arch = "x86_64")]
+    fn a_copy_that_would_stall_the_string_instruction_is_whole() {
+        let source: Vec<u8> = (0..45_000).map(|at| (at % 251 + 1) as u8).collect();
+        let detour =
+            |to: SpanMut<'_>, from: Span<'_>| copy_through_nearest_cache(to, from, Stores::String);
+        for skew in (0..4096).step_by(47) {
+            let mut found = vec![0; 45_000];
+            detour(SpanMut::new(&mut found[skew..][..40_000]), Span::new(&source));
+            assert!(found == [&vec![0; skew], &source[..40_000], &vec![0; 5000 - skew]].concat());
         }
     }
 

@@ -43,7 +43,7 @@ pub(super) struct Cpu {
     /// Whether short copies are quickest in the widest vectors, with no line asked for ahead.
     pub(super) copies_wide: bool,
     /// Whether the string instruction takes lines from a near reader in a third of the time of any other
-    /// way, unless they have been asked for. It then wins even where it stalls.
+    /// way, unless they have been asked for.
     pub(super) claims_by_string: bool,
     /// Whether chunks start in the middle of a page. Long buffers start just after its beginning, and
     /// the string instruction is slow to copy to such a place from just before it.
