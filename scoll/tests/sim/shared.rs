@@ -80,6 +80,29 @@ fn a_lone_writer_runs_out_of_traded_chunks_and_two_that_take_turns_never_do() {
 }
 
 #[test]
+fn roots_that_take_turns_come_to_use_four_traded_chunks_side_by_side_whatever_came_before() {
+    for seed in 0..20 {
+        let mut heap = Heap::new(2, 64 << 10, false);
+        heap.longest_traded = usize::MAX;
+        let mut earlier = Case::all(2, &[600, 5000, 9000]);
+        fastrand::Rng::with_seed(seed).shuffle(&mut earlier);
+        let turns =
+            [0, 1].repeat(5).into_iter().map(|root| Case { root, ..Case::new(Bcast, 16 << 10) });
+        with_job_on(&heap, "shared", |job| {
+            job.with_teams(|teams, _| {
+                let run = |case| run_beside_started(teams, case, 0, false);
+                earlier.iter().copied().take(20).chain(turns.clone()).for_each(run);
+                heap.places.iter().for_each(|places| places.borrow_mut().clear());
+                turns.for_each(run);
+            })
+        });
+        let places = Vec::from_iter(heap.places[1].take());
+        let gaps = Vec::from_iter(places.windows(2).map(|pair| pair[1] - pair[0]));
+        assert_eq!((gaps, heap.places[0].take().len()), (vec![16 << 10; 3], 0), "seed {seed}");
+    }
+}
+
+#[test]
 fn only_long_posts_go_round_all_traded_chunks() {
     for (rotates, count, uses_all) in
         [(true, 2048, true), (true, 2047, false), (false, 2048, false)]

@@ -10,12 +10,14 @@ use core::cell::Cell;
 use crate::shared::board::{CHUNKS, INLINE, LINE, Lane, Region};
 
 /// The traded chunks in each of the two lanes, where they follow the others. Each rank starts with
-/// its own, and needs so many because it learns only every few steps which are free.
+/// its own.
 pub(super) const TRADED: usize = CHUNKS / 2;
 /// The lines of a shorter post can all be taken back ahead of time.
 pub(super) const TRADED_FROM: usize = if cfg!(loom) { INLINE + 1 } else { 2 << 10 };
 /// Shorter posts gain more by staying in the nearest cache than by the prefetcher or a push out of it.
 const LONG_POST: usize = 8 << 10;
+/// The traded chunks side by side that a call of several pieces looks for.
+const ROW: usize = 4;
 const PAGE: usize = 4 << 10;
 const NOT_OURS: u64 = u64::MAX;
 
@@ -50,6 +52,14 @@ impl Extent {
 
 static_assertions::const_assert!(2 * TRADED < 1 << (u32::BITS - Extent::LEN_BITS));
 
+/// Which of its call's pieces a post is.
+#[derive(Clone, Copy)]
+pub(super) enum Piece {
+    Only,
+    First,
+    Later,
+}
+
 /// How long a call's posts may be.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -71,12 +81,14 @@ pub(super) struct Chunks {
     pub(super) trading: Limits,
     /// Where each traded chunk starts, and the length of each, which is 0 if there are none.
     traded: ([*mut u8; 2 * TRADED], usize),
-    /// For each traded chunk, the steps that all must have retired before this rank may write it.
+    /// The first of those in the peer's lane.
+    first_foreign: usize,
+    /// For each traded chunk, the steps that this rank must have retired before it may write it.
     free_at: [Cell<u64>; 2 * TRADED],
     /// Whether posts [move on](Region::rotates_posts) to other pages.
     rotates: bool,
-    /// Whether the last post that asked for one got it.
-    has_given: Cell<bool>,
+    /// What the last post that asked for one got.
+    given: Cell<Option<usize>>,
 }
 
 impl Chunks {
@@ -102,7 +114,8 @@ impl Chunks {
             region.lanes()[chunk / TRADED % size].chunks.as_ptr().wrapping_add(offset)
         };
         let traded = (core::array::from_fn(start), traded_bytes);
-        Self { usual, trading, traded, free_at, rotates, has_given: Cell::new(false) }
+        let first_foreign = (1 - rank % 2) * TRADED;
+        Self { usual, trading, traded, first_foreign, free_at, rotates, given: Cell::new(None) }
     }
 
     /// Where a post of `len` bytes lies in the chunk of `step` in a lane, and the room from there on.
@@ -135,38 +148,41 @@ impl Chunks {
         is_among(self.traded(0)) || is_among(self.traded(TRADED))
     }
 
-    /// Gives up a traded chunk that nobody reads any more, for a post of `len` bytes. All have retired
-    /// the steps below `floor`, and `newer_floor` finds out more.
+    /// Gives up a traded chunk that it has finished reading, for a post of `len` bytes. This rank has
+    /// retired the steps below `retired`.
     #[inline(always)]
-    pub(super) fn take(
-        &self,
-        len: usize,
-        floor: u64,
-        newer_floor: impl FnOnce() -> u64,
-    ) -> Option<usize> {
-        let mut chunk = self.free(len, floor);
-        if chunk.is_none() && self.free(len, NOT_OURS - 1).is_some() {
-            chunk = self.free(len, newer_floor());
-        }
-        self.has_given.set(chunk.is_some());
+    pub(super) fn take(&self, len: usize, piece: Piece, retired: u64) -> Option<usize> {
+        let chunk = self.choose(len, piece, retired);
+        self.given.set(chunk);
         self.free_at.get(chunk?)?.set(NOT_OURS);
         chunk
     }
 
     #[inline(never)]
-    fn free(&self, len: usize, floor: u64) -> Option<usize> {
-        let mut free = (0..2 * TRADED).filter(|&chunk| self.free_at[chunk].get() <= floor);
-        match self.rotates && len >= LONG_POST {
-            true => free.min_by_key(|&chunk| self.free_at[chunk].get()),
-            // The first, so that few are in use and stay in the nearest cache.
-            false => free.next(),
+    fn choose(&self, len: usize, piece: Piece, retired: u64) -> Option<usize> {
+        let is_free =
+            |chunk: &usize| self.free_at.get(*chunk).is_some_and(|at| at.get() <= retired);
+        // The peer's go home first, and always the lowest, so that few are in use.
+        let free = || (0..2 * TRADED).map(|nth| nth ^ self.first_foreign).filter(is_free);
+        if self.rotates && len >= LONG_POST {
+            return free().min_by_key(|&chunk| self.free_at[chunk].get());
         }
+        // The reader's prefetcher runs on into a piece that lies beside the one before.
+        let has_room = |&first: &usize| {
+            first % TRADED + ROW <= TRADED && (first..first + ROW).all(|chunk| is_free(&chunk))
+        };
+        let in_a_row = match piece {
+            Piece::Only => None,
+            Piece::First => free().find(has_room),
+            Piece::Later => self.given.get().map(|chunk| chunk + 1).filter(is_free),
+        };
+        in_a_row.or_else(|| free().next())
     }
 
     /// Whether the last post, which had `len` bytes and could have been traded, was a long traded one.
     #[inline(always)]
     pub(super) fn gave_long(&self, len: usize) -> bool {
-        len >= LONG_POST && self.has_given.get()
+        len >= LONG_POST && self.given.get().is_some()
     }
 
     /// Takes over the traded chunk of the peer's post of `step`.

@@ -17,7 +17,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub(super) use chunks::Extent;
-use chunks::{Chunks, Limits, TRADED, TRADED_FROM};
+use chunks::{Chunks, Limits, Piece, TRADED, TRADED_FROM};
 use slots::{Hand, Patience, Trade};
 pub(super) use stall::Stall;
 pub(super) use turn::{RETIRE_EVERY, Turn};
@@ -245,15 +245,6 @@ impl<'t> Lanes<'t> {
         }
         self.floor.set(floor);
         None
-    }
-
-    /// A traded chunk for a post of `len` bytes, if this rank has one that is free.
-    #[inline(always)]
-    fn take_traded(&self, len: usize) -> Option<usize> {
-        self.chunks.take(len, self.floor.get(), || {
-            self.raise_floor(self.floor.get());
-            self.floor.get()
-        })
     }
 
     /// Says how far this rank has read.

@@ -10,7 +10,7 @@ use scoll_core_types::unlikely;
 use scoll_topo::pattern::Ring;
 
 use super::hints::{PREFETCH_STEPS, demote};
-use super::{Extent, FAILED, Lanes, Limits, Stall, Trade, flag};
+use super::{Extent, FAILED, Lanes, Limits, Piece, Stall, Trade, flag};
 use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, Lane, SLOTS, Slot};
 use crate::shared::grouping::Grouping;
 use crate::shared::pull::Pulls;
@@ -25,7 +25,7 @@ pub(crate) const RETIRE_EVERY: u64 = if cfg!(loom) { 2 } else { 4 };
 ///
 /// The pipeline keeps these rules, on which the safety of the spans rests: `queued` and `begin`
 /// come first, `claim` before `publish`, and `arrivals` before `post`; no span outlives `retire`; and a
-/// step that may `trade_slots` ends in `retire_first`.
+/// step that may `trade_slots` ends in `retire_first`. A rank of a pair never reads its own chunk.
 #[derive(Clone, Copy)]
 pub(crate) struct Turn<'a> {
     pub(super) lanes: &'a Lanes<'a>,
@@ -287,7 +287,12 @@ impl<'a> Turn<'a> {
     ) {
         let (lanes, step) = (self.lanes, self.first + step as u64);
         let trades = len >= lanes.least_traded[usize::from(is_one_way)] && self.limits.may_trade;
-        let traded = if trades { lanes.take_traded(len) } else { None };
+        let piece = match step == self.first {
+            true if len >= self.args.bytes => Piece::Only,
+            true => Piece::First,
+            false => Piece::Later,
+        };
+        let traded = if trades { lanes.chunks.take(len, piece, lanes.step.get()) } else { None };
         let slot = self.trade.given.unwrap_or_else(|| lanes.slot(lanes.own, step));
         let extent = Extent::new(len, traded);
         let (start, len) = self.memory(slot, lanes.own, step, extent);
@@ -381,7 +386,8 @@ impl<'a> Turn<'a> {
         // The arguments give the length too. If a call goes by them, the CPU can run on into the
         // next call while the post is still on its way.
         let extent = if self.is_in_slots() { Extent::new(INLINE, None) } else { extent };
-        if let Some(chunk) = extent.traded().filter(|_| rank != self.rank) {
+        if let Some(chunk) = extent.traded() {
+            assert!(rank != self.rank, "a traded chunk is its reader's at once");
             self.lanes.chunks.receive(chunk, step);
         }
         let (start, len) = self.memory(slot, lane, step, extent);
