@@ -52,8 +52,7 @@ pub(crate) struct Lanes<'t> {
     group: Group<'t>,
     rank: usize,
     chunks: Chunks,
-    /// These three are for calls in which all ranks post and read, and for the others.
-    least_traded: [usize; 2],
+    /// These two are for calls in which all ranks post and read, and for the others.
     longest_traded: [usize; 2],
     longest_demoted: [usize; 2],
     fold_bytes: usize,
@@ -110,7 +109,6 @@ impl<'t> Lanes<'t> {
         (team.chunk_bytes, team.is_crowded) = (Some(chunks.trading.bytes), region.is_crowded());
         let is_roomy_pair = group.size() == 2 && !team.is_crowded;
         let trades_slots = is_roomy_pair && region.trades_slots();
-        let short_copy = region.short_copy();
         let hand = |rank: usize| {
             // SAFETY: as in `board`.
             Hand::with(trades_slots.then(|| unsafe { &region.lanes()[rank].board.as_ref().traded }))
@@ -124,8 +122,6 @@ impl<'t> Lanes<'t> {
             group,
             rank,
             chunks,
-            // Where copies take so little, a kernel is quicker to read even the shortest if it is traded.
-            least_traded: [short_copy.map_or(TRADED_FROM, |_| INLINE + 1), TRADED_FROM],
             longest_traded,
             // A rank that has a post to read has no time to demote a chunk.
             longest_demoted: [demoted.min(INLINE), demoted],
@@ -136,7 +132,7 @@ impl<'t> Lanes<'t> {
             streams_sums: region.streams_sums(),
             interleaved_from: if is_roomy_pair { region.interleaved_from() } else { usize::MAX },
             hands_back: region.hands_back(),
-            short_copy,
+            short_copy: region.short_copy(),
             crowded: team.is_crowded,
             grouping: Grouping::new(group.size(), rank, &|rank| region.place(rank)),
             longest_butterfly: core::array::from_fn(|to| reduce::longest_butterfly(team, to as u8)),

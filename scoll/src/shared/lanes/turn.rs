@@ -10,12 +10,12 @@ use scoll_core_types::unlikely;
 use scoll_topo::pattern::Ring;
 
 use super::hints::{PREFETCH_STEPS, demote};
-use super::{Extent, FAILED, Lanes, Limits, Piece, Stall, Trade, flag};
+use super::{Extent, FAILED, Lanes, Limits, Piece, Stall, TRADED_FROM, Trade, flag};
 use crate::shared::board::{CHUNKS, HEADER, INLINE, LINE, Lane, SLOTS, Slot};
 use crate::shared::grouping::Grouping;
 use crate::shared::pull::Pulls;
 use crate::shared::{prefetch, touch};
-use crate::{Args, Error, Result, Signature, Span, SpanMut};
+use crate::{Args, Collective, Error, Result, Signature, Span, SpanMut};
 
 /// A rank says how far it has read only at multiples of this many steps, since each time costs
 /// it a cache miss if a writer is watching.
@@ -286,7 +286,10 @@ impl<'a> Turn<'a> {
         fill: impl FnOnce(SpanMut<'a>),
     ) {
         let (lanes, step) = (self.lanes, self.first + step as u64);
-        let trades = len >= lanes.least_traded[usize::from(is_one_way)] && self.limits.may_trade;
+        // Where copies take so little, even the shortest gain, except in a one-way copy or scan.
+        let trades_all = lanes.short_copy.is_some()
+            && (!is_one_way || self.args.collective == Collective::Reduce);
+        let trades = self.limits.may_trade && (len >= TRADED_FROM || trades_all && len > INLINE);
         let piece = match step == self.first {
             true if len >= self.args.bytes => Piece::Only,
             true => Piece::First,
