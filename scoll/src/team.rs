@@ -39,7 +39,7 @@ pub struct TeamSpec<'t> {
 
 /// Remembers the calls of one rank on one team, so that ranks can compare them.
 pub trait Journal {
-    /// Called before each call waits or ends, in the order of their numbers. It may be told twice.
+    /// Called before each call waits or ends, in the order of their numbers. It may be told again.
     fn record(&self, call: &Signature);
 }
 

@@ -25,6 +25,7 @@ mod pipeline;
 pub mod prefetch;
 mod pull;
 mod reduce;
+mod rounds;
 mod scan;
 mod touch;
 mod varied;

@@ -16,7 +16,8 @@ use super::contest::{Contest, Outcome, Timing};
 use super::deal::Deal;
 use super::exchange::{Exchange, Route, behind};
 use super::lanes::Turn;
-use super::pipeline::{Stage, Stages, rounds, skip};
+use super::pipeline::{Stage, Stages};
+use super::rounds::{rounds, skip};
 use crate::{Args, Result, Span, SpanMut};
 
 /// What lets ranks read each other's own memory.

@@ -1,8 +1,8 @@
 //! The blocking calls with equal blocks, which most programs spend their time in.
 //!
 //! Each has its plan and the runtime inlined into one function, which keeps only what its own
-//! collective, the `SLOT`, needs. Before that comes a still smaller one, for the *brief* calls of
-//! two ranks. It has no other outcome than success, so little has to stay in its registers.
+//! collective, the `SLOT`, needs. Before that come still smaller ones, for the two forms of a pair's
+//! *brief* calls. They have no other outcome than success, so little has to stay in their registers.
 //!
 //! The two entries are not always inlined: every form of a call would get a copy, and discard it.
 
@@ -85,6 +85,7 @@ fn try_brief<const SLOT: u8, const FORM: usize>(
     root: c_int,
     comm: &Comm,
 ) -> Option<()> {
+    // Its callers have seen to this, but the compiler has to know it here.
     if send.1.0.max(receive.1.0) > FORM || comm.size() != 2 || comm.remote_size().is_some() {
         return None;
     }
