@@ -23,7 +23,9 @@ use crate::error::{Error, Result, While};
 pub(crate) const MAX_RANKS: usize = 1024;
 
 const PAGE: usize = 4096;
-const BOARD_BYTES: usize = size_of::<Board>().next_multiple_of(PAGE);
+/// By how much earlier staggered chunks start.
+const STAGGER: usize = PAGE / 2;
+const BOARD_BYTES: usize = (size_of::<Board>() + STAGGER).next_multiple_of(PAGE);
 
 /// The first teams of a rank get wide lanes, later ones narrow lanes, and the rest none.
 const WIDE_LANES: usize = 4;
@@ -36,7 +38,6 @@ const LANES_START: usize = PAGE + PIPES_BYTES;
 const REGION_BYTES: usize = lane_start(LANES);
 
 static_assertions::const_assert!(REGION_BYTES < 8 << 20);
-static_assertions::const_assert!(size_of::<Board>() + PAGE / 2 <= BOARD_BYTES);
 static_assertions::const_assert!(PIPES_BYTES / MAX_RANKS >= pipe::LEAST_BYTES);
 
 const fn lane_start(lane: usize) -> usize {
@@ -193,9 +194,9 @@ impl Segment {
         NonNull::slice_from_raw_parts(self.at(to, PAGE + from * len), len)
     }
 
-    /// A lane, and the bytes in each of its chunks. *Staggered* chunks start half a page earlier.
+    /// A lane, and the bytes in each of its chunks.
     pub(super) fn lane(&self, rank: usize, lane: usize, is_staggered: bool) -> (Lane, usize) {
-        let chunks_start = lane_start(lane) + BOARD_BYTES - usize::from(is_staggered) * PAGE / 2;
+        let chunks_start = lane_start(lane) + BOARD_BYTES - usize::from(is_staggered) * STAGGER;
         let (board, chunks) = (self.at(rank, lane_start(lane)).cast(), self.at(rank, chunks_start));
         (Lane { board, chunks }, if lane < WIDE_LANES { WIDE_CHUNK } else { NARROW_CHUNK })
     }
