@@ -60,6 +60,27 @@ pub(super) trait Route: Copy {
         if Self::PERSONAL { turn.cell_bytes() } else { turn.chunk_bytes() }
     }
 
+    /// Publishes a post with cells of `len` bytes, each of which `fill` writes from its readers' block.
+    #[inline(always)]
+    fn publish_cells<'a>(
+        stage: &Stage<'_, 'a>,
+        stages: &impl Stages,
+        len: usize,
+        fill: impl Fn(SpanMut<'a>, Span<'a>),
+    ) {
+        let turn = stage.turn;
+        stage.publish(
+            stages,
+            #[inline(always)]
+            |post| {
+                for distance in 1..Self::cells(turn) + 1 {
+                    let block = Self::data(turn.args, turn.ring().ahead(turn.rank(), distance));
+                    fill(post.clip(cell(distance, len)), block);
+                }
+            },
+        );
+    }
+
     /// Copies a part of the block that this rank has for itself, if it has one.
     #[inline(always)]
     fn keep_own(turn: &Turn<'_>, part: Range<usize>) {
@@ -138,18 +159,12 @@ impl<R: Route> Stages for Exchange<R> {
     fn work(&self, stage: &Stage<'_, '_>) {
         let (turn, args) = (stage.turn, stage.turn.args);
         if stage.index == 0 {
-            stage.publish(
+            R::publish_cells(
+                stage,
                 self,
+                stage.len,
                 #[inline(always)]
-                |post| {
-                    for distance in 1..R::cells(turn) + 1 {
-                        let block = R::data(args, turn.ring().ahead(turn.rank(), distance));
-                        turn.stage(
-                            post.clip(cell(distance, stage.len)),
-                            block.clip(stage.piece.clone()),
-                        );
-                    }
-                },
+                |cell, block| turn.stage(cell, block.clip(stage.piece.clone())),
             );
             // This is done while the post is on its way, and while the input is in the cache. The
             // root of a gather would only wait at first, so it does it all then.

@@ -74,7 +74,7 @@ pub(super) fn rounds<S: Stages>(turn: &Turn<'_>, stages: &S) -> impl Future<Outp
     })
 }
 
-/// How far a call's rounds are. In an `async fn` a round would take twice the instructions.
+/// How far a call's rounds are. In an `async fn` a round would take half as many instructions again.
 #[derive(Clone, Copy)]
 struct Rounds {
     first: usize,

@@ -97,17 +97,15 @@ impl<R: Route> Stages for Opening<R> {
     fn work(&self, stage: &Stage<'_, '_>) {
         let (turn, args) = (stage.turn, stage.turn.args);
         if stage.index == 0 {
-            stage.publish(
+            R::publish_cells(
+                stage,
                 self,
+                self.cell_len(turn),
                 #[inline(always)]
-                |post| {
-                    for distance in 1..R::cells(turn) + 1 {
-                        let block = R::data(args, turn.ring().ahead(turn.rank(), distance));
-                        let block = if R::writes(turn) { block } else { Span::EMPTY };
-                        let cell = post.clip(cell(distance, self.cell_len(turn)));
-                        cell.write::<Lengths>(0, [block.len() as u64, self.longest.get() as u64]);
-                        turn.stage(cell.clip(LENGTHS..usize::MAX), block);
-                    }
+                |cell, block| {
+                    let block = if R::writes(turn) { block } else { Span::EMPTY };
+                    cell.write::<Lengths>(0, [block.len() as u64, self.longest.get() as u64]);
+                    turn.stage(cell.clip(LENGTHS..usize::MAX), block);
                 },
             );
             R::keep_own(turn, self.bytes(turn));

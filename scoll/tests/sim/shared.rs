@@ -60,10 +60,23 @@ fn a_pair_that_trades_chunks_gets_the_same_results_in_any_order_of_calls() {
     for (seed, longest_traded) in (0..).zip([usize::MAX, 16 << 10, usize::MAX].repeat(2)) {
         let mut heap = Heap::new(2, 16 << 10, false);
         (heap.longest_traded, heap.rotates_posts) = (longest_traded, seed >= 3);
-        heap.has_short_copy = seed % 2 == 1;
         let mut cases = Case::all(2, &[1, 200, 600, 1100, 3000, 20_000]);
         fastrand::Rng::with_seed(seed).shuffle(&mut cases);
         with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
+        assert!(heap.staged.iter().all(|posts| posts.get() > 50), "{:?}", heap.staged);
+    }
+}
+
+#[test]
+fn a_pair_with_a_short_copy_gets_the_same_results_in_any_order_of_calls() {
+    for (seed, longest_traded) in (0..).zip([usize::MAX, 16 << 10].repeat(2)) {
+        let mut heap = Heap::new(2, 16 << 10, false);
+        (heap.longest_traded, heap.rotates_posts) = (longest_traded, seed >= 2);
+        heap.has_short_copy = true;
+        let mut cases = Case::all(2, &[1, 200, 600, 1100, 3000, 20_000]);
+        fastrand::Rng::with_seed(seed).shuffle(&mut cases);
+        with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
+        // Short posts in traded chunks are not staged by the region, and so not counted.
         assert!(heap.staged.iter().all(|posts| posts.get() > 10), "{:?}", heap.staged);
     }
 }

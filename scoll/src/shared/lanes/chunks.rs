@@ -79,9 +79,10 @@ pub(super) struct Chunks {
     pub(super) usual: Limits,
     /// They are never the longer. In a team that does not trade, they are the usual ones.
     pub(super) trading: Limits,
-    /// Where each traded chunk starts, and the length of each, which is 0 if there are none.
-    traded: ([*mut u8; 2 * TRADED], usize),
-    /// The first of those in the peer's lane.
+    traded_starts: [*mut u8; 2 * TRADED],
+    /// The length of a traded chunk, which is 0 if there are none.
+    traded_bytes: usize,
+    /// The first traded chunk in the peer's lane.
     first_foreign: usize,
     /// For each traded chunk, the steps that this rank must have retired before it may write it.
     free_at: [Cell<u64>; 2 * TRADED],
@@ -113,9 +114,18 @@ impl Chunks {
             let offset = CHUNKS * usual.bytes + chunk % TRADED * traded_bytes;
             region.lanes()[chunk / TRADED % size].chunks.as_ptr().wrapping_add(offset)
         };
-        let traded = (core::array::from_fn(start), traded_bytes);
+        let traded_starts = core::array::from_fn(start);
         let first_foreign = (1 - rank % 2) * TRADED;
-        Self { usual, trading, traded, first_foreign, free_at, rotates, given: Cell::new(None) }
+        Self {
+            usual,
+            trading,
+            traded_starts,
+            traded_bytes,
+            first_foreign,
+            free_at,
+            rotates,
+            given: Cell::new(None),
+        }
     }
 
     /// Where a post of `len` bytes lies in the chunk of `step` in a lane, and the room from there on.
@@ -137,7 +147,7 @@ impl Chunks {
     /// A traded chunk, and its length.
     #[inline(always)]
     pub(super) fn traded(&self, chunk: usize) -> (*mut u8, usize) {
-        (self.traded.0[chunk], self.traded.1)
+        (self.traded_starts[chunk], self.traded_bytes)
     }
 
     #[inline(always)]

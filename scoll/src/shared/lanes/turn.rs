@@ -98,7 +98,7 @@ impl<'a> Turn<'a> {
         Self { limits: self.lanes.limits_for(self.args.collective, bytes), ..self }
     }
 
-    /// A copy that the compiler knows to have no traded slots, as none has after its first step.
+    /// A copy that the compiler knows to be neither brief nor trading slots, as a call's rounds are.
     #[inline(always)]
     pub(crate) fn without_trade(&self) -> Self {
         Self { trade: Trade::default(), longest_post: usize::MAX, ..*self }

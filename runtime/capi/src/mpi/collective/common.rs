@@ -26,8 +26,13 @@ fn leave_in_memory<T>(arguments: &mut T) {
 }
 
 #[inline(always)]
+fn is_pair(comm: &Comm) -> bool {
+    comm.size() == 2 && comm.remote_size().is_none()
+}
+
+#[inline(always)]
 fn pair(handle: &Handle<Comm>) -> Option<&Comm> {
-    handle.find().filter(|comm| comm.size() == 2 && comm.remote_size().is_none())
+    handle.find().filter(|comm| is_pair(comm))
 }
 
 #[inline(always)]
@@ -86,7 +91,7 @@ fn try_brief<const SLOT: u8, const FORM: usize>(
     comm: &Comm,
 ) -> Option<()> {
     // Its callers have seen to this, but the compiler has to know it here.
-    if send.1.0.max(receive.1.0) > FORM || comm.size() != 2 || comm.remote_size().is_some() {
+    if send.1.0.max(receive.1.0) > FORM || !is_pair(comm) {
         return None;
     }
     let (collective, keep) = (Collective::ALL[SLOT as usize], Keep::new());
