@@ -70,7 +70,7 @@ impl<'a> Group<'a> {
     ///
     /// # Panics
     /// If `rank` is not below [`size`](Self::size).
-    #[inline]
+    #[inline(always)]
     pub fn address(&self, rank: usize) -> usize {
         assert!(rank < self.size(), "rank outside the group");
         match self.0 {

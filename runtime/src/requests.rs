@@ -27,6 +27,12 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
+    #[cold]
+    fn new(scratch_bytes: usize) -> Box<Self> {
+        let (args, arena) = (MaybeUninit::uninit(), [MaybeUninit::uninit(); _]);
+        Box::new(Self { args, arena, scratch: vec![0; scratch_bytes].into() })
+    }
+
     #[inline(always)]
     pub(crate) fn workspace(&mut self) -> Workspace<'_> {
         Workspace { arena: &mut self.arena, scratch: &mut self.scratch }
@@ -47,13 +53,13 @@ struct Table {
     first_mismatch: Arc<OnceLock<Error>>,
     #[allow(clippy::vec_box, reason = "a running call points into its memory")]
     spare: Vec<Box<Memory>>,
+    scratch_bytes: usize,
 }
 
 pub(crate) struct Requests {
     table: Mutex<Table>,
     /// The length of `running`, so that a program without requests takes no lock.
     running: AtomicUsize,
-    scratch_bytes: usize,
 }
 
 // SAFETY: `Running` may move between threads if its transport and region may, and the runtime's
@@ -63,6 +69,10 @@ unsafe impl Send for Requests {}
 unsafe impl Sync for Requests {}
 
 impl Table {
+    fn borrow_memory(&mut self) -> Box<Memory> {
+        self.spare.pop().unwrap_or_else(|| Memory::new(self.scratch_bytes))
+    }
+
     fn recycle(&mut self, memory: Box<Memory>) {
         if self.spare.len() < MAX_SPARE {
             self.spare.push(memory);
@@ -96,14 +106,29 @@ impl Table {
             at += usize::from(!self.advance(key));
         }
     }
+
+    /// See [`Requests::poll`].
+    #[inline(always)]
+    fn poll(&mut self, key: usize) -> Poll<Result<()>> {
+        self.advance_all();
+        match self.calls[key].1 {
+            State::Finished(Ok(())) => {
+                self.calls.remove(key);
+                Poll::Ready(Ok(()))
+            }
+            State::Finished(failed) => Poll::Ready(failed),
+            State::Running(..) => Poll::Pending,
+        }
+    }
 }
 
 impl Requests {
     pub(crate) fn new(scratch_bytes: usize, first_mismatch: Arc<OnceLock<Error>>) -> Self {
-        let table = Mutex::new(Table { first_mismatch, ..Table::default() });
-        Self { table, running: AtomicUsize::new(0), scratch_bytes }
+        let table = Mutex::new(Table { first_mismatch, scratch_bytes, ..Table::default() });
+        Self { table, running: AtomicUsize::new(0) }
     }
 
+    #[inline(always)]
     fn with_table<R>(&self, change: impl FnOnce(&mut Table) -> R) -> R {
         let mut table = lock(&self.table);
         let result = change(&mut table);
@@ -112,49 +137,52 @@ impl Requests {
     }
 
     pub(crate) fn borrow_memory(&self) -> Box<Memory> {
-        self.with_table(|table| table.spare.pop()).unwrap_or_else(|| {
-            let (args, arena) = (MaybeUninit::uninit(), [MaybeUninit::uninit(); _]);
-            Box::new(Memory { args, arena, scratch: vec![0; self.scratch_bytes].into() })
-        })
+        self.with_table(Table::borrow_memory)
     }
 
     pub(crate) fn return_memory(&self, memory: Box<Memory>) {
         self.with_table(|table| table.recycle(memory));
     }
 
-    /// Starts a call, and returns its key.
+    /// Starts a call and polls it, so that peers can go on with whatever needs no waiting here.
+    /// Returns its key, unless it has already succeeded.
     ///
     /// # Safety
     /// All that `call` borrows stays valid and untouched until [`poll`](Self::poll) is ready for
     /// the key or it is [removed](Self::remove). Before `team` moves or is dropped,
     /// [`remove_team`](Self::remove_team) is called.
-    pub(crate) unsafe fn start(&self, team: &scoll::Team<'_>, call: Call<'_>) -> Result<usize> {
+    #[inline(always)]
+    pub(crate) unsafe fn start(
+        &self,
+        team: &scoll::Team<'_>,
+        call: Call<'_>,
+    ) -> Result<Option<usize>> {
         let args = team.check(call)?;
-        if self.running.load(Relaxed) >= MAX_RUNNING {
-            return Err(Error::Capacity {
-                what: "non-blocking collectives in flight",
-                limit: MAX_RUNNING,
-            });
-        }
-        let memory = NonNull::from(Box::leak(self.borrow_memory()));
-        // SAFETY: `settle` drops the call before it takes the memory back, and the caller keeps
-        // the team and the buffers for as long, so the lifetimes may be erased.
-        let started = unsafe {
-            let team = &*std::ptr::from_ref(team).cast::<scoll::Team<'static>>();
-            let Memory { args: place, arena, scratch } = &mut *memory.as_ptr();
-            team.start(
-                place.write(std::mem::transmute::<Args<'_>, Args<'static>>(args)),
-                Workspace { arena, scratch },
-            )
-        };
-        // SAFETY: the box was leaked above, and a call that did not start borrows nothing.
-        let running = started
-            .inspect_err(|_| self.return_memory(unsafe { Box::from_raw(memory.as_ptr()) }))?;
-        Ok(self.with_table(|table| {
+        self.with_table(|table| {
+            if table.running.len() >= MAX_RUNNING {
+                return Err(Error::Capacity {
+                    what: "non-blocking collectives in flight",
+                    limit: MAX_RUNNING,
+                });
+            }
+            let memory = NonNull::from(Box::leak(table.borrow_memory()));
+            // SAFETY: `settle` drops the call before it takes the memory back, and the caller keeps
+            // the team and the buffers for as long, so the lifetimes may be erased.
+            let started = unsafe {
+                let team = &*std::ptr::from_ref(team).cast::<scoll::Team<'static>>();
+                let Memory { args: place, arena, scratch } = &mut *memory.as_ptr();
+                team.start(
+                    place.write(std::mem::transmute::<Args<'_>, Args<'static>>(args)),
+                    Workspace { arena, scratch },
+                )
+            };
+            // SAFETY: the box was leaked above, and a call that did not start borrows nothing.
+            let running = started
+                .inspect_err(|_| table.recycle(unsafe { Box::from_raw(memory.as_ptr()) }))?;
             let key = table.calls.insert((team.spec().id, State::Running(running, memory)));
             table.running.push(key);
-            key
-        }))
+            Ok((!matches!(table.poll(key), Poll::Ready(Ok(())))).then_some(key))
+        })
     }
 
     /// Advances all calls, unless another thread is doing so.
@@ -168,15 +196,9 @@ impl Requests {
         }
     }
 
-    /// Advances all calls, and reports on one.
+    /// Advances all calls, and reports on one. If that has succeeded, it is forgotten.
     pub(crate) fn poll(&self, key: usize) -> Poll<Result<()>> {
-        self.with_table(|table| {
-            table.advance_all();
-            match table.calls[key].1 {
-                State::Finished(result) => Poll::Ready(result),
-                State::Running(..) => Poll::Pending,
-            }
-        })
+        self.with_table(|table| table.poll(key))
     }
 
     /// Forgets a call. If it is unfinished, that fails its team.

@@ -125,7 +125,7 @@ impl Engine {
         self.end_burst();
         let (peer, transfers) = self.list(to);
         let ticket = transfers.add(header, data, SpanMut::EMPTY)?;
-        transfers.bind(&mut peer.account, ticket);
+        transfers.all[ticket].bind(&mut peer.account);
         peer.account.sends.push_back((ticket, is_synchronous));
         self.visit(to, None);
         Ok(Ticket(ticket as u32))
@@ -141,7 +141,7 @@ impl Engine {
         self.transfers.matcher.post(pattern, ticket);
         if let Some(from) = pattern.from {
             let (peer, transfers) = self.list(from);
-            transfers.bind(&mut peer.account, ticket);
+            transfers.all[ticket].bind(&mut peer.account);
         }
         Ok(Ticket(ticket as u32))
     }

@@ -32,11 +32,11 @@ pub fn wire(bytes: &[u8]) {
             Pattern { from, channel: 0, tag: Some(index as u32).filter(|&tag| tag > 1) },
             ticket,
         );
-        from.inspect(|_| transfers.bind(&mut peer.account, ticket));
+        from.inspect(|_| transfers.all[ticket].bind(&mut peer.account));
         let ticket = transfers
             .add(Header::zeroed(), Span::new(&[0u8; 5000]).clip(0..len), SpanMut::EMPTY)
             .unwrap();
-        transfers.bind(&mut peer.account, ticket);
+        transfers.all[ticket].bind(&mut peer.account);
         peer.account.sends.push_back((ticket, true));
     }
     let (mut traffic, mut moved) = (Default::default(), Moved::default());

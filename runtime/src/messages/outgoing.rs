@@ -220,7 +220,7 @@ mod tests {
             // SAFETY: neither buffer is touched while a transfer holds it.
             let (lent, posted) = unsafe { (held(Span::new(&data)), held_mut(SpanMut::new(room))) };
             let send = sender.1.add(Header::zeroed(), lent, SpanMut::EMPTY).unwrap();
-            sender.1.bind(&mut sender.0.account, send);
+            sender.1.all[send].bind(&mut sender.0.account);
             sender.0.account.sends.push_back((send, false));
             let receive = receiver.1.add_receive(posted).unwrap();
             receiver.1.matcher.post(Pattern { from: None, channel: 0, tag: None }, receive);

@@ -9,7 +9,7 @@ use super::outgoing::{Outgoing, Payload};
 use super::transfers::{Account, Inflow, Transfers};
 use crate::net::Broken;
 use crate::net::socket::Arrived;
-use crate::shm::{Frame, Node};
+use crate::shm::Node;
 
 /// What a visit to a link did.
 #[derive(Clone, Copy, Default)]
@@ -165,18 +165,29 @@ impl Peer {
     ) -> Result<bool, Broken> {
         let Self { link, account, inflow, has_spoken, .. } = self;
         let expects_long = account.long > 0;
-        let mut take = always_inlined(
-            #[inline(always)]
-            |frame: Frame, payload: Span<'_>| {
+        // A closure would not be inlined in all three places.
+        macro_rules! take {
+            ($frame:expr, $payload:expr) => {{
                 *has_spoken = true;
-                moved.add(frame.kind);
-                moved.bytes += payload.len();
-                transfers.take(account, frame, payload)
-            },
-        );
+                moved.add($frame.kind);
+                moved.bytes += $payload.len();
+                transfers.take(account, $frame, $payload)
+            }};
+        }
         let socket = match link {
-            Link::Pipe(_, reader, _) => return Ok(reader.read(take).transpose()?.is_some()),
-            Link::Verbs(link) => return Ok(link.read(take)?.transpose()?.is_some()),
+            Link::Pipe(_, reader, _) => {
+                let taken = reader.read(
+                    #[inline(always)]
+                    |frame, payload| take!(frame, payload),
+                );
+                return Ok(taken.transpose()?.is_some());
+            }
+            Link::Verbs(link) => {
+                return Ok(link
+                    .read(|frame, payload| take!(frame, payload))?
+                    .transpose()?
+                    .is_some());
+            }
             Link::Socket(socket) => socket,
             _ => return Ok(false),
         };
@@ -184,7 +195,7 @@ impl Peer {
             Some(long) => long,
             None => match socket.read(expects_long)? {
                 Arrived::Nothing => return Ok(false),
-                Arrived::Whole(frame, payload) => return take(frame, payload).map(|()| true),
+                Arrived::Whole(frame, payload) => return take!(frame, payload).map(|()| true),
                 Arrived::Long(frame, len) => transfers.begin(account, frame, len)?,
             },
         };
@@ -201,10 +212,4 @@ impl Peer {
         }
         Ok(poured > 0)
     }
-}
-
-/// Only a closure that is an argument can be told to be inlined.
-#[inline(always)]
-fn always_inlined<R, F: FnMut(Frame, Span<'_>) -> R>(take: F) -> F {
-    take
 }

@@ -49,6 +49,18 @@ pub(super) struct Transfer {
 }
 
 impl Transfer {
+    #[inline(always)]
+    pub(super) fn bind(&mut self, account: &mut Account) {
+        account.open += usize::from(self.peer.replace(account.peer).is_none());
+    }
+
+    /// Tells a receive which message it gets.
+    #[inline(always)]
+    fn meet(&mut self, account: &mut Account, header: Header, len: usize) {
+        self.bind(account);
+        (self.header, self.len) = (header, len);
+    }
+
     /// Forgets its buffer, and counts as cancelled.
     pub(super) fn let_go(&mut self) {
         (self.cancelled, self.data, self.room) = (true, Span::EMPTY, SpanMut::EMPTY);
@@ -188,10 +200,6 @@ impl Transfers {
         self.add(Header::zeroed(), Span::EMPTY, room)
     }
 
-    pub(super) fn bind(&mut self, account: &mut Account, ticket: usize) {
-        account.open += usize::from(self.all[ticket].peer.replace(account.peer).is_none());
-    }
-
     #[inline]
     pub(super) fn finish(
         &mut self,
@@ -223,7 +231,7 @@ impl Transfers {
     }
 
     /// The earliest message that `pattern` accepts.
-    #[inline]
+    #[inline(always)]
     pub(super) fn claim(&mut self, pattern: &Pattern) -> Option<Claimed> {
         let (from, header, early) = self.matcher.take(pattern)?;
         self.early_bytes -= early.weight();
@@ -238,24 +246,22 @@ impl Transfers {
         header: Header,
         early: Early,
     ) {
-        self.matched(account, ticket, header, early.delivery(account.peer, header).len);
         match early {
-            Early::Whole(bytes) => self.complete(account, ticket, Span::new(&bytes)),
-            Early::Offer { theirs, .. } => account.acceptances.push_back((ticket, theirs)),
+            Early::Whole(bytes) => self.complete(account, ticket, header, Span::new(&bytes)),
+            Early::Offer { theirs, len } => {
+                self.all[ticket].meet(account, header, len);
+                account.acceptances.push_back((ticket, theirs));
+            }
         }
     }
 
     /// Ends the receive `ticket` with all of its message.
-    #[inline]
-    fn complete(&mut self, account: &mut Account, ticket: usize, message: Span<'_>) {
-        shm::deliver(self.all[ticket].room, message, false);
+    #[inline(always)]
+    fn complete(&mut self, account: &mut Account, ticket: usize, header: Header, data: Span<'_>) {
+        let receive = &mut self.all[ticket];
+        receive.meet(account, header, data.len());
+        shm::deliver(receive.room, data, false);
         self.finish(account, ticket, Ok(()));
-    }
-
-    #[inline]
-    fn matched(&mut self, account: &mut Account, ticket: usize, header: Header, len: usize) {
-        self.bind(account, ticket);
-        (self.all[ticket].header, self.all[ticket].len) = (header, len);
     }
 
     fn arrive(&mut self, account: &mut Account, header: Header, early: Early) {
@@ -291,8 +297,7 @@ impl Transfers {
         if frame.kind == WHOLE
             && let Some(ticket) = self.matcher.claim_oldest(account.peer, &frame.header)
         {
-            self.matched(account, ticket, frame.header, payload.len());
-            self.complete(account, ticket, payload);
+            self.complete(account, ticket, frame.header, payload);
             return Ok(());
         }
         self.take_any(account, frame, payload)
@@ -359,7 +364,7 @@ impl Transfers {
         let sink = match frame.kind {
             WHOLE if len <= MOST_WHOLE => match self.matcher.claim(account.peer, &frame.header) {
                 Some(ticket) => {
-                    self.matched(account, ticket, frame.header, len);
+                    self.all[ticket].meet(account, frame.header, len);
                     Sink::Receive(ticket)
                 }
                 None => Sink::Early(frame.header, vec![0; len].into()),

@@ -72,14 +72,14 @@ impl Bell {
     ///
     /// There is no fence before it, so a rank that is just falling asleep can be missed. That is
     /// why a first sleep is short.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake_among(&self, word: usize, ranks: u32) {
         if self.segment.host().sleepers[word].load(Relaxed) & ranks != 0 {
             self.ring(word, ranks);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake(&self, rank: usize) {
         self.wake_among(rank / 32, 1 << (rank % 32));
     }

@@ -75,11 +75,15 @@ fn time(stores: impl FnOnce()) -> Duration {
 
 impl Copier {
     /// Copies `data` into `shared`, which its readers have finished with and will read again.
-    #[inline]
+    #[inline(always)]
     pub(super) fn stage(&self, shared: SpanMut<'_>, data: Span<'_>) {
         if !cfg!(target_arch = "x86_64") || data.len().min(shared.len()) < CHOSEN_FROM {
             return copy(shared, data, Stores::Claiming);
         }
+        self.stage_long(shared, data);
+    }
+
+    fn stage_long(&self, shared: SpanMut<'_>, data: Span<'_>) {
         let number = self.count(shared);
         if CPU.claims_by_string && !self.readers_are_far.holds() {
             return copy(shared, data, Stores::String);

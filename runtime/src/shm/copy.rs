@@ -19,6 +19,9 @@ use super::x86;
 /// An output this long would not stay in the caches anyway.
 pub(crate) const UNCACHEABLE: usize = 8 << 20;
 
+/// A shorter copy is left to `memcpy`.
+const LOOPS_FROM: usize = 512;
+
 /// Above this a copy makes up for a slow start, such as the string instruction has.
 pub(super) const LONG_COPY: usize = 8 << 10;
 
@@ -37,7 +40,7 @@ pub(super) enum Stores {
 }
 
 /// Copies `data` into a part of an output, which may be [`UNCACHEABLE`].
-#[inline]
+#[inline(always)]
 pub(crate) fn deliver(output: SpanMut<'_>, data: Span<'_>, is_uncacheable: bool) {
     let stores = match is_uncacheable {
         true if CPU.streams_well => Stores::Streaming,
@@ -47,9 +50,13 @@ pub(crate) fn deliver(output: SpanMut<'_>, data: Span<'_>, is_uncacheable: bool)
     copy(output, data, stores);
 }
 
-#[inline]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+#[inline(always)]
 pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
+    if from.len() < LOOPS_FROM { to.copy_from(from) } else { copy_with(to, from, stores) }
+}
+
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn copy_with(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
     #[cfg(target_arch = "x86_64")]
     {
         let len = to.len().min(from.len());
@@ -101,7 +108,7 @@ fn are_plain(to: SpanMut<'_>, from: Span<'_>) -> bool {
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn suits_loops(to: SpanMut<'_>, from: Span<'_>) -> bool {
-    to.len().min(from.len()) >= x86::LEAST
+    to.len().min(from.len()) >= LOOPS_FROM
         && are_plain(to, from)
         && is_x86_feature_detected!("avx2")
 }

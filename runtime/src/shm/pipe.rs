@@ -98,6 +98,7 @@ impl End {
     }
 
     /// Where the next frame's payload lies, and the count of bytes after it. It never wraps.
+    #[inline(always)]
     fn payload(&self, len: usize) -> (*mut u8, u32) {
         assert!(len <= self.max_payload());
         if len <= INLINE {

@@ -11,7 +11,6 @@ use super::cpu::CPU;
 
 pub(super) const LINE: usize = 64;
 const PAGE: usize = 4096;
-pub(super) const LEAST: usize = 8 * LINE;
 pub(super) const LEAST_WIDE: usize = 4 * LINE;
 /// How far ahead lines are asked for in each of two halves, where the CPU does the rest.
 const HALVES_AHEAD: usize = 8 * LINE;
@@ -113,7 +112,7 @@ fn half_of(len: usize) -> usize {
 }
 
 /// # Safety
-/// The CPU has AVX2. Both are valid for `len` bytes, at least [`LEAST`], and do not overlap.
+/// The CPU has AVX2. Both are valid for `len` bytes, at least a line, and do not overlap.
 #[target_feature(enable = "avx2")]
 unsafe fn copy<const STORES: u8, const HALVES: bool>(to: *mut u8, from: *const u8, len: usize) {
     let is = |stores: Stores| STORES == stores as u8;

@@ -26,8 +26,9 @@ enum State {
         ticket: Ticket,
         room: Option<usize>,
     },
+    Succeeded,
     /// Boxed, since operations are moved about.
-    Finished(Result<(), Box<crate::Error>>),
+    Failed(Box<crate::Error>),
     Withdrawn,
 }
 
@@ -48,7 +49,7 @@ impl Team {
     }
 
     /// What a receive accepts, and what it waits for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn expecting(
         &self,
         channel: Channel,
@@ -56,7 +57,7 @@ impl Team {
         tag: Option<u32>,
     ) -> Result<(Pattern, Subject<'_>)> {
         let from = from.map(|from| self.address(from)).transpose()?;
-        let any = Subject::ReceiveAny { senders: self.peers(), tag };
+        let any = Subject::ReceiveAny { senders: *self.peers(), tag };
         let subject = from.map_or(any, |from| Subject::Receive { from, tag });
         Ok((Pattern { from, channel: self.channel(channel), tag }, subject))
     }
@@ -76,6 +77,7 @@ impl<'t> Operation<'t> {
     /// # Safety
     /// What `call` borrows stays valid and untouched until the operation has finished or is
     /// dropped; if it is leaked, for ever.
+    #[inline]
     pub(super) unsafe fn collective(team: &'t Team, call: Call<'_>) -> Result<Self> {
         let process = team.process();
         team.heed()?;
@@ -83,11 +85,8 @@ impl<'t> Operation<'t> {
         // removes what is left.
         let key = unsafe { process.requests.start(team.inner(), call) }
             .map_err(|error| team.trace(error))?;
-        let operation =
-            Self::new(team, State::Collective(key), Subject::Call(team.journal().latest()));
-        // Peers can go on with whatever needs no waiting here.
-        process.requests.progress();
-        Ok(operation)
+        let state = key.map_or(State::Succeeded, State::Collective);
+        Ok(Self::new(team, state, Subject::Call(team.journal().latest())))
     }
 
     /// # Safety
@@ -112,7 +111,7 @@ impl<'t> Operation<'t> {
             }
         }?;
         let state =
-            ticket.map_or(State::Finished(Ok(())), |ticket| State::Transfer { ticket, room: None });
+            ticket.map_or(State::Succeeded, |ticket| State::Transfer { ticket, room: None });
         Ok(Self::new(team, state, Subject::Send { to, tag }))
     }
 
@@ -144,24 +143,44 @@ impl<'t> Operation<'t> {
     }
 
     /// Does what can be done for it without waiting. Once it is ready, the buffers are free.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Poll<Result<()>> {
-        let process = self.team.process();
-        match self.state {
-            State::Collective(key) => _ = process.requests.poll(key).map(|result| self.end(result)),
-            State::Transfer { ticket, room } => {
-                _ = process.messages().poll(ticket).map(|result| self.arrive(result, room))
-            }
-            State::Finished(_) | State::Withdrawn => {}
-        }
+        self.advance();
         match &self.state {
-            State::Finished(result) => Poll::Ready(result.clone().map_err(|error| *error)),
-            State::Withdrawn => Poll::Ready(Ok(())),
-            _ => Poll::Pending,
+            State::Succeeded | State::Withdrawn => Poll::Ready(Ok(())),
+            State::Failed(error) => Poll::Ready(Err(*error.clone())),
+            State::Collective(_) | State::Transfer { .. } => Poll::Pending,
         }
     }
 
+    /// Whether it is known to have succeeded, as some do when they are started.
     #[inline]
+    pub fn has_succeeded(&self) -> bool {
+        matches!(self.state, State::Succeeded)
+    }
+
+    #[inline]
+    fn is_running(&self) -> bool {
+        matches!(self.state, State::Collective(_) | State::Transfer { .. })
+    }
+
+    #[inline]
+    fn advance(&mut self) {
+        let process = self.team.process();
+        match self.state {
+            State::Collective(key) => match process.requests.poll(key) {
+                Poll::Ready(Ok(())) => self.settle(State::Succeeded),
+                Poll::Ready(Err(error)) => self.stop(error),
+                Poll::Pending => {}
+            },
+            State::Transfer { ticket, room } => {
+                _ = process.messages().poll(ticket).map(|result| self.arrive(result, room))
+            }
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
     fn arrive(&mut self, result: scoll::Result<Delivery>, room: Option<usize>) {
         let result = result.and_then(|delivery @ Delivery { peer, len: sent, .. }| {
             self.received =
@@ -169,25 +188,32 @@ impl<'t> Operation<'t> {
             room.filter(|&room| sent > room)
                 .map_or(Ok(()), |room| Err(Error::Truncated { peer, sent, room }))
         });
+        self.settle(match result {
+            Ok(()) => State::Succeeded,
+            Err(error) => State::Failed(self.team.process().station.trace(error).into()),
+        });
+    }
+
+    #[inline(always)]
+    fn settle(&mut self, state: State) {
         self.waiter.rest();
-        self.state = State::Finished(
-            result.map_err(|error| self.team.process().station.trace(error).into()),
-        );
+        self.state = state;
     }
 
     /// One step of a wait, after a [`poll`](Self::poll) that was not ready. It advances the rank's
     /// other work and may sleep, and ends the operation with an error if it can never finish.
     #[inline]
     pub fn idle(&mut self) {
-        _ = self.waiter.idle().map_err(|error| self.end(Err(error)));
+        _ = self.waiter.idle().map_err(|error| self.stop(error));
     }
 
     /// Advances all of the rank's work, and says whether this has finished.
     pub fn test(&mut self) -> bool {
-        if self.poll().is_pending() {
-            _ = self.waiter.glance().map_err(|error| self.end(Err(error)));
+        self.advance();
+        if self.is_running() {
+            _ = self.waiter.glance().map_err(|error| self.stop(error));
         }
-        matches!(self.state, State::Finished(_) | State::Withdrawn)
+        !self.is_running()
     }
 
     /// Returns once the buffers are free.
@@ -216,36 +242,36 @@ impl<'t> Operation<'t> {
         if let State::Transfer { ticket, room: Some(_) } = self.state
             && self.team.process().messages().withdraw(ticket)
         {
-            self.waiter.rest();
-            self.state = State::Withdrawn;
+            self.settle(State::Withdrawn);
         }
         matches!(self.state, State::Withdrawn)
     }
 
-    /// Stops whatever is still running. An error fails the team if this is a collective.
-    fn end(&mut self, result: scoll::Result<()>) {
+    /// Stops whatever is still running. That fails the team if this is a collective.
+    #[cold]
+    fn stop(&mut self, error: Error) {
         let (team, process) = (self.team, self.team.process());
-        self.waiter.rest();
-        self.state = State::Finished(match self.state {
-            State::Finished(_) | State::Withdrawn => return,
+        let cause = match self.state {
             State::Collective(key) => {
-                let result = result.map_err(|error| team.inner().fail(error));
+                let error = team.inner().fail(error);
                 process.requests.remove(key);
-                result.map_err(|error| team.trace(error).into())
+                team.trace(error)
             }
             State::Transfer { ticket, .. } => {
                 process.messages().cancel(ticket);
-                result.map_err(|error| process.station.trace(error).into())
+                process.station.trace(error)
             }
-        });
+            _ => return self.waiter.rest(),
+        };
+        self.settle(State::Failed(cause.into()));
     }
 }
 
 impl Drop for Operation<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let State::Collective(_) | State::Transfer { .. } = self.state {
-            self.end(Err(Error::Abandoned));
+        if self.is_running() {
+            self.stop(Error::Abandoned);
         }
     }
 }

@@ -24,11 +24,12 @@ pub struct Received {
 /// meet the team's collectives.
 impl Team {
     #[inline(always)]
-    pub(super) fn peers(&self) -> Group<'_> {
+    pub(super) fn peers(&self) -> &Group<'_> {
         let spec = self.inner().spec();
-        spec.remote.unwrap_or(spec.group)
+        spec.remote.as_ref().unwrap_or(&spec.group)
     }
 
+    #[inline(always)]
     pub(super) fn address(&self, rank: usize) -> Result<usize> {
         let size = self.peers().size();
         if rank < size {

@@ -91,7 +91,7 @@ impl Station {
     }
 
     /// An error if the job has lost a rank.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_casualty(&self) -> crate::Result<()> {
         self.fates.check().map_err(|error| self.trace(error))
     }

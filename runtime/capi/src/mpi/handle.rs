@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use super::prelude::*;
 
@@ -58,6 +58,8 @@ pub(crate) struct Table<T> {
     /// How many slots were ever used, and the last handles of those that are free.
     #[allow(clippy::box_collection, reason = "only a box is all zeros when absent")]
     free: Mutex<(usize, Option<Box<VecDeque<usize>>>)>,
+    /// Whether every slot is in use. It changes under that lock.
+    is_full: AtomicBool,
 }
 
 impl<T> Table<T> {
@@ -65,7 +67,7 @@ impl<T> Table<T> {
         let slots = [const {
             Slot { handle: AtomicUsize::new(0), object: AtomicPtr::new(ptr::null_mut()) }
         }; _];
-        Self { slots, free: Mutex::new((0, None)) }
+        Self { slots, free: Mutex::new((0, None)), is_full: AtomicBool::new(false) }
     }
 }
 
@@ -91,18 +93,23 @@ impl<T: Object> Handle<T> {
         self.slot().handle.store(self.0, Release);
     }
 
+    #[inline(always)]
+    fn check_room() -> Result {
+        let (is_full, most) = (T::table().is_full.load(Relaxed), SLOTS - PREDEFINED);
+        ensure!(!is_full, ERR_NO_MEM, "{most} {}s exist: free some", T::NOUN);
+        Ok(())
+    }
+
     pub(crate) fn insert(object: impl Into<Arc<T>>) -> Result<Self> {
         let mut free = lock(&T::table().free);
+        Self::check_room()?;
         let (used, freed) = &mut *free;
-        let is_full = PREDEFINED + *used == SLOTS;
-        let last = match freed.as_mut().filter(|freed| is_full || freed.len() > RESTING) {
-            Some(freed) => freed.pop_front(),
-            None if is_full => None,
-            None => Some(PREDEFINED + std::mem::replace(used, *used + 1)),
-        };
+        let (freed, all_used) = (freed.get_or_insert_default(), |used| PREDEFINED + used == SLOTS);
+        let rested = (all_used(*used) || freed.len() > RESTING).then(|| freed.pop_front());
+        let last =
+            rested.flatten().unwrap_or_else(|| PREDEFINED + std::mem::replace(used, *used + 1));
+        T::table().is_full.store(all_used(*used) && freed.is_empty(), Relaxed);
         drop(free);
-        let most = SLOTS - PREDEFINED;
-        let last = last.ok_or_else(|| fail!(ERR_NO_MEM, "{most} {}s exist: free some", T::NOUN))?;
         let handle = Self::new((last + SLOTS) % (1 << 31));
         handle.define(object);
         Ok(handle)
@@ -157,14 +164,14 @@ impl<T: Object> Handle<T> {
 
     /// Frees the handle, even a predefined one.
     pub(crate) fn remove(self) -> Result<Arc<T>> {
-        let object = self.pointer()?;
+        // Another thread may be freeing it too.
         let mut free = lock(&T::table().free);
-        // Another thread may have been freeing it too.
-        self.pointer()?;
+        let object = self.pointer()?;
         self.slot().handle.store(0, Relaxed);
         self.slot().object.store(ptr::null_mut(), Relaxed);
         if !self.is_predefined() {
             free.1.get_or_insert_default().push_back(self.0);
+            T::table().is_full.store(false, Relaxed);
         }
         // SAFETY: this takes over the slot's count.
         Ok(unsafe { Arc::from_raw(object) })
@@ -181,6 +188,14 @@ impl<T: Object> Out<Handle<T>> {
     /// Gives the caller a handle for `object`.
     pub(crate) fn create(self, object: impl Into<Arc<T>>) -> Result {
         self.required()?.set(Handle::insert(object)?)
+    }
+
+    /// Itself, if [`create`](Self::create) would succeed now. That is for an object whose making
+    /// cannot be taken back.
+    #[inline(always)]
+    pub(crate) fn creatable(self) -> Result<Self> {
+        Handle::<T>::check_room()?;
+        self.required()
     }
 
     /// The handle, if it is one that the caller may free.

@@ -195,7 +195,7 @@ impl SharedTeam {
     }
 
     fn anything(&self) -> Subject<'_> {
-        Subject::ReceiveAny { senders: self.peers(), tag: None }
+        Subject::ReceiveAny { senders: *self.peers(), tag: None }
     }
 
     fn search<T>(

@@ -16,7 +16,7 @@ static void stale_handles(void) {
     MPI_Info info, old_info;
     for (int i = 0; i < 300; i++) {
         MPI_Comm_dup(MPI_COMM_SELF, &comm), MPI_Type_contiguous(1, MPI_INT, &type), MPI_Info_create(&info);
-        MPI_Ibarrier(comm, &request), MPI_Comm_group(comm, &group);
+        MPI_Irecv(&x, 1, MPI_INT, MPI_PROC_NULL, 0, comm, &request), MPI_Comm_group(comm, &group);
         if (i == 0) old_comm = comm, old_type = type, old_request = request, old_group = group, old_info = info;
         else {
             FAILS(COMM, MPI_Barrier(old_comm));
@@ -38,6 +38,18 @@ static void stale_handles(void) {
     FAILS(TYPE, MPI_Reduce_local(&x, &rank, 1, old_type, MPI_OP_NULL));
     FAILS(TYPE, MPI_Allreduce(&rank, &x, 1, old_type, MPI_OP_NULL, WORLD));
     FAILS(KEYVAL, MPI_Comm_set_attr(WORLD, MPI_TAG_UB, &x));
+}
+
+/* At the limit that the manual states, one handle must be freed for each that is made. */
+static void too_many_handles(void) {
+    enum { MOST = 1047552 };
+    static MPI_Info infos[MOST + 1];
+    for (int i = 0; i < MOST; i++) EXPECT(MPI_Info_create(infos + i) == MPI_SUCCESS);
+    for (int i = 0; i < 3; i++) {
+        FAILS(NO_MEM, MPI_Info_create(infos + MOST));
+        EXPECT(MPI_Info_free(infos + i) == MPI_SUCCESS && MPI_Info_create(infos + i) == MPI_SUCCESS);
+    }
+    for (int i = 0; i < MOST; i++) EXPECT(MPI_Info_free(infos + i) == MPI_SUCCESS);
 }
 
 static void arguments(void) {
@@ -99,6 +111,7 @@ int main(void) {
     begin(MPI_THREAD_SINGLE);
     FAILS(UNSUPPORTED_OPERATION, MPI_File_open(WORLD, "x", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN), MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    if (size == 1) too_many_handles();
     stale_handles(), arguments(), truncation(), handlers();
     EXPECT(MPI_Barrier(WORLD) == MPI_SUCCESS);
     return end();

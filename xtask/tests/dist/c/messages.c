@@ -69,6 +69,21 @@ static void sends_that_are_over_at_once(void) {
     EXPECT(seen == 4 + 8 + 16 + 32);
 }
 
+/* The last rank finds that all others have started theirs, so in shared memory its own need no wait. */
+static void collectives_that_are_over_at_once(void) {
+    int last = size - 1, sum, flag, blocks[size];
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    for (int i = 0; i < size; i++) blocks[i] = 100 * i + rank;
+    for (int i = 0; rank == last && i < last; i++) MPI_Recv(NULL, 0, MPI_INT, i, 9, WORLD, MPI_STATUS_IGNORE);
+    MPI_Ireduce_scatter_block(MPI_IN_PLACE, blocks, 1, MPI_INT, MPI_SUM, WORLD, requests);
+    MPI_Iallreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, WORLD, requests + 1);
+    if (rank != last) MPI_Send(NULL, 0, MPI_INT, last, 9, WORLD);
+    MPI_Waitall(2, requests, statuses), MPI_Test_cancelled(statuses + 1, &flag);
+    EXPECT(sum == size * last / 2 && blocks[0] == 100 * rank * size + sum && !flag);
+    EXPECT(requests[0] == MPI_REQUEST_NULL && requests[1] == MPI_REQUEST_NULL);
+}
+
 static void persistence_and_cancelling(void) {
     int sent, got, index, flag, sums[2];
     MPI_Request requests[2];
@@ -128,6 +143,7 @@ static void threads(void) {
 int main(void) {
     begin(MPI_THREAD_MULTIPLE);
     left = (rank + size - 1) % size, right = (rank + 1) % size;
-    order_and_wildcards(), modes(), sends_that_are_over_at_once(), persistence_and_cancelling(), threads();
+    order_and_wildcards(), modes(), sends_that_are_over_at_once(), collectives_that_are_over_at_once();
+    persistence_and_cancelling(), threads();
     return end();
 }

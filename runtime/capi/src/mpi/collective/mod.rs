@@ -23,7 +23,8 @@ type Type = Handle<Datatype>;
 fn submit<'k>(comm: Handle<Comm>, keep: &'k Keep, plan: Plan<'k>, form: Form) -> Result {
     match form {
         Form::Blocking => plan.run_as::<NO_SLOT>(comm.get()?),
-        _ => Request::submit(comm, keep, Job::Collective(plan.into()), form),
+        Form::Nonblocking(made) => Request::launch_collective(comm, keep, plan, made),
+        Form::Persistent(made) => Request::prepare(comm, keep, Job::Collective(plan.into()), made),
     }
 }
 

@@ -44,7 +44,8 @@ fn exchange(
     })?;
     match form {
         Form::Blocking => Ok(team.run_exchange(&exchange)?),
-        _ => Request::submit(handle, &keep, Job::Neighbors(exchange), form),
+        Form::Nonblocking(made) => Request::launch(handle, &keep, Job::Neighbors(exchange), made),
+        Form::Persistent(made) => Request::prepare(handle, &keep, Job::Neighbors(exchange), made),
     }
 }
 

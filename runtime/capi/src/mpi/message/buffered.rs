@@ -44,8 +44,7 @@ pub(super) fn send(comm: &Arc<Comm>, message: Outgoing<'_>) -> Result {
     );
     let keep = Keep::new();
     let job = Job::Messages(Some(message.copied(&keep)?), None);
-    let request = Arc::new(Request::new(comm.clone(), &keep, job));
-    request.start()?;
+    let request = Request::started(comm.clone(), &keep, job)?;
     buffer.sends.push((Arc::downgrade(&request), len));
     buffer.used += len;
     request.orphan();

@@ -9,10 +9,9 @@ use scoll_runtime::raw::{Operation, SharedTeam};
 
 use super::buffer::Keep;
 use super::prelude::*;
-use super::request::Job;
+use super::request::{Job, Made};
 
 type Type = Handle<Datatype>;
-type Made = Out<Handle<Request>>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -208,15 +207,17 @@ macro_rules! sends {
         ) -> Result {
             let (keep, mode) = (Keep::new(), Mode::$mode);
             let send = Outgoing::new(&keep, data, count, datatype, to, tag, comm.get()?, mode)?;
-            if let Form::Nonblocking(made) = form {
-                let (made, sent) = (made.required()?, Request::sent()?);
-                if send.try_now(comm.get()?.team()?) {
-                    return made.set(sent);
-                }
-            }
+            let job = || Job::Messages(Some(send), None);
             match form {
                 Form::Blocking => transfer(comm.get()?, Some(send), None, Out::NULL),
-                _ => Request::submit(comm, &keep, Job::Messages(Some(send), None), form),
+                Form::Nonblocking(made) => {
+                    let (made, shared) = (made.required()?, Request::shared()?);
+                    match send.try_now(comm.get()?.team()?) {
+                        true => made.set(shared),
+                        false => Request::launch(comm, &keep, job(), made),
+                    }
+                }
+                Form::Persistent(made) => Request::prepare(comm, &keep, job(), made),
             }
         }
     )*};
@@ -246,20 +247,6 @@ pub(crate) fn recv(
     )
 }
 
-fn receive_later(
-    room: Address,
-    count: impl Integer,
-    datatype: Type,
-    from: c_int,
-    tag: c_int,
-    comm: Handle<Comm>,
-    form: Form,
-) -> Result {
-    let keep = Keep::new();
-    let receive = Incoming::new(&keep, room, count, datatype, from, tag, comm.get()?)?;
-    Request::submit(comm, &keep, Job::Messages(None, Some(receive)), form)
-}
-
 pub(crate) fn irecv(
     room: Address,
     count: impl Integer,
@@ -269,7 +256,9 @@ pub(crate) fn irecv(
     comm: Handle<Comm>,
     made: Made,
 ) -> Result {
-    receive_later(room, count, datatype, from, tag, comm, Form::Nonblocking(made))
+    let keep = Keep::new();
+    let receive = Incoming::new(&keep, room, count, datatype, from, tag, comm.get()?)?;
+    Request::launch(comm, &keep, Job::Messages(None, Some(receive)), made)
 }
 
 pub(crate) fn recv_init(
@@ -281,7 +270,9 @@ pub(crate) fn recv_init(
     comm: Handle<Comm>,
     made: Made,
 ) -> Result {
-    receive_later(room, count, datatype, from, tag, comm, Form::Persistent(made))
+    let keep = Keep::new();
+    let receive = Incoming::new(&keep, room, count, datatype, from, tag, comm.get()?)?;
+    Request::prepare(comm, &keep, Job::Messages(None, Some(receive)), made)
 }
 
 /// The last argument of a call: a status if it blocks, and else a request.
@@ -315,12 +306,7 @@ impl Ending for Made {
         send: Outgoing<'k>,
         receive: Incoming<'k>,
     ) -> Result {
-        Request::submit(
-            comm,
-            keep,
-            Job::Messages(Some(send), Some(receive)),
-            Form::Nonblocking(self),
-        )
+        Request::launch(comm, keep, Job::Messages(Some(send), Some(receive)), self)
     }
 }
 

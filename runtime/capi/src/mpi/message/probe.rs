@@ -149,9 +149,8 @@ pub(crate) fn imrecv(
     message: Out<Handle<Message>>,
     made: Out<Handle<Request>>,
 ) -> Result {
-    let made = made.required()?;
+    let made = made.creatable()?;
     receive(room, count, datatype, message, |comm, keep, receive| {
-        let request = Request::new(comm, keep, Job::Messages(None, Some(receive)));
-        request.start().and_then(|()| made.create(request))
+        made.create(Request::started(comm, keep, Job::Messages(None, Some(receive)))?)
     })
 }

@@ -51,12 +51,12 @@ impl Requests {
         if self.way != Way::Wait {
             self.with(first, Request::test);
         } else if active.next().is_none() {
-            self.with(first, Request::wait);
+            self.with(first, |request| _ = request.wait());
         } else if let Some(collective) = self.those(Request::is_collective).next() {
             // A collective's own wait also finds out if ranks disagree.
             while self.complete().next().is_none() {
                 self.with(collective, |request| {
-                    request.step(|operation| operation.into_iter().for_each(Operation::idle))
+                    _ = request.step(|operation| operation.into_iter().for_each(Operation::idle));
                 });
             }
         } else if let Err(failure) = wait_until(|| self.complete().next().is_some()) {
@@ -65,7 +65,8 @@ impl Requests {
         true
     }
 
-    /// The outcome of a request that is not pending, which is then freed or made inactive.
+    /// Waits for the outcome of a request, which is then freed or made inactive.
+    #[inline(always)]
     fn collect(&self, at: usize) -> Result<Outcome> {
         let place = self.first.at(at);
         let handle = place.get()?;
@@ -81,7 +82,7 @@ impl Requests {
         match &request.generalized {
             _ if self.way == Way::Peek => {}
             None if request.is_persistent => *lock(&request.state) = State::Inactive,
-            None => drop(place.free()?),
+            None => handle.remove().and(place.set(REQUEST_NULL))?,
             Some(_) => {
                 let request = handle.share()?;
                 let released = request.generalized.iter().try_for_each(|it| it.release(handle));
@@ -120,9 +121,6 @@ impl Requests {
 
     fn all(&self, flag: Out<c_int>, statuses: Out<Status>) -> Result {
         let flag = flag.required()?;
-        if self.way == Way::Wait {
-            (0..self.count).for_each(|at| _ = self.with(at, Request::wait));
-        }
         let is_done = self.way == Way::Wait
             || self.those(|request| request.test() && request.is_pending()).next().is_none();
         flag.flag(is_done)?;
@@ -156,7 +154,6 @@ pub(crate) fn wait(request: Place, status: Out<Status>) -> Result {
     if one.with(0, |request| !request.is_persistent || request.is_active()) != Some(true) {
         return status.report_empty();
     }
-    one.with(0, Request::wait);
     one.collect(0).and_then(|(got, result)| status.report(got).and(result))
 }
 

@@ -67,6 +67,6 @@ pub(crate) fn grequest_complete(handle: Handle<Request>) -> Result {
     let request = handle.share()?;
     let other = || fail!(ERR_REQUEST, "the request is not a generalized one");
     let noted = request.generalized.as_ref().ok_or_else(other)?.note(COMPLETE, handle);
-    *lock(&request.state) = State::Done((Status::EMPTY, Ok(())));
+    *lock(&request.state) = State::OVER;
     noted
 }

@@ -18,12 +18,15 @@ use super::message::{Incoming, Outgoing};
 use super::prelude::*;
 use generalized::Generalized;
 
+/// Where a call puts its request.
+pub(crate) type Made = Out<Handle<Request>>;
+
 /// When an operation runs, and where its request goes.
 #[derive(Clone, Copy)]
 pub(crate) enum Form {
     Blocking,
-    Nonblocking(Out<Handle<Request>>),
-    Persistent(Out<Handle<Request>>),
+    Nonblocking(Made),
+    Persistent(Made),
 }
 
 /// What a request does when it is started.
@@ -46,12 +49,17 @@ enum State {
     Done(Outcome),
 }
 
+impl State {
+    /// After a success that has nothing to report.
+    const OVER: Self = Self::Done((Status::EMPTY, Ok(())));
+}
+
 /// Each field may borrow from those below it, which are dropped later.
 pub(crate) struct Request {
     state: Mutex<State>,
     job: Option<Job<'static>>,
     is_persistent: bool,
-    /// Whether it is the one that [`sent`](Self::sent) gives, which outlives its handles.
+    /// Whether it is the one that [`shared`](Self::shared) gives, which outlives its handles.
     is_shared: bool,
     /// Outside the lock, which a thread that waits holds nearly all the time.
     is_cancelled: AtomicBool,
@@ -90,22 +98,22 @@ impl Request {
         }
     }
 
-    /// The one request of all sends that were over at once.
-    #[inline]
-    pub(super) fn sent() -> Result<Handle<Self>> {
-        static SENT: OnceLock<Handle<Request>> = OnceLock::new();
-        if let Some(&handle) = SENT.get() {
-            return Ok(handle);
+    /// The one request of all sends and collectives that were over at once.
+    #[inline(always)]
+    pub(super) fn shared() -> Result<Handle<Self>> {
+        static SHARED: OnceLock<Handle<Request>> = OnceLock::new();
+        #[cold]
+        fn make() -> Result<Handle<Request>> {
+            let (state, idle) = (Mutex::new(State::OVER), Request::idle(COMM_SELF.share()?));
+            let made = Handle::insert(Request { state, is_shared: true, ..idle })?;
+            Ok(*SHARED.get_or_init(|| made))
         }
-        let state = Mutex::new(State::Done((Status::EMPTY, Ok(()))));
-        let made =
-            Handle::insert(Self { state, is_shared: true, ..Self::idle(COMM_SELF.share()?) })?;
-        Ok(*SENT.get_or_init(|| made))
+        SHARED.get().copied().map_or_else(make, Ok)
     }
 
     /// An inactive request, which takes over what `keep` holds.
     #[inline(always)]
-    pub(super) fn new<'k>(comm: Arc<Comm>, keep: &'k Keep, job: Job<'k>) -> Self {
+    fn new<'k>(comm: Arc<Comm>, keep: &'k Keep, job: Job<'k>) -> Self {
         // SAFETY: the job borrows the program's buffers, which the standard keeps valid, and what
         // `keep` holds, which now lasts as long as the request. Callers use neither again.
         let (job, _keep) =
@@ -113,44 +121,74 @@ impl Request {
         Self { job: Some(job), _keep, ..Self::idle(comm) }
     }
 
-    /// Makes a request for `job`, and starts it unless it is persistent.
+    /// A request that has been started.
+    #[inline(always)]
+    pub(super) fn started<'k>(comm: Arc<Comm>, keep: &'k Keep, job: Job<'k>) -> Result<Arc<Self>> {
+        // Made after the allocation, it is written once and never moved.
+        let place = Arc::<Self>::new_uninit();
+        // SAFETY: nothing else points there yet.
+        let request = unsafe {
+            Arc::as_ptr(&place).cast::<Self>().cast_mut().write(Self::new(comm, keep, job));
+            place.assume_init()
+        };
+        request.start().map(|()| request)
+    }
+
+    /// Starts `job`, and gives the caller a request for it.
     #[inline(never)]
-    pub(super) fn submit<'k>(
+    pub(super) fn launch<'k>(
         comm: Handle<Comm>,
         keep: &'k Keep,
         job: Job<'k>,
-        form: Form,
+        made: Made,
     ) -> Result {
-        let comm = comm.share()?;
-        match form {
-            Form::Blocking => unreachable!("a blocking call has no request"),
-            Form::Nonblocking(made) => {
-                let made = made.required()?;
-                // Made after the allocation, it is written once and never moved.
-                let mut place = Arc::new_uninit();
-                Arc::get_mut(&mut place).expect("it is new").write(Self::new(comm, keep, job));
-                // SAFETY: it has just been written.
-                let handle = Handle::<Self>::insert(unsafe { place.assume_init() })?;
-                handle.get()?.start().inspect_err(|_| _ = handle.remove())?;
-                made.set(handle)
-            }
-            Form::Persistent(made) => {
-                let mut request = Self::new(comm, keep, job);
-                if let Some(Job::Collective(plan)) = &request.job {
-                    let team = made.required().and(request.comm.team())?;
-                    team.check(plan.call)?;
-                    request.team = Some(super::comm::share(team.dup()?).into());
-                }
-                request.is_persistent = true;
-                made.create(request)
-            }
+        let made = made.creatable()?;
+        made.create(Self::started(comm.share()?, keep, job)?)
+    }
+
+    /// The same for a collective, which is often over at once.
+    #[inline(always)]
+    pub(super) fn launch_collective<'k>(
+        comm: Handle<Comm>,
+        keep: &'k Keep,
+        plan: Plan<'k>,
+        made: Made,
+    ) -> Result {
+        let (made, shared) = (made.creatable()?, Self::shared()?);
+        let team = std::ptr::from_ref(comm.get()?.team()?);
+        // SAFETY: the team is on the heap. The operation is dropped here, or else by a request that
+        // keeps the team and what the plan borrows for longer.
+        let operation = unsafe { (*team).start(plan.call) }?;
+        if operation.has_succeeded() {
+            plan.finish();
+            return made.set(shared);
         }
+        let request = Self::new(comm.share()?, keep, Job::Collective(plan.into()));
+        made.create(Self { state: Mutex::new(State::Running(Some(operation), None)), ..request })
+    }
+
+    /// Gives the caller a persistent request for `job`.
+    #[inline(never)]
+    pub(super) fn prepare<'k>(
+        comm: Handle<Comm>,
+        keep: &'k Keep,
+        job: Job<'k>,
+        made: Made,
+    ) -> Result {
+        let mut request = Self::new(comm.share()?, keep, job);
+        if let Some(Job::Collective(plan)) = &request.job {
+            let team = made.required().and(request.comm.team())?;
+            team.check(plan.call)?;
+            request.team = Some(super::comm::share(team.dup()?).into());
+        }
+        request.is_persistent = true;
+        made.create(request)
     }
 
     /// A request that is complete when the function that `begin` makes says so.
     pub(super) fn task<T: FnMut() -> Poll<Result> + 'static>(
         comm: Arc<Comm>,
-        made: Out<Handle<Self>>,
+        made: Made,
         begin: impl FnOnce(&'static SharedTeam) -> Result<T>,
     ) -> Result {
         let request = Self::idle(comm);
@@ -164,7 +202,7 @@ impl Request {
         Ok(unsafe { &*team })
     }
 
-    pub(super) fn start(&self) -> Result {
+    fn start(&self) -> Result {
         let (mut state, team) = (lock(&self.state), self.team()?);
         let Some(job) = self.job.as_ref().filter(|_| matches!(*state, State::Inactive)) else {
             return Err(fail!(ERR_REQUEST, "the request is active: wait for it first"));
@@ -177,7 +215,7 @@ impl Request {
                 Job::Collective(plan) => State::Running(Some(team.start(plan.call)?), None),
                 // Any other send was tried before it was given a request.
                 Job::Messages(Some(send), None) if self.is_persistent && send.try_now(team) => {
-                    State::Done((Status::EMPTY, Ok(())))
+                    State::OVER
                 }
                 Job::Messages(Some(send), None) => State::Running(send.start(comm, team)?, None),
                 Job::Messages(None, Some(receive)) => State::Running(receive.start(team)?, None),
@@ -192,8 +230,9 @@ impl Request {
         Ok(())
     }
 
-    /// Says whether it is pending, after giving `step` the operation that it waits for, if any.
-    fn step(&self, step: impl FnOnce(Option<&mut Operation<'static>>)) -> bool {
+    /// If it is still pending, `step` is given the operation that it waits for, if any.
+    #[inline(always)]
+    fn step(&self, step: impl FnOnce(Option<&mut Operation<'static>>)) -> Poll<Outcome> {
         let mut state = lock(&self.state);
         if let Poll::Ready(outcome) = self.advance(&mut state) {
             *state = State::Done(outcome);
@@ -202,36 +241,42 @@ impl Request {
             State::Running(main, send) => step(send.as_deref_mut().or(main.as_mut())),
             State::Exchanging(exchange) => step(exchange.awaited()),
             State::Task(_) => step(None),
-            State::Inactive | State::Done(_) => return false,
+            State::Inactive => return Poll::Ready((Status::EMPTY, Ok(()))),
+            State::Done(outcome) => return Poll::Ready(outcome.clone()),
         }
-        true
+        Poll::Pending
     }
 
     /// Whether it is active and not complete.
     pub(super) fn is_pending(&self) -> bool {
-        self.step(|_| ())
+        self.step(|_| ()).is_pending()
     }
 
     /// The same, while all of the process's operations advance.
     fn test(&self) -> bool {
         let mut is_task = false;
-        let is_pending = self.step(|operation| is_task = operation.map(Operation::test).is_none());
+        let polled = self.step(|operation| is_task = operation.map(Operation::test).is_none());
         if is_task && let Err(failure) = self.team().and_then(|team| Ok(team.progress()?)) {
             self.give_up(&failure);
         }
-        is_pending
+        polled.is_pending()
     }
 
-    fn wait(&self) {
-        let mut is_task = false;
-        while !is_task && self.step(|operation| is_task = operation.map(Operation::idle).is_none())
-        {
-        }
-        if is_task && let Err(failure) = wait_until(|| !self.is_pending()) {
-            self.give_up(&failure);
+    #[inline(always)]
+    fn wait(&self) -> Outcome {
+        loop {
+            let mut is_task = false;
+            let polled = self.step(|operation| is_task = operation.map(Operation::idle).is_none());
+            if let Poll::Ready(outcome) = polled {
+                return outcome;
+            }
+            if is_task && let Err(failure) = wait_until(|| !self.is_pending()) {
+                self.give_up(&failure);
+            }
         }
     }
 
+    #[inline(always)]
     fn advance(&self, state: &mut State) -> Poll<Outcome> {
         let (main, send) = match state {
             State::Running(main, send) => (main, send),
@@ -285,11 +330,10 @@ impl Request {
         }
     }
 
+    /// Waits, and says how it went.
+    #[inline(always)]
     fn outcome(&self) -> Outcome {
-        let (status, result) = match &*lock(&self.state) {
-            State::Done(outcome) => outcome.clone(),
-            _ => (Status::EMPTY, Ok(())),
-        };
+        let (status, result) = self.wait();
         let (status, result) = match &self.generalized {
             Some(generalized) if result.is_ok() => generalized.query(),
             _ => (status, result),
