@@ -20,8 +20,9 @@ pub(super) struct Cpu {
     pub(super) folds_halves: bool,
     /// Whether a sum is known to go past the caches more quickly in short parts.
     pub(super) streams_sums: bool,
-    /// From which length of output several copies are known to be quicker in one loop than in turn.
-    pub(super) interleaved_from: usize,
+    /// From which length of output several copies are known to be quicker in one loop than in turn,
+    /// and the same if one of them is of a sum.
+    pub(super) interleaved_from: [usize; 2],
     /// Whether its prefetcher skips pages that it has seen lately, which halves a reader's speed.
     pub(super) remembers_pages: bool,
     /// Whether lines come from another core's first-level cache at half the speed of its second.
@@ -82,7 +83,7 @@ const USUAL: Cpu = Cpu {
     copies_halves: false,
     folds_halves: false,
     streams_sums: false,
-    interleaved_from: usize::MAX,
+    interleaved_from: [usize::MAX; 2],
     remembers_pages: false,
     hands_over_slowly: false,
     longest_traded: [0, 0],
@@ -192,21 +193,20 @@ impl Kind {
         let amd = Cpu {
             ahead: 512,
             copies_halves: true,
-            longest_traded: [64 << 10; 2],
+            streams_sums: true,
+            longest_traded: [192 << 10; 2],
             trades_slots: [true; 2],
             paces: [NEAR_ZEN_PACE, FAR_ZEN_PACE],
             ..USUAL
         };
         match self {
             Self::Other => USUAL,
-            Self::Amd => Cpu { hands_back: true, interleaved_from: 0, ..amd },
+            Self::Amd => Cpu { hands_back: true, interleaved_from: [0; 2], ..amd },
             Self::Zen5 => Cpu {
                 ahead: 1 << 10,
-                longest_traded: [192 << 10; 2],
                 paces: [NEAR_ZEN_5_PACE, FAR_ZEN_5_PACE],
                 spins_coarsely: true,
-                streams_sums: true,
-                interleaved_from: UNCACHEABLE,
+                interleaved_from: [UNCACHEABLE, usize::MAX],
                 copies_wide: true,
                 claims_by_string: true,
                 staggers_chunks: true,

@@ -275,7 +275,7 @@ unsafe impl Region for TeamRegion {
         copy::stream(output, element, make);
     }
 
-    fn interleaved_from(&self) -> usize {
+    fn interleaved_from(&self) -> [usize; 2] {
         CPU.interleaved_from
     }
 

@@ -289,11 +289,11 @@ pub unsafe trait Region {
         output.copy_from(make(0..output.len()));
     }
 
-    /// The length of an output from which a pair should [interleave](Self::interleave) its copies.
-    /// Members need not agree.
+    /// The length of an output from which a pair should [interleave](Self::interleave) its copies,
+    /// and the same if one of them is of a sum. Members need not agree.
     #[doc(hidden)]
-    fn interleaved_from(&self) -> usize {
-        usize::MAX
+    fn interleaved_from(&self) -> [usize; 2] {
+        [usize::MAX; 2]
     }
 
     /// [Stages](Self::stage) the first of `copies` in a chunk that is not traded, and

@@ -207,9 +207,9 @@ unsafe impl Region for Heap {
         }
     }
 
-    fn interleaved_from(&self) -> usize {
+    fn interleaved_from(&self) -> [usize; 2] {
         let left = self.interleaving.replace(self.interleaving.get().saturating_sub(1));
-        if left > 0 { 0 } else { usize::MAX }
+        [if left > 0 { 0 } else { usize::MAX }; 2]
     }
 
     fn interleave(&self, copies: &[(SpanMut<'_>, Span<'_>)], _: bool) {

@@ -62,17 +62,15 @@ impl<'a> Turn<'a> {
     /// Whether pieces of `len` bytes gain by being [interleaved](Self::interleave).
     #[inline(always)]
     pub(crate) fn interleaves(&self, len: usize) -> bool {
-        let pays = self.args.output.all.len() >= self.lanes.interleaved_from;
+        let pays = self.args.output.all.len() >= self.lanes.interleaved_from[0];
         pays && len > SHORT_POST && !self.limits.may_trade
     }
 
     /// The same for a post and a sum. If the peer is far, both would go past the caches, and be slower.
     #[inline(always)]
     pub(crate) fn interleaves_sums(&self, len: usize) -> bool {
-        self.interleaves(len)
-            && self.folds_aside()
-            && !self.lanes.streams_sums
-            && !self.lanes.is_far.get()
+        let pays = self.args.output.all.len() >= self.lanes.interleaved_from[1];
+        pays && self.interleaves(len) && self.folds_aside() && !self.lanes.is_far.get()
     }
 
     /// [Stages](Self::stage) one piece and [delivers](Self::deliver) up to two, all at once.

@@ -60,7 +60,7 @@ pub(crate) struct Lanes<'t> {
     uncacheable_bytes: usize,
     folds_halves: bool,
     streams_sums: bool,
-    interleaved_from: usize,
+    interleaved_from: [usize; 2],
     hands_back: bool,
     short_copy: Option<ShortCopy>,
     crowded: bool,
@@ -130,7 +130,11 @@ impl<'t> Lanes<'t> {
             uncacheable_bytes: region.uncacheable_bytes(),
             folds_halves: region.folds_halves(),
             streams_sums: region.streams_sums(),
-            interleaved_from: if is_roomy_pair { region.interleaved_from() } else { usize::MAX },
+            interleaved_from: if is_roomy_pair {
+                region.interleaved_from()
+            } else {
+                [usize::MAX; 2]
+            },
             hands_back: region.hands_back(),
             short_copy: region.short_copy(),
             crowded: team.is_crowded,
