@@ -6,7 +6,7 @@ use std::task::Poll;
 use super::Outgoing;
 use crate::mpi::buffer::Keep;
 use crate::mpi::prelude::*;
-use crate::mpi::request::{Job, wait_until};
+use crate::mpi::request::{Job, Made, wait_until};
 
 pub(crate) struct Attached {
     address: Address,
@@ -78,7 +78,7 @@ fn detach(place: &Place, address: Address, size: Out<impl Integer>) -> Result {
     Ok(())
 }
 
-fn start_flush(place: &Place, comm: Handle<Comm>, made: Out<Handle<Request>>) -> Result {
+fn start_flush(place: &Place, comm: Handle<Comm>, made: Made) -> Result {
     let mut is_flushed = flushed(place);
     let task = move || if is_flushed() { Poll::Ready(Ok(())) } else { Poll::Pending };
     Request::task(comm.share()?, made, |_| Ok(task))
@@ -96,7 +96,7 @@ pub(crate) fn buffer_flush() -> Result {
     wait_until(flushed(&COMMON))
 }
 
-pub(crate) fn buffer_iflush(made: Out<Handle<Request>>) -> Result {
+pub(crate) fn buffer_iflush(made: Made) -> Result {
     start_flush(&COMMON, COMM_SELF, made)
 }
 
@@ -120,6 +120,6 @@ pub(crate) fn comm_flush_buffer(comm: Handle<Comm>) -> Result {
     wait_until(flushed(&comm.get()?.buffer))
 }
 
-pub(crate) fn comm_iflush_buffer(comm: Handle<Comm>, made: Out<Handle<Request>>) -> Result {
+pub(crate) fn comm_iflush_buffer(comm: Handle<Comm>, made: Made) -> Result {
     start_flush(&comm.get()?.buffer, comm, made)
 }

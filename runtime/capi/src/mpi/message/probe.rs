@@ -7,7 +7,7 @@ use super::{Incoming, Source, transfer};
 use crate::mpi::buffer::Keep;
 use crate::mpi::handle::object;
 use crate::mpi::prelude::*;
-use crate::mpi::request::Job;
+use crate::mpi::request::{Job, Made};
 
 pub(crate) struct Message {
     claimed: Mutex<Option<Claimed>>,
@@ -147,7 +147,7 @@ pub(crate) fn imrecv(
     count: impl Integer,
     datatype: Handle<Datatype>,
     message: Out<Handle<Message>>,
-    made: Out<Handle<Request>>,
+    made: Made,
 ) -> Result {
     let made = made.creatable()?;
     receive(room, count, datatype, message, |comm, keep, receive| {

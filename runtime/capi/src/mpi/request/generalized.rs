@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::task::Poll;
 
-use super::{Outcome, State};
+use super::{Made, Outcome, State};
 use crate::mpi::prelude::*;
 
 type Query = extern "C" fn(Address, Out<Status>) -> c_int;
@@ -56,7 +56,7 @@ pub(crate) fn grequest_start(
     free: Option<Free>,
     cancel: Option<Cancel>,
     state: Address,
-    made: Out<Handle<Request>>,
+    made: Made,
 ) -> Result {
     let generalized = Some(Generalized { query, free, cancel, state, events: AtomicU8::new(0) });
     let state = Mutex::new(State::Task(Box::new(|| Poll::Pending)));
