@@ -55,14 +55,18 @@ fn long_scans_and_reduces_follow_the_tree_with_a_core_for_each_rank_or_without()
     with_job(3, 32 << 10, "shared", |job| job.check::<Floats>(reduces, "shared"));
 }
 
+fn check_pair_in_random_order(heap: &Heap, seed: u64) {
+    let mut cases = Case::all(2, &[1, 200, 600, 1100, 3000, 20_000]);
+    fastrand::Rng::with_seed(seed).shuffle(&mut cases);
+    with_job_on(heap, "shared", |job| job.check::<Floats>(cases, "shared"));
+}
+
 #[test]
 fn a_pair_that_trades_chunks_gets_the_same_results_in_any_order_of_calls() {
     for (seed, longest_traded) in (0..).zip([usize::MAX, 16 << 10, usize::MAX].repeat(2)) {
         let mut heap = Heap::new(2, 16 << 10, false);
         (heap.longest_traded, heap.rotates_posts) = (longest_traded, seed >= 3);
-        let mut cases = Case::all(2, &[1, 200, 600, 1100, 3000, 20_000]);
-        fastrand::Rng::with_seed(seed).shuffle(&mut cases);
-        with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
+        check_pair_in_random_order(&heap, seed);
         assert!(heap.staged.iter().all(|posts| posts.get() > 50), "{:?}", heap.staged);
     }
 }
@@ -73,9 +77,7 @@ fn a_pair_with_a_short_copy_gets_the_same_results_in_any_order_of_calls() {
         let mut heap = Heap::new(2, 16 << 10, false);
         (heap.longest_traded, heap.rotates_posts) = (longest_traded, seed >= 2);
         heap.has_short_copy = true;
-        let mut cases = Case::all(2, &[1, 200, 600, 1100, 3000, 20_000]);
-        fastrand::Rng::with_seed(seed).shuffle(&mut cases);
-        with_job_on(&heap, "shared", |job| job.check::<Floats>(cases, "shared"));
+        check_pair_in_random_order(&heap, seed);
         // Short posts in traded chunks are not staged by the region, and so not counted.
         assert!(heap.staged.iter().all(|posts| posts.get() > 10), "{:?}", heap.staged);
     }

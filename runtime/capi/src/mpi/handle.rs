@@ -105,9 +105,13 @@ impl<T: Object> Handle<T> {
         Self::check_room()?;
         let (used, freed) = &mut *free;
         let (freed, all_used) = (freed.get_or_insert_default(), |used| PREDEFINED + used == SLOTS);
-        let rested = (all_used(*used) || freed.len() > RESTING).then(|| freed.pop_front());
-        let last =
-            rested.flatten().unwrap_or_else(|| PREDEFINED + std::mem::replace(used, *used + 1));
+        let last = if (all_used(*used) || freed.len() > RESTING)
+            && let Some(rested) = freed.pop_front()
+        {
+            rested
+        } else {
+            PREDEFINED + std::mem::replace(used, *used + 1)
+        };
         T::table().is_full.store(all_used(*used) && freed.is_empty(), Relaxed);
         drop(free);
         let handle = Self::new((last + SLOTS) % (1 << 31));

@@ -2,7 +2,7 @@
 
 use scoll_runtime::raw::Operation;
 
-use super::{Outcome, State, wait_until};
+use super::{EMPTY_SUCCESS, Outcome, State, wait_until};
 use crate::mpi::prelude::*;
 
 type Place = Out<Handle<Request>>;
@@ -71,18 +71,18 @@ impl Requests {
         let place = self.first.at(at);
         let handle = place.get()?;
         if handle == REQUEST_NULL {
-            return Ok((Status::EMPTY, Ok(())));
+            return Ok(EMPTY_SUCCESS);
         }
         let request = handle.get()?;
         if request.is_shared {
             let left = if self.way == Way::Peek { handle } else { REQUEST_NULL };
-            return place.set(left).map(|()| (Status::EMPTY, Ok(())));
+            return place.set(left).map(|()| EMPTY_SUCCESS);
         }
         let (status, mut result) = request.outcome();
         match &request.generalized {
             _ if self.way == Way::Peek => {}
             None if request.is_persistent => *lock(&request.state) = State::Inactive,
-            None => handle.remove().and(place.set(REQUEST_NULL))?,
+            None => drop(place.free()?),
             Some(_) => {
                 let request = handle.share()?;
                 let released = request.generalized.iter().try_for_each(|it| it.release(handle));

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::task::Poll;
 
-use super::{Made, Outcome, State};
+use super::{EMPTY_SUCCESS, Made, Outcome, State};
 use crate::mpi::prelude::*;
 
 type Query = extern "C" fn(Address, Out<Status>) -> c_int;
@@ -67,6 +67,6 @@ pub(crate) fn grequest_complete(handle: Handle<Request>) -> Result {
     let request = handle.share()?;
     let other = || fail!(ERR_REQUEST, "the request is not a generalized one");
     let noted = request.generalized.as_ref().ok_or_else(other)?.note(COMPLETE, handle);
-    *lock(&request.state) = State::OVER;
+    *lock(&request.state) = State::Done(EMPTY_SUCCESS);
     noted
 }

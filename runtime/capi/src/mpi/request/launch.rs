@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use scoll_runtime::raw::SharedTeam;
 
-use super::{Job, State};
+use super::{EMPTY_SUCCESS, Job, State};
 use crate::mpi::buffer::Keep;
 use crate::mpi::collective::Plan;
 use crate::mpi::prelude::*;
@@ -29,7 +29,8 @@ impl Request {
         static SHARED: OnceLock<Handle<Request>> = OnceLock::new();
         #[cold]
         fn make() -> Result<Handle<Request>> {
-            let (state, idle) = (Mutex::new(State::OVER), Request::idle(COMM_SELF.share()?));
+            let state = Mutex::new(State::Done(EMPTY_SUCCESS));
+            let idle = Request::idle(COMM_SELF.share()?);
             let made = Handle::insert(Request { state, is_shared: true, ..idle })?;
             Ok(*SHARED.get_or_init(|| made))
         }
@@ -138,7 +139,7 @@ impl Request {
                 Job::Collective(plan) => State::Running(Some(team.start(plan.call)?), None),
                 // Any other send was tried before it was given a request.
                 Job::Messages(Some(send), None) if self.is_persistent && send.try_now(team) => {
-                    State::OVER
+                    State::Done(EMPTY_SUCCESS)
                 }
                 Job::Messages(Some(send), None) => State::Running(send.start(comm, team)?, None),
                 Job::Messages(None, Some(receive)) => State::Running(receive.start(team)?, None),

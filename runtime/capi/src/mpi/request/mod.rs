@@ -30,6 +30,8 @@ pub(super) enum Job<'k> {
 /// A status, which a failure may have too.
 pub(super) type Outcome = (Status, Result);
 
+const EMPTY_SUCCESS: Outcome = (Status::EMPTY, Ok(()));
+
 enum State {
     Inactive,
     /// The operation whose status is reported, and the send that goes with a receive.
@@ -37,11 +39,6 @@ enum State {
     Exchanging(Exchanging<'static>),
     Task(Box<dyn FnMut() -> Poll<Result>>),
     Done(Outcome),
-}
-
-impl State {
-    /// After a success that has nothing to report.
-    const OVER: Self = Self::Done((Status::EMPTY, Ok(())));
 }
 
 /// Each field may borrow from those below it, which are dropped later.
@@ -105,7 +102,7 @@ impl Request {
             State::Running(main, send) => step(send.as_deref_mut().or(main.as_mut())),
             State::Exchanging(exchange) => step(exchange.awaited()),
             State::Task(_) => step(None),
-            State::Inactive => return Poll::Ready((Status::EMPTY, Ok(()))),
+            State::Inactive => return Poll::Ready(EMPTY_SUCCESS),
             State::Done(outcome) => return Poll::Ready(outcome.clone()),
         }
         Poll::Pending
