@@ -1,9 +1,9 @@
 //! The bodies of the fuzz targets in `runtime/fuzz`. Each takes any bytes, and must not panic.
 
+pub use crate::bootstrap::fuzz::launcher;
 pub use crate::messages::fuzz::wire;
 pub use crate::net::greeting::fuzz::handshake;
 pub use crate::settings::fuzz::settings;
-pub use crate::start::fuzz::launcher;
 
 #[test]
 fn random_bytes_break_no_parser() {

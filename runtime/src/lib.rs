@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod bootstrap;
 /// For the `scoll` command, and no part of the promised API.
 #[doc(hidden)]
 pub mod cpus;
@@ -8,6 +9,7 @@ mod error;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
+mod health;
 mod messages;
 mod net;
 mod process;
@@ -15,12 +17,12 @@ mod requests;
 #[doc(hidden)]
 pub mod settings;
 mod shm;
-mod start;
 pub mod symmetric;
+mod sync;
 mod team;
 mod wait;
-mod watch;
 
+pub use bootstrap::{MAX_RANKS, MAX_RANKS_ON_HOST};
 pub use error::{Error, Result};
 pub use messages::Traffic;
 pub use scoll;
@@ -33,7 +35,6 @@ pub use scoll::kernels::{
 pub use scoll::{Call, Root};
 #[doc(inline)]
 pub use settings::Config;
-pub use start::{MAX_RANKS, MAX_RANKS_ON_HOST};
 #[doc(hidden)]
 pub use team::raw;
 pub use team::{InFlight, Persistent, Received, Request, Scope, Team};

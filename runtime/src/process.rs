@@ -2,34 +2,16 @@
 
 use std::any::Any;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex};
 
 use scoll::Departure;
 
+use crate::health::{Station, Watcher};
 use crate::messages::Messages;
 use crate::requests::Requests;
 use crate::settings::Settings;
 use crate::shm::LanePool;
-use crate::watch::{Station, Watcher};
-
-/// Locks a mutex even after a panic: a rank that panicked must still be able to leave.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The same, unless another thread holds it.
-pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    match mutex.try_lock() {
-        Ok(guard) => Some(guard),
-        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
-    }
-}
-
-/// The number of threads in this process.
-pub(crate) fn threads() -> Option<usize> {
-    Some(std::fs::read_dir("/proc/self/task").ok()?.count())
-}
+use crate::sync::lock;
 
 /// What a rank holds for as long as it is in its job.
 #[derive(Default)]

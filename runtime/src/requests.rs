@@ -12,7 +12,7 @@ use std::task::Poll;
 use scoll::{Args, Call, Error, Result, Running, Workspace};
 use slab::Slab;
 
-use crate::process::{lock, try_lock};
+use crate::sync::{lock, try_lock};
 
 /// The most non-blocking collectives that a rank can have unfinished.
 const MAX_RUNNING: usize = 1024;

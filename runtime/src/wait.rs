@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::health::{Inquiry, Journal, Subject};
 use crate::process::Process;
-use crate::watch::{Inquiry, Journal, Subject};
 
 /// Polls between two looks at the clock and at the other requests.
 const POLLS_PER_LOOK: u32 = 16;

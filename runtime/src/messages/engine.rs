@@ -19,9 +19,9 @@ use super::frames::{GOODBYE, NOTE};
 use super::link::Link;
 use super::peer::Peer;
 use super::transfers::{Claimed, Later, Note, Transfers};
+use crate::health::{self, Fates};
 use crate::net::{Broken, Network};
 use crate::shm::{Node, Reader, Writer};
-use crate::watch::{self, Fates};
 
 /// How long a cancelled transfer waits for RDMA to end by itself, before its link is cut.
 const RDMA_GRACE: Duration = Duration::from_secs(1);
@@ -184,7 +184,7 @@ impl Engine {
         match pattern.from.zip(pattern.from.and_then(|from| self.departure(from))) {
             _ if found.is_some() => {}
             Some((peer, departure)) => return Err(Error::PeerLost { peer, departure }),
-            None => watch::awaits(pattern.from),
+            None => health::awaits(pattern.from),
         }
         Ok(found)
     }
@@ -214,7 +214,7 @@ impl Engine {
         }
         let transfer = &self.transfers.all[index];
         let (Some(peer), Some(outcome)) = (transfer.peer, transfer.outcome) else {
-            watch::awaits(transfer.peer);
+            health::awaits(transfer.peer);
             self.was_polled = true;
             return Poll::Pending;
         };

@@ -49,7 +49,7 @@ pub fn wire(bytes: &[u8]) {
     });
     peer.close(&mut transfers, Departure::Died);
     assert!(transfers.all.iter().all(|(_, one)| one.outcome.is_some() || one.peer.is_none()));
-    transfers.notes.iter().for_each(crate::watch::describe);
+    transfers.notes.iter().for_each(crate::health::describe);
     drop(transfers);
     for (buffer, len) in buffers.iter().zip(ROOMS) {
         assert!(buffer[..8].iter().chain(&buffer[8 + len..]).all(|&byte| byte == GUARD));

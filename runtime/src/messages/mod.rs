@@ -21,10 +21,10 @@ pub(crate) use frames::MOST_NOTE;
 use scoll::{Delivery, Departure, Header, Pattern, Result, Span, SpanMut, Ticket, Transport};
 pub(crate) use transfers::{Claimed, Note};
 
+use crate::health::Fates;
 use crate::net::Network;
-use crate::process::{lock, try_lock};
 use crate::shm::Node;
-use crate::watch::Fates;
+use crate::sync::{lock, try_lock};
 
 /// The bytes of messages that a rank has sent, by the way that they took. Collectives in shared
 /// memory need no messages, and are not counted.

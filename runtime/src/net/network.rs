@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Broken, Opened, Unopened, interfaces, verbs};
 use crate::error::{Result, While};
-use crate::process::lock;
+use crate::sync::lock;
 
 /// How to reach one rank.
 #[derive(Serialize, Deserialize)]

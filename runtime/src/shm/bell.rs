@@ -16,7 +16,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::Segment;
 use crate::error::{Result, While};
-use crate::process::lock;
+use crate::sync::lock;
 
 pub(crate) struct Bell {
     segment: Arc<Segment>,

@@ -17,7 +17,8 @@ use super::cpu::{self, CPU};
 use super::puller::KernelPuller;
 use super::segment::{LANES, WIDE_CHUNK};
 use super::{Host, Node, Segment};
-use crate::process::{Process, lock};
+use crate::process::Process;
+use crate::sync::lock;
 
 /// One use of one rank's lane.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -206,7 +207,7 @@ unsafe impl Region for TeamRegion {
     }
 
     fn awaits(&self, address: usize) {
-        crate::watch::awaits(Some(address));
+        crate::health::awaits(Some(address));
     }
 
     fn stage(&self, chunk: SpanMut<'_>, data: Span<'_>, is_traded: bool) {

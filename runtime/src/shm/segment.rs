@@ -73,7 +73,7 @@ pub(crate) struct RankHeader {
     /// How often each lane has been given up.
     pub(super) releases: [AtomicU32; LANES],
     /// What the rank leaves when it goes. The number of pages is stored last.
-    pub(crate) will: [AtomicU64; crate::watch::WILL_WORDS],
+    pub(crate) will: [AtomicU64; crate::health::WILL_WORDS],
     pub(crate) will_pages: AtomicU32,
 }
 

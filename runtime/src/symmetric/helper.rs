@@ -9,7 +9,7 @@ use std::thread::JoinHandle;
 use rustix::event::EventfdFlags;
 
 use crate::error::{Result, While};
-use crate::watch::{Station, with_signals_blocked};
+use crate::health::{Station, with_signals_blocked};
 
 /// Tells the thread when to stop.
 pub(super) struct Stop {

@@ -11,9 +11,9 @@ use scoll::{Error, Group, Result, Span, SpanMut};
 use super::mapping::{Mapping, transfer};
 use super::remote::Remote;
 use crate::Team;
+use crate::health::{Subject, awaits};
 use crate::process::Process;
 use crate::wait::Waiter;
-use crate::watch::{Subject, awaits};
 
 /// The place of a PE on another node.
 const ELSEWHERE: u32 = u32::MAX;

@@ -8,9 +8,9 @@ use super::mapping::{Layout, Mapping, TEAM_BYTES, TEAMS};
 use super::memory::Memory;
 use super::remote::Remote;
 use super::statics::Image;
+use crate::bootstrap::handoff;
 use crate::error::While;
 use crate::net::Key;
-use crate::start::handoff;
 use crate::{Error, Max, Result, Team};
 
 /// # Safety

@@ -11,9 +11,10 @@ use scoll::{Error, Group, TeamSpec};
 use super::Team;
 use super::placement::Seating;
 use crate::Result;
-use crate::process::{Process, lock};
+use crate::health::{Alarms, Journal, Member};
+use crate::process::Process;
 use crate::shm::{LaneId, Lease, TeamRegion};
-use crate::watch::{Alarms, Journal, Member};
+use crate::sync::lock;
 
 /// The most teams that one rank can have at a time.
 const MAX_TEAMS: usize = 4096;

@@ -7,7 +7,7 @@ use scoll::{Call, Error, Signature};
 
 use super::Team;
 use crate::Result;
-use crate::process::lock;
+use crate::sync::lock;
 
 /// The teams of one rank among which a disagreement is looked for.
 const TEAMS_COMPARED: usize = 128;

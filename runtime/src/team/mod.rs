@@ -23,10 +23,11 @@ pub use point_to_point::Received;
 use scoll::kernels::{ExactSum, Operator, Pod, Sum};
 use scoll::{Call, Root};
 
-use crate::process::{Process, lock};
+use crate::health::{Alarms, Journal, Subject};
+use crate::process::Process;
 use crate::requests::Memory;
+use crate::sync::lock;
 use crate::wait::Waiter;
-use crate::watch::{Alarms, Journal, Subject};
 use crate::{Error, Result, Traffic};
 
 /// Ranks that make collective calls together. Dropping it frees it, without waiting for them.

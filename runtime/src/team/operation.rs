@@ -7,8 +7,8 @@ use scoll::{Call, Delivery, Error, Header, Pattern, Signature, Span, SpanMut, Ti
 
 use super::{Received, Team};
 use crate::Result;
+use crate::health::Subject;
 use crate::wait::Waiter;
-use crate::watch::Subject;
 
 /// A team has two channels for messages, and those on one never meet receives on the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

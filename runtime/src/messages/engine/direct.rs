@@ -8,8 +8,8 @@ use crate::messages::Messages;
 use crate::messages::frames::WHOLE;
 use crate::messages::link::Link;
 use crate::messages::peer::Moved;
-use crate::process::lock;
 use crate::shm::{self, Frame};
+use crate::sync::lock;
 
 /// How often a receive looks at its pipe before it declines: for a few microseconds.
 const LOOKS: usize = 4096;

@@ -7,8 +7,8 @@ use scoll::active::{Atomic, OneSided, Word};
 
 use super::Space;
 use crate::Result;
-use crate::process::lock;
 use crate::symmetric::helper::Helper;
+use crate::sync::lock;
 
 /// The steps of a global exit, as bits above the status. A launcher may kill all PEs at the first
 /// exit, so none exits until all have flushed their output.

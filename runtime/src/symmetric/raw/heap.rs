@@ -4,8 +4,8 @@ use scoll::SpanMut;
 use scoll::active::{Buffer, OneSided, SetCall};
 
 use super::Space;
-use crate::process::lock;
 use crate::symmetric::mapping;
+use crate::sync::lock;
 use crate::{Error, Result};
 
 impl Space {

@@ -22,7 +22,7 @@ use super::helper::Helper;
 use super::mapping::{TEAM_BYTES, TEAMS};
 pub use super::memory::Memory;
 use super::statics::Image;
-use crate::process::lock;
+use crate::sync::lock;
 use crate::{Error, Result, Team};
 
 /// Reductions go through this much private memory.

@@ -4,8 +4,8 @@ use scoll::active::{ActiveSet, OneSided};
 
 use super::{SetTeam, Space, select};
 use crate::Result;
-use crate::process::lock;
 use crate::symmetric::mapping::TEAMS;
+use crate::sync::lock;
 
 impl Space {
     /// Makes disjoint teams. All members of `parent` call it, each with the set of its new team,

@@ -29,10 +29,10 @@ use super::helper::Helper;
 use super::mapping::Mapping;
 use crate::Team;
 use crate::error::{While, warn};
+use crate::health::Station;
 use crate::net::{self, Broken, Door, Key, Network, Purpose, interfaces};
-use crate::process::lock;
 use crate::settings::Transport;
-use crate::watch::Station;
+use crate::sync::lock;
 
 struct Link {
     line: Line,

@@ -7,9 +7,9 @@ use scoll::active::Atomic;
 use scoll::{Span, SpanMut};
 
 use super::wire::Line;
+use crate::health::Station;
 use crate::net::verbs::Device;
 use crate::symmetric::mapping::Mapping;
-use crate::watch::Station;
 
 pub(super) enum Rdma {}
 pub(super) enum Served {}

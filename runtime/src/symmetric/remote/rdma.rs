@@ -16,9 +16,9 @@ use scoll_transport_verbs::{
 };
 
 use super::wire::{self, Line, Request, receive_value};
+use crate::health::{Fates, Station};
 use crate::net::verbs::Device;
 use crate::symmetric::mapping::{Mapping, transfer};
-use crate::watch::{Fates, Station};
 
 /// The memory of each connection through which private data goes, and short symmetric data too, so
 /// that a put need not wait.

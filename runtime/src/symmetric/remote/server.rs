@@ -14,10 +14,10 @@ use slab::Slab;
 
 use super::rdma::{Rdma, Served};
 use super::wire::{self, Line, Request, receive, receive_value};
+use crate::health::Station;
 use crate::net::Door;
 use crate::symmetric::helper::Stop;
 use crate::symmetric::mapping::Mapping;
-use crate::watch::Station;
 
 /// The most requests of one peer before the others get their turn.
 const BURST: usize = 64;

@@ -15,8 +15,8 @@ pub use super::derive::Duplication;
 use super::operation::Channel;
 pub use super::operation::Operation;
 use super::{Received, Team};
+use crate::health::Subject;
 use crate::wait::Waiter;
-use crate::watch::Subject;
 use crate::{Result, messages};
 
 /// For [`Team::run_as`], from a caller that knows its collective only at run time.

@@ -16,9 +16,9 @@ use super::{Alarms, Fates, Journal};
 use crate::error::{Error, warn};
 use crate::messages::Messages;
 use crate::net::Network;
-use crate::process::lock;
 use crate::settings::Settings;
 use crate::shm::Node;
+use crate::sync::lock;
 
 /// How long a failed call goes on looking for a better explanation.
 const TRACING: Duration = Duration::from_millis(500);

@@ -9,7 +9,7 @@ use super::Station;
 use super::journal::Page;
 use super::notes::{Answer, Kind, Probe, Question, Waiting};
 use crate::messages::MORSEL;
-use crate::process::lock;
+use crate::sync::lock;
 
 /// A wait in which the rank is blocked, with nothing to do until one peer goes on.
 #[derive(Clone, Copy)]
@@ -131,6 +131,6 @@ impl Station {
     /// Whether no other thread can make a call for this rank while one waits.
     pub(super) fn is_single_threaded(&self) -> bool {
         self.settings.is_single_threaded
-            || crate::process::threads() == Some(self.lone_threads.load(Relaxed))
+            || crate::sync::thread_count() == Some(self.lone_threads.load(Relaxed))
     }
 }

@@ -12,7 +12,7 @@ use super::journal::LEFT;
 use super::notes::{Probe, Waiting};
 use super::{Awaited, Journal, Station};
 use crate::error::warn;
-use crate::process::lock;
+use crate::sync::lock;
 
 /// The longest time between two questions to a peer that answers.
 const INTERVAL: Duration = Duration::from_millis(200);

@@ -11,11 +11,12 @@ use super::exchange::{Exchange, Launch};
 use super::roster::{Card, Roster};
 use super::{handoff, launcher};
 use crate::error::{Error, Result, While};
+use crate::health::{Station, Watcher};
 use crate::net::{self, Contact, Directory, Door, Key, Network, interfaces, verbs};
-use crate::process::{Process, lock};
+use crate::process::Process;
 use crate::settings::{Settings, Transport};
 use crate::shm::{self, Bell, Node, Segment};
-use crate::watch::{Station, Watcher};
+use crate::sync::lock;
 
 /// Who shares memory with whom.
 struct Nodes {

@@ -15,8 +15,8 @@ use super::journal::Page;
 use super::notes::{Casualty, Kind};
 use crate::messages::Note;
 use crate::net::Broken;
-use crate::process::lock;
 use crate::shm::{Host, Node};
+use crate::sync::lock;
 
 pub(super) const WILL_PAGES: usize = 4;
 const PAGE_WORDS: usize = size_of::<Page>() / 8;

@@ -15,7 +15,7 @@ use super::Station;
 use super::notes::Casualty;
 use crate::error::{Error, Result, While};
 use crate::net::{Broken, Door, Network, Purpose};
-use crate::process::lock;
+use crate::sync::lock;
 
 /// It bounds how late a death within a node is seen, and how late a busy rank answers.
 const TICK: Duration = Duration::from_millis(100);

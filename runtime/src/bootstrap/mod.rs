@@ -20,7 +20,7 @@ use exchange::{Gathered, Launch};
 use join::join;
 
 use crate::error::While;
-use crate::process::{self, lock};
+use crate::sync::{lock, thread_count};
 use crate::{Config, Error, Result, Team};
 
 /// The most ranks in a job.
@@ -41,7 +41,7 @@ fn check_place(rank: usize, size: usize) -> Result<()> {
 impl Config {
     /// [`init`](crate::init) with these settings and components.
     pub fn init(&self) -> Result<Team> {
-        let (settings, was_alone) = (Arc::new(self.resolve()?), process::threads() == Some(1));
+        let (settings, was_alone) = (Arc::new(self.resolve()?), thread_count() == Some(1));
         let alone = || {
             Box::new(Launch {
                 rank: 0,
@@ -57,7 +57,7 @@ impl Config {
         process
             .station
             .lone_threads
-            .store(process::threads().filter(|_| was_alone).unwrap_or(0), Relaxed);
+            .store(thread_count().filter(|_| was_alone).unwrap_or(0), Relaxed);
         Team::world(Arc::new(process))
     }
 
