@@ -1,7 +1,8 @@
-//! The collectives, in all their forms. The [`common`] ones have code of their own, and the rest
-//! share one copy.
+//! The collectives, in all their forms.
+//!
+//! The blocking calls with equal blocks, which programs spend most time in, have the plan and the
+//! runtime inlined, so that each keeps only what its own collective needs. The rest share one copy.
 
-mod common;
 pub(crate) mod neighbor;
 mod plan;
 mod side;
@@ -9,7 +10,6 @@ mod side;
 pub(super) use plan::Plan;
 use plan::plan;
 use scoll_core_types::Collective::{self, *};
-use scoll_runtime::raw::NO_SLOT;
 use side::{Equal, FewRanges, Shares, Side, Spare, Typed, UNUSED, Varied};
 
 use super::buffer::Keep;
@@ -22,7 +22,7 @@ type Type = Handle<Datatype>;
 #[inline(never)]
 fn submit<'k>(comm: Handle<Comm>, keep: &'k Keep, plan: Plan<'k>, form: Form) -> Result {
     match form {
-        Form::Blocking => plan.run_as::<NO_SLOT>(comm.get()?),
+        Form::Blocking => plan.run(comm.get()?),
         Form::Nonblocking(made) => Request::launch_collective(comm, keep, plan, made),
         Form::Persistent(made) => Request::prepare(comm, keep, Job::Collective(plan.into()), made),
     }
@@ -55,7 +55,8 @@ fn any_movement(
 }
 
 #[inline(always)]
-fn equal_movement<N: Integer, const SLOT: u8>(
+fn equal_movement<N: Integer>(
+    collective: Collective,
     send: (Address, Equal<i64>),
     receive: (Address, Equal<i64>),
     root: c_int,
@@ -63,9 +64,10 @@ fn equal_movement<N: Integer, const SLOT: u8>(
     form: Form,
 ) -> Result {
     if !is_common::<N>(form) {
-        return any_movement(Collective::ALL[SLOT as usize], send, receive, root, handle, form);
+        return any_movement(collective, send, receive, root, handle, form);
     }
-    common::movement::<SLOT>(send, receive, root, handle)
+    let (keep, comm) = (Keep::new(), handle.get()?);
+    plan(collective, (&keep, [None, None]), send, receive, None, root, comm)?.run(comm)
 }
 
 #[inline(never)]
@@ -98,8 +100,30 @@ fn any_reduction(
 }
 
 #[inline(always)]
+fn equal_reduction<N: Integer>(
+    collective: Collective,
+    [from, to]: [Address; 2],
+    count: i64,
+    datatype: Type,
+    op: Handle<Op>,
+    root: c_int,
+    handle: Handle<Comm>,
+    form: Form,
+) -> Result {
+    if is_common::<N>(form)
+        && let Some(reducer) = Reducer::common(datatype.get()?, op.get()?)
+    {
+        let (keep, side, comm) = (Keep::new(), (count, reducer), handle.get()?);
+        let memory = (&keep, [None, None]);
+        return plan(collective, memory, (from, side), (to, side), Some(reducer), root, comm)?
+            .run(comm);
+    }
+    any_reduction(collective, [from, to], count, datatype, op, root, handle, form)
+}
+
+#[inline(always)]
 pub(crate) fn barrier(comm: Handle<Comm>, form: Form) -> Result {
-    equal_movement::<c_int, { Barrier as u8 }>(UNUSED, UNUSED, 0, comm, form)
+    equal_movement::<c_int>(Barrier, UNUSED, UNUSED, 0, comm, form)
 }
 
 #[inline(always)]
@@ -111,13 +135,7 @@ pub(crate) fn bcast<N: Integer>(
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    equal_movement::<N, { Bcast as u8 }>(
-        UNUSED,
-        (buffer, Equal(count.wide(), datatype)),
-        root,
-        comm,
-        form,
-    )
+    equal_movement::<N>(Bcast, UNUSED, (buffer, Equal(count.wide(), datatype)), root, comm, form)
 }
 
 macro_rules! equal_movements {
@@ -129,7 +147,7 @@ macro_rules! equal_movements {
         ) -> Result {
             let send = (from, Equal(sent.wide(), send_type));
             let receive = (to, Equal(received.wide(), receive_type));
-            equal_movement::<N, { $collective as u8 }>(send, receive, 0 $(+ $root)?, comm, form)
+            equal_movement::<N>($collective, send, receive, 0 $(+ $root)?, comm, form)
         }
     )*};
 }
@@ -149,10 +167,7 @@ macro_rules! reductions {
             $($root: c_int,)? handle: Handle<Comm>, form: Form,
         ) -> Result {
             let (count, root) = (count.wide(), 0 $(+ $root)?);
-            if !is_common::<N>(form) {
-                return any_reduction($collective, [from, to], count, datatype, op, root, handle, form);
-            }
-            common::reduction::<{ $collective as u8 }>([from, to], count, datatype, op, root, handle)
+            equal_reduction::<N>($collective, [from, to], count, datatype, op, root, handle, form)
         }
     )*};
 }

@@ -1,5 +1,7 @@
 //! Turns the arguments of any collective into the runtime's call.
 
+use std::ops::Range;
+
 use scoll_core_types::Collective::{self, *};
 use scoll_core_types::{Span, SpanMut};
 use scoll_runtime::{Call, Root};
@@ -9,34 +11,50 @@ use crate::mpi::buffer::Keep;
 use crate::mpi::op::Reducer;
 use crate::mpi::prelude::*;
 
-/// A call, and a copy that finishes it.
+/// A collective's checked arguments, from which the same call can be made any number of times.
 #[derive(Clone, Copy)]
 pub(in crate::mpi) struct Plan<'k> {
-    pub(in crate::mpi) call: Call<'k>,
+    collective: Collective,
+    root: Root,
+    reducer: Option<Reducer<'k>>,
+    /// `None` for a call in place.
+    input: Option<Span<'k>>,
+    input_blocks: &'k [Range<usize>],
+    output: SpanMut<'k>,
+    output_blocks: &'k [Range<usize>],
     /// MPI wants the result of a reduce-scatter in place at the front, which is input until the end.
-    to_front: Option<(SpanMut<'k>, Span<'k>)>,
+    to_front: Option<SpanMut<'k>>,
 }
 
-impl Plan<'_> {
+impl<'k> Plan<'k> {
     #[inline(always)]
-    pub(super) fn run_as<const SLOT: u8>(self, comm: &Comm) -> Result {
-        comm.team()?.run_as::<SLOT>(self.call)?;
+    pub(in crate::mpi) fn call(&self) -> Call<'k> {
+        let unit = self.reducer.map_or(1, |reducer| reducer.unit);
+        let mut call = Call::untyped(self.collective, unit, self.output)
+            .with_root(self.root)
+            .with_input_blocks(self.input_blocks)
+            .with_output_blocks(self.output_blocks);
+        if let Some(input) = self.input {
+            call = call.with_input(input);
+        }
+        if let Some(reducer) = self.reducer {
+            call = call.with_reduction(reducer.reduction);
+        }
+        call
+    }
+
+    /// Makes the call, and returns when this rank's part is done.
+    #[inline(always)]
+    pub(super) fn run(self, comm: &Comm) -> Result {
+        comm.team()?.run(self.call())?;
         self.finish();
         Ok(())
     }
 
-    /// Makes the call if it is brief and can be made at once. If not, it must be run next.
-    #[inline(always)]
-    pub(super) fn try_as<const SLOT: u8, const FORM: usize>(self, comm: &Comm) -> Option<()> {
-        comm.team().ok()?.try_as::<SLOT, FORM>(self.call).then_some(())?;
-        self.finish();
-        Some(())
-    }
-
     #[inline(always)]
     pub(in crate::mpi) fn finish(&self) {
-        if let Some((front, block)) = self.to_front {
-            front.copy_from(block);
+        if let Some(front) = self.to_front {
+            front.copy_from(*self.output);
         }
     }
 }
@@ -83,10 +101,10 @@ pub(super) fn plan<'k>(
     // Rank 0 of an exclusive scan need not have an output. Neither call in place writes it.
     let has_no_output =
         scatters && to.is(IN_PLACE) || collective == Exscan && to.is(0) && rank == 0;
-    let call = match (sent, received) {
+    let ((input, input_blocks), (output, output_blocks)) = match (sent, received) {
         (Some(sent), _) if has_no_output && remote.is_none() => {
             let (buffer, blocks) = send.describe_in(spare_sent, keep, from, sent)?;
-            Call::untyped(collective, unit, buffer).with_input_blocks(blocks)
+            ((None, blocks), (buffer, &[][..]))
         }
         (Some(sent), Some(_))
             if from.is(IN_PLACE) && matches!(collective, ReduceScatter | ReduceScatterBlock) =>
@@ -96,22 +114,18 @@ pub(super) fn plan<'k>(
             let block = blocks
                 .get(rank)
                 .map_or(rank * len..(rank + 1) * len, |own| own.start * unit..own.end * unit);
-            let call = match block.start {
-                0 => Call::untyped(collective, unit, buffer),
-                _ => {
-                    let result = keep.room(block.len())?;
-                    to_front = Some((buffer, *result));
-                    Call::untyped(collective, unit, result).with_input(*buffer)
-                }
-            };
-            call.with_input_blocks(blocks)
+            if block.start == 0 {
+                ((None, blocks), (buffer, &[][..]))
+            } else {
+                to_front = Some(buffer);
+                ((Some(*buffer), blocks), (keep.room(block.len())?, &[][..]))
+            }
         }
         (Some(_), Some(received)) if from.is(IN_PLACE) && !scatters => {
-            let (buffer, blocks) = receive.describe_in(spare_received, keep, to, received)?;
-            Call::untyped(collective, unit, buffer).with_output_blocks(blocks)
+            ((None, &[][..]), receive.describe_in(spare_received, keep, to, received)?)
         }
         _ => {
-            let (output, output_blocks) = match received {
+            let output = match received {
                 Some(blocks) => receive.describe_in(spare_received, keep, to, blocks)?,
                 None => (SpanMut::EMPTY, &[][..]),
             };
@@ -119,13 +133,8 @@ pub(super) fn plan<'k>(
                 Some(blocks) => send.describe_in(spare_sent, keep, from, blocks)?,
                 None => (SpanMut::EMPTY, &[][..]),
             };
-            let call = Call::untyped(collective, unit, output).with_output_blocks(output_blocks);
-            call.with_input(*input).with_input_blocks(input_blocks)
+            ((Some(*input), input_blocks), output)
         }
     };
-    let call = match reducer {
-        Some(reducer) => call.with_reduction(reducer.reduction),
-        None => call,
-    };
-    Ok(Plan { call: call.with_root(root), to_front })
+    Ok(Plan { collective, root, reducer, input, input_blocks, output, output_blocks, to_front })
 }

@@ -70,21 +70,6 @@ impl<N: Integer> Divided for Equal<N> {
     }
 }
 
-/// So many bytes for each block, with no gaps.
-#[derive(Clone, Copy)]
-pub(super) struct Dense(pub(super) usize);
-
-impl Dense {
-    pub(super) const UNUSED: (Address, Self) = (Address::NULL, Self(0));
-}
-
-impl<'k> Side<'k> for Dense {
-    #[inline(always)]
-    fn describe(self, _: &'k Keep, address: Address, blocks: usize) -> Result<Described<'k>> {
-        Ok((bytes(address, blocks, self.0)?, &[]))
-    }
-}
-
 /// One block, which every neighbour gets.
 #[derive(Clone, Copy)]
 pub(super) struct Same<N>(pub(super) N, pub(super) Handle<Datatype>);

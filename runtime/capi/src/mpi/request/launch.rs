@@ -88,7 +88,7 @@ impl Request {
         let team = std::ptr::from_ref(comm.get()?.team()?);
         // SAFETY: the team is on the heap. The operation is dropped here, or else by a request that
         // keeps the team and what the plan borrows for longer.
-        let operation = unsafe { (*team).start(plan.call) }?;
+        let operation = unsafe { (*team).start(plan.call()) }?;
         if operation.has_succeeded() {
             plan.finish();
             return made.set(shared);
@@ -108,7 +108,7 @@ impl Request {
         let (made, mut request) = (made.creatable()?, Self::new(comm.share()?, keep, job));
         if let Some(Job::Collective(plan)) = &request.job {
             let team = request.comm.team()?;
-            team.check(plan.call)?;
+            team.check(plan.call())?;
             request.team = Some(crate::mpi::comm::share(team.dup()?).into());
         }
         request.is_persistent = true;
@@ -136,7 +136,7 @@ impl Request {
         // SAFETY: `state` is dropped before what the job borrows.
         *state = unsafe {
             match job {
-                Job::Collective(plan) => State::Running(Some(team.start(plan.call)?), None),
+                Job::Collective(plan) => State::Running(Some(team.start(plan.call())?), None),
                 // Any other send was tried before it was given a request.
                 Job::Messages(Some(send), None) if self.is_persistent && send.try_now(team) => {
                     State::Done(EMPTY_SUCCESS)
