@@ -22,7 +22,7 @@ mod sync;
 mod team;
 mod wait;
 
-pub use bootstrap::{MAX_RANKS, MAX_RANKS_ON_HOST};
+pub use bootstrap::{MAX_RANKS, MAX_RANKS_ON_HOST, abort};
 pub use error::{Error, Result};
 pub use messages::Traffic;
 pub use scoll;

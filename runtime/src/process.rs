@@ -27,6 +27,8 @@ pub(crate) struct Process {
     pub(crate) hosts: Vec<u32>,
     /// Whether its machine has more ranks than CPUs for them.
     pub(crate) is_crowded: bool,
+    /// Which of the launcher's programs the rank runs, if the launcher numbers them.
+    pub(crate) application: Option<usize>,
     pub(crate) requests: Requests,
     pub(crate) lanes: Mutex<LanePool>,
     pub(crate) live_teams: AtomicUsize,
@@ -35,12 +37,27 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub(crate) fn new(station: Station, hosts: Vec<u32>, is_crowded: bool) -> Self {
+    pub(crate) fn new(
+        station: Station,
+        hosts: Vec<u32>,
+        is_crowded: bool,
+        application: Option<usize>,
+    ) -> Self {
         let requests =
             Requests::new(station.settings.scratch_bytes(), station.first_mismatch.clone());
         let (station, presence) = (Arc::new(station), Mutex::new(Some(Presence::default())));
         let (lanes, live_teams, teams_made) = Default::default();
-        Self { station, hosts, is_crowded, requests, lanes, live_teams, teams_made, presence }
+        Self {
+            station,
+            hosts,
+            is_crowded,
+            application,
+            requests,
+            lanes,
+            live_teams,
+            teams_made,
+            presence,
+        }
     }
 
     #[inline(always)]

@@ -28,7 +28,15 @@ pub(super) trait Exchange {
 pub(super) struct Launch<E: ?Sized> {
     pub(super) rank: usize,
     pub(super) size: usize,
+    /// Which of the launcher's programs the rank runs, if the launcher numbers them.
+    pub(super) application: Option<usize>,
     pub(super) exchange: E,
+}
+
+impl<E> Launch<E> {
+    pub(super) fn new(rank: usize, size: usize, exchange: E) -> Self {
+        Self { rank, size, application: None, exchange }
+    }
 }
 
 /// Reads what another rank wrote. Nothing is allocated beyond the length of `bytes`.
@@ -83,7 +91,7 @@ pub(super) struct Stored<S> {
 
 impl<S: Store> Stored<S> {
     pub(super) fn launch(store: S, rank: usize, size: usize) -> Launch<Self> {
-        Launch { rank, size, exchange: Self { store, rank, size, round: 0 } }
+        Launch::new(rank, size, Self { store, rank, size, round: 0 })
     }
 
     fn key(&self, rank: usize) -> String {
@@ -182,9 +190,5 @@ pub(super) fn among_threads(size: usize) -> impl Iterator<Item = Launch<Star<Cha
     };
     let (centre, others): (Vec<_>, Vec<_>) = (1..size).map(pair).unzip();
     let each = [centre].into_iter().chain(others).enumerate();
-    each.map(move |(rank, lines)| Launch {
-        rank,
-        size,
-        exchange: Star { is_centre: rank == 0, lines },
-    })
+    each.map(move |(rank, lines)| Launch::new(rank, size, Star { is_centre: rank == 0, lines }))
 }

@@ -167,7 +167,7 @@ pub(super) fn join(
     #[allow(unsafe_code)]
     let station = unsafe { Station::new(size, settings, node, network.transpose()?) };
     let is_crowded = crowded[hosts[rank] as usize];
-    let process = Process::new(station, hosts, is_crowded);
+    let process = Process::new(station, hosts, is_crowded, launch.application);
     let watcher = (size > 1)
         .then(|| Watcher::start(process.station.clone(), door, &neighbours))
         .transpose()?;

@@ -56,18 +56,19 @@ fn meet(address: &str, (rank, size): (usize, usize), settings: &Settings) -> Res
     Ok(Box::new(rendezvous::meet(address, secret.as_bytes(), rank, size, settings)?))
 }
 
-#[allow(unsafe_code)]
 fn with_pmi(_: &Settings) -> Result<Launched> {
     let (descriptor, (rank, size)) =
         (number("PMI_FD", "PMI_FD")?, place("PMI_RANK", "PMI_SIZE", "PMI_FD")?);
-    // SAFETY: `find` lets this happen once.
-    Ok(Box::new(Stored::launch(Pmi::connect(unsafe { pmi::inherited(descriptor) }?)?, rank, size)))
+    let mut pmi = Pmi::connect(pmi::inherited(descriptor)?)?;
+    let application = pmi.application()?;
+    Ok(Box::new(Launch { application, ..Stored::launch(pmi, rank, size) }))
 }
 
 fn with_pmix(settings: &Settings) -> Result<Launched> {
     let (pmix, rank, size) = Pmix::connect(settings.cluster.pmix.as_ref())?;
     check_place(rank, size)?;
-    Ok(Box::new(Stored::launch(pmix, rank, size)))
+    let application = pmix.application();
+    Ok(Box::new(Launch { application, ..Stored::launch(pmix, rank, size) }))
 }
 
 fn with_address(settings: &Settings) -> Result<Launched> {

@@ -1,6 +1,7 @@
 //! Joining a job: as a process under a launcher, alone, as one of several threads, or through an
 //! exchange that the program brings.
 
+mod abort;
 mod exchange;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
@@ -16,6 +17,7 @@ mod torch;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+pub use abort::abort;
 use exchange::{Gathered, Launch};
 use join::join;
 
@@ -43,14 +45,21 @@ impl Config {
     pub fn init(&self) -> Result<Team> {
         let (settings, was_alone) = (Arc::new(self.resolve()?), thread_count() == Some(1));
         let alone = || {
-            Box::new(Launch {
-                rank: 0,
-                size: 1,
-                exchange: Gathered(|own: &[u8]| Ok(vec![own.into()])),
-            }) as launcher::Launched
+            Box::new(Launch::new(0, 1, Gathered(|own: &[u8]| Ok(vec![own.into()]))))
+                as launcher::Launched
         };
         let mut launch = launcher::find(&settings)?.unwrap_or_else(alone);
-        let process = join(settings, &mut *launch)?;
+        let process = match join(settings, &mut *launch) {
+            Ok(process) => process,
+            Err(error) => {
+                // A goodbye would tell the launcher that all is well.
+                if launch.exchange.says_goodbye() {
+                    std::mem::forget(launch);
+                    abort::at_exit();
+                }
+                return Err(error);
+            }
+        };
         if let Some(presence) = &mut *lock(&process.presence) {
             presence.launcher = launch.exchange.says_goodbye().then(|| Box::new(launch) as _);
         }
@@ -88,7 +97,7 @@ impl Config {
             });
         Team::world(Arc::new(join(
             Arc::new(self.resolve()?),
-            &mut Launch { rank, size, exchange },
+            &mut Launch::new(rank, size, exchange),
         )?))
     }
 

@@ -2,13 +2,17 @@
 //! each request and each reply.
 #![allow(unsafe_code)]
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Cursor, Read, Write};
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as TEXT, Engine};
 use rustix::io::FdFlags;
+use rustix::net::SendFlags;
 
 use super::exchange::Store;
 use crate::error::{Error, Result, While};
@@ -17,6 +21,10 @@ const MAX_LINE: u64 = 4096;
 /// The bytes of a value that one request carries. Slurm loses a line of more than 1024.
 const PART: usize = 480;
 const TALKING: &str = "talking to the launcher";
+
+/// It is never closed, so that [`abort`] can use it with no lock.
+static SOCKET: OnceLock<UnixStream> = OnceLock::new();
+static IS_CONNECTED: AtomicBool = AtomicBool::new(false);
 
 pub(super) struct Pmi<S: Read + Write> {
     socket: BufReader<S>,
@@ -27,11 +35,8 @@ fn field<'a>(line: &'a str, key: &str) -> Option<&'a str> {
     line.split_whitespace().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))
 }
 
-/// The socket that the launcher has left open.
-///
-/// # Safety
-/// It is called once in a process, since it takes over the descriptor.
-pub(super) unsafe fn inherited(descriptor: RawFd) -> Result<UnixStream> {
+/// The socket that the launcher has left open as `descriptor`.
+pub(super) fn inherited(descriptor: RawFd) -> Result<&'static UnixStream> {
     if !std::fs::metadata(format!("/proc/self/fd/{descriptor}"))
         .is_ok_and(|file| file.file_type().is_socket())
     {
@@ -41,9 +46,24 @@ pub(super) unsafe fn inherited(descriptor: RawFd) -> Result<UnixStream> {
         )));
     }
     // SAFETY: it is open, the launcher left it for this purpose, and it is taken only once.
-    let socket = unsafe { UnixStream::from_raw_fd(descriptor) };
-    rustix::io::fcntl_setfd(&socket, FdFlags::CLOEXEC).during(TALKING)?;
+    let socket = SOCKET.get_or_init(|| unsafe { UnixStream::from_raw_fd(descriptor) });
+    rustix::io::fcntl_setfd(socket, FdFlags::CLOEXEC).during(TALKING)?;
     Ok(socket)
+}
+
+/// Whether the launcher has been greeted, and has had no goodbye yet.
+pub(super) fn is_connected() -> bool {
+    IS_CONNECTED.load(Relaxed) && SOCKET.get().is_some()
+}
+
+/// Asks the launcher, if one is connected, to end the job. It neither locks nor allocates.
+pub(super) fn abort(status: u8) {
+    if let Some(socket) = SOCKET.get().filter(|_| is_connected()) {
+        let mut line = Cursor::new([0; 32]);
+        _ = writeln!(line, "cmd=abort exitcode={status}");
+        let line = &line.get_ref()[..line.position() as usize];
+        _ = rustix::net::send(socket, line, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+    }
 }
 
 impl<S: Read + Write> Pmi<S> {
@@ -52,7 +72,13 @@ impl<S: Read + Write> Pmi<S> {
         pmi.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         pmi.store =
             field(&pmi.ask("get_my_kvsname", "my_kvsname")?, "kvsname").unwrap_or_default().into();
+        IS_CONNECTED.store(true, Relaxed);
         Ok(pmi)
+    }
+
+    /// Which of the launcher's programs this process runs. Slurm answers -1.
+    pub(super) fn application(&mut self) -> Result<Option<usize>> {
+        Ok(field(&self.ask("get_appnum", "appnum")?, "appnum").and_then(|text| text.parse().ok()))
     }
 
     fn ask(&mut self, request: &str, expected: &str) -> Result<String> {
@@ -108,6 +134,7 @@ impl<S: Read + Write> Store for Pmi<S> {
 
 impl<S: Read + Write> Drop for Pmi<S> {
     fn drop(&mut self) {
+        IS_CONNECTED.store(false, Relaxed);
         // There is nobody left to tell if this fails.
         _ = self.ask("finalize", "finalize_ack");
     }

@@ -4,6 +4,9 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::path::PathBuf;
 use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libloading::Library;
 
@@ -56,8 +59,11 @@ static_assertions::const_assert!(
     size_of::<Proc>() == 260 && size_of::<Value>() == 32 && size_of::<Info>() == 552
 );
 
+/// It is never unloaded, since its threads may outlive its finalizing.
+static LOADED: OnceLock<Library> = OnceLock::new();
+static IS_CONNECTED: AtomicBool = AtomicBool::new(false);
+
 pub(super) struct Pmix {
-    /// It is never unloaded, since its threads may outlive its finalizing.
     library: &'static Library,
     own: Proc,
 }
@@ -102,6 +108,23 @@ fn places(chosen: Option<&PathBuf>) -> Vec<PathBuf> {
     parent.into_iter().flat_map(beside).chain([LIBRARY.into()]).chain(on_path).collect()
 }
 
+/// Whether the launcher has been greeted, and has had no goodbye yet.
+pub(super) fn is_connected() -> bool {
+    IS_CONNECTED.load(Relaxed)
+}
+
+/// Asks the launcher, if one is connected, to end the job.
+pub(super) fn abort(status: u8) {
+    if let Some(library) = LOADED.get().filter(|_| is_connected()) {
+        // SAFETY: the types are those of the PMIx standard. No list of processes means all.
+        _ = unsafe {
+            call!(library, PMIx_Abort(
+                status.into() => c_int, c"a rank has aborted the job".as_ptr() => *const c_char, ptr::null() => *const Proc, 0 => usize
+            ))
+        };
+    }
+}
+
 impl Pmix {
     /// Also returns the rank and the size of the job.
     pub(super) fn connect(chosen: Option<&PathBuf>) -> Result<(Self, usize, usize)> {
@@ -110,16 +133,24 @@ impl Pmix {
         let missing = format!(
             "the launcher speaks PMIx, but {LIBRARY} cannot be loaded: install it, or set SCOLL_PMIX to its path"
         );
-        let library = &*Box::leak(Box::new(library.ok_or(Error::Start(missing))?));
+        let library = library.ok_or(Error::Start(missing))?;
+        let library = LOADED.get_or_init(|| library);
         let mut own = Proc { namespace: [0; _], rank: 0 };
         // SAFETY: the types are those of the PMIx standard, and the arguments are valid.
         unsafe {
             call!(library, PMIx_Init(&mut own => *mut Proc, ptr::null() => *const Info, 0 => usize))
         }?;
+        IS_CONNECTED.store(true, Relaxed);
         let pmix = Self { library, own };
         // SAFETY: a value of this kind holds a number.
         let size = pmix.read(ALL_RANKS, "pmix.job.size", UINT32, |data| unsafe { data.number })?;
         Ok((pmix, own.rank as usize, size as usize))
+    }
+
+    /// Which of the launcher's programs this process runs, if the launcher tells.
+    pub(super) fn application(&self) -> Option<usize> {
+        // SAFETY: a value of this kind holds a number.
+        self.read(self.own.rank, "pmix.appnum", UINT32, |data| unsafe { data.number } as usize).ok()
     }
 
     fn read<T>(&self, rank: u32, key: &str, kind: u16, take: impl FnOnce(&Data) -> T) -> Result<T> {
@@ -181,6 +212,7 @@ impl Store for Pmix {
 
 impl Drop for Pmix {
     fn drop(&mut self) {
+        IS_CONNECTED.store(false, Relaxed);
         // SAFETY: as in `connect`. There is nobody left to tell if it fails.
         _ = unsafe { call!(self.library, PMIx_Finalize(ptr::null() => *const Info, 0 => usize)) };
     }

@@ -91,7 +91,7 @@ pub(super) fn meet(
         .into_iter()
         .map(|(peer, stream)| Framed::new(stream, peer, 2 * timeout))
         .collect::<Result<_>>()?;
-    Ok(Launch { rank, size, exchange: Star { is_centre: rank == 0, lines } })
+    Ok(Launch::new(rank, size, Star { is_centre: rank == 0, lines }))
 }
 
 fn host(mut door: Door, size: usize, timeout: Duration) -> Result<Vec<(usize, TcpStream)>> {

@@ -13,6 +13,17 @@ use crate::sync::lock;
 const TEAMS_COMPARED: usize = 128;
 
 impl Team {
+    /// Ends the whole job at once, whichever team this is: see [`abort`](crate::abort).
+    pub fn abort(&self, code: i32) -> ! {
+        crate::abort(code)
+    }
+
+    /// Which of the launcher's programs this rank runs, counted from 0, as in `mpiexec a : b`.
+    /// It is `None` with no launcher, or one that does not number its programs.
+    pub fn application_number(&self) -> Option<usize> {
+        self.process().application
+    }
+
     /// Returns once all ranks have called it on the team that [`init`](crate::init) gave them.
     ///
     /// Dropping that team waits for nobody. This does, and so can give as an error what no other

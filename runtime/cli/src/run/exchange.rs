@@ -62,6 +62,8 @@ impl Exchange {
         match field("cmd") {
             "init" => self.reply(rank, "response_to_init rc=0 pmi_version=1 pmi_subversion=1"),
             "get_my_kvsname" => self.reply(rank, "my_kvsname rc=0 kvsname=job"),
+            "get_appnum" => self.reply(rank, "appnum rc=0 appnum=0"),
+            "abort" => self.depart(rank),
             "put" if self.store.len() < MAX_KEYS_PER_RANK * self.clients.len() => {
                 self.store.insert(field("key").into(), field("value").into());
                 self.reply(rank, "put_result rc=0");
