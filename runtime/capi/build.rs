@@ -80,7 +80,7 @@ fn export(module: Option<&str>, function: &Function) -> String {
         Some(Form::Nonblocking) => format!("{shared}, Form::Nonblocking(a{request})"),
         Some(Form::Persistent) => format!("{shared}, Form::Persistent(a{request})"),
     };
-    let comm = position("Comm").map_or("COMM_SELF".into(), |at| format!("a{at}"));
+    let comm = position("Comm").map_or("COMM_NULL".into(), |at| format!("a{at}"));
     let call = match (module, result) {
         (Some(module), Some(_)) => format!("{module}::{body}({arguments})"),
         (Some(module), None) => {

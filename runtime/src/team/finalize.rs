@@ -29,6 +29,12 @@ impl Team {
     /// Dropping that team waits for nobody. This does, and so can give as an error what no other
     /// call may notice: that ranks disagreed, on any team, on a call in which they only sent.
     pub fn finalize(self) -> Result<()> {
+        self.meet_to_finalize()
+    }
+
+    /// Does all that [`finalize`](Self::finalize) does but drop the team, for a binding that has
+    /// last calls of its own to make.
+    pub fn meet_to_finalize(&self) -> Result<()> {
         if self.inner().spec().id != 0 {
             return Err(
                 Error::Invalid("only the team of all ranks is finalized: drop any other").into()

@@ -74,6 +74,32 @@ fn bad_arguments_return_their_error_class() -> Result<()> {
 }
 
 #[test]
+fn programs_at_the_edges_of_the_standard() -> Result<()> {
+    check("corners", &[1, 2, 4])
+}
+
+/// Ranks that are not to end by themselves sleep for a minute, and all finalize as they exit.
+#[test]
+fn a_job_ends_at_once_from_any_handler() -> Result<()> {
+    let (prefix, (sh, _folder)) = (prefix(), workshop()?);
+    build(&sh, "corners")?;
+    let endings = [
+        ("abort", 42, "MPI_Abort with code 42"),
+        ("abort_at_exit", 9, "MPI_Abort with code 9"),
+        ("abort_in_handler", 12, "MPI_Abort with code 12"),
+        ("fatal", 2, "MPI_Send: the count -1 is negative"),
+        ("unsupported", 0, "MPI_File_open is not supported"),
+    ];
+    let run = |ending| cmd!(sh, "{prefix}/bin/mpiexec -n 2 ./program {ending}");
+    for (ending, status, line) in endings {
+        let output = run(ending).ignore_status().output()?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert_eq!((output.status.code(), said.matches(line).count()), (Some(status), 1), "{said}");
+    }
+    Ok(run("finalize_in_handler").run()?)
+}
+
+#[test]
 fn the_archive_builds_programs_wherever_it_is_unpacked() -> Result<()> {
     let (sh, folder) = workshop()?;
     let name = format!("scoll-{}-{}-linux", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);

@@ -1,5 +1,7 @@
 //! Attributes of communicators and datatypes. No lock is held while a callback runs.
 
+use std::sync::OnceLock;
+
 use super::error::codes::LAST_USED;
 use super::handle::{Object, from_int, object, to_int};
 use super::prelude::*;
@@ -147,7 +149,12 @@ fn predefined(number: c_int) -> Option<Option<Address>> {
         TAG_UB => &c_int::MAX,
         IO => &ANY_SOURCE,
         HOST => &PROC_NULL,
-        WTIME_IS_GLOBAL | APPNUM => &0,
+        WTIME_IS_GLOBAL => &0,
+        APPNUM => {
+            static NUMBER: OnceLock<Option<c_int>> = OnceLock::new();
+            let number = || super::with_world(|world| world.application_number())??.try_into().ok();
+            return Some(NUMBER.get_or_init(number).as_ref().map(|number| Address::new(number)));
+        }
         LASTUSEDCODE => return Some(Some(Address::new(LAST_USED.as_ptr()))),
         UNIVERSE_SIZE => return Some(None),
         _ => return None,

@@ -67,9 +67,9 @@ pub(crate) fn finalize() -> Result {
     for handle in [COMM_SELF, COMM_WORLD] {
         handle.share()?.attributes.clear(handle)?;
     }
-    super::request::finalize()?;
+    let met = super::request::finalize(COMM_WORLD.get()?.team()?);
     FINALIZED.store(true, Release);
-    comm::finalize()
+    met.and_then(|()| comm::finalize())
 }
 
 pub(crate) fn abort(_comm: Handle<Comm>, code: c_int) -> Result {

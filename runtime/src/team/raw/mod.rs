@@ -17,7 +17,7 @@ pub use super::operation::Operation;
 use super::{Received, Team};
 use crate::health::Subject;
 use crate::wait::Waiter;
-use crate::{Result, messages};
+use crate::{Result, Sum, messages};
 
 /// For [`Team::run_as`], from a caller that knows its collective only at run time.
 pub const NO_SLOT: u8 = u8::MAX;
@@ -222,7 +222,7 @@ impl SharedTeam {
     /// Only they call it, each on any of its teams, with the same groups and `key`. Calls that
     /// may overlap in time need different keys.
     pub fn join(&self, members: &[u32], remote: Option<&[u32]>, key: impl Hash) -> Result<Team> {
-        self.scaffold(members, remote, key)?.dup()
+        self.scaffold(members, remote, ("join", key))?.dup()
     }
 
     /// Makes a team between this one's members and those of another team, who all call it too. Only
@@ -244,7 +244,33 @@ impl SharedTeam {
         self.bcast(&mut theirs[..len[0]], leader)?;
         let [id, remote @ ..] = &theirs[..len[0]] else { return Ok(None) };
         let remote = Vec::from_iter(remote.iter().map(|&member| member as u32));
-        self.join(self.addresses(), Some(&remote), self.id() ^ id).map(Some)
+        // A team makes one collective call at a time, so no call that overlaps has both these ids.
+        let key = ("meet", self.id().min(*id), self.id().max(*id));
+        self.scaffold(self.addresses(), Some(&remote), key)?.dup().map(Some)
+    }
+
+    /// All ranks call it. On those that pass `is_expecting`, every message whose send had finished
+    /// before its rank called this has then arrived, on whichever team.
+    pub fn flush_messages(&self, is_expecting: bool) -> Result<()> {
+        let mut count = [u32::from(is_expecting)];
+        self.allreduce(&mut count, Sum)?;
+        if count == [0] {
+            return Ok(());
+        }
+        let mut expecting = vec![0u8; self.size()];
+        self.allgather_into(&[is_expecting.into()], &mut expecting)?;
+        // Messages between two ranks keep their order, so an empty one marks the end.
+        let mut markers = self.exchange(false, false);
+        for rank in 0..self.size() {
+            if expecting[rank] != 0 {
+                markers.send(rank, rank, Span::EMPTY);
+            }
+            if is_expecting {
+                markers.receive(rank, rank, SpanMut::EMPTY);
+            }
+        }
+        self.run_exchange(&markers)?;
+        self.barrier()
     }
 
     /// Starts a [`dup`](Team::dup).

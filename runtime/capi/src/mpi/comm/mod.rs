@@ -142,11 +142,7 @@ pub(super) fn predefine(world: Team) -> Result {
 
 /// Frees them all, and leaves the job.
 pub(super) fn finalize() -> Result {
-    Handle::live().chain([COMM_SELF]).try_for_each(|comm| comm.remove().map(drop))?;
-    let world = Arc::into_inner(COMM_WORLD.remove()?).and_then(|world| world.team.into_inner());
-    let world =
-        world.ok_or_else(|| fail!(ERR_OTHER, "another call is still using MPI_COMM_WORLD"))?;
-    Ok(world.into_inner().finalize()?)
+    Handle::live().chain([COMM_SELF, COMM_WORLD]).try_for_each(|comm| comm.remove().map(drop))
 }
 
 pub(crate) fn comm_rank(comm: Handle<Comm>, rank: Out<c_int>) -> Result {

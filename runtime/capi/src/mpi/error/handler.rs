@@ -1,10 +1,14 @@
 //! Error handlers.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::mpi::handle::object;
 use crate::mpi::prelude::*;
 
 type Function = extern "C" fn(Out<Handle<Comm>>, Out<c_int>, ...);
 
+#[derive(Clone, Copy)]
 enum Action {
     Abort,
     Return,
@@ -35,12 +39,23 @@ fn hand_out(handler: Arc<Errhandler>, place: Out<Handle<Errhandler>>) -> Result 
     place.set(held.0)
 }
 
-pub(super) fn invoke(comm: &Comm, mut code: c_int, message: &str) {
-    let handler = lock(&comm.handler).clone();
-    match handler.action {
-        Action::Abort => super::abort(code, format_args!("{message}")),
-        Action::Return => {}
-        Action::Call(function) => function(Out::new(&mut comm.handle()), Out::new(&mut code)),
+/// Whether the program has given `MPI_COMM_SELF` a handler.
+static SELF_HAS_HANDLER: AtomicBool = AtomicBool::new(false);
+
+/// Calls the handler of `comm`. Errors with no communicator go to that of `MPI_COMM_SELF`, as the
+/// standard says since MPI 4, or until that is given one to the world's, as it said before.
+pub(super) fn invoke(comm: Option<Arc<Comm>>, mut code: c_int, message: &str) {
+    let fallback = if SELF_HAS_HANDLER.load(Relaxed) { COMM_SELF } else { COMM_WORLD };
+    // The communicator is let go first, because the handler may free it or finalize.
+    let found = comm
+        .or_else(|| fallback.share().ok())
+        .map(|comm| (comm.handle(), lock(&comm.handler).action));
+    match found {
+        None | Some((_, Action::Abort)) => super::abort(code, format_args!("{message}")),
+        Some((_, Action::Return)) => {}
+        Some((mut comm, Action::Call(function))) => {
+            function(Out::new(&mut comm), Out::new(&mut code))
+        }
     }
 }
 
@@ -54,6 +69,7 @@ pub(crate) fn comm_create_errhandler(
 
 pub(crate) fn comm_set_errhandler(comm: Handle<Comm>, handler: Handle<Errhandler>) -> Result {
     *lock(&comm.get()?.handler) = handler.share()?;
+    SELF_HAS_HANDLER.fetch_or(comm == COMM_SELF, Relaxed);
     Ok(())
 }
 
@@ -65,7 +81,7 @@ pub(crate) fn comm_call_errhandler(comm: Handle<Comm>, code: c_int) -> Result {
     let text = super::codes::describe(code).unwrap_or_default();
     let message =
         format!("the program: it raised error {code}: {}", String::from_utf8_lossy(&text));
-    invoke(&*comm.share()?, code, &message);
+    invoke(Some(comm.share()?), code, &message);
     Ok(())
 }
 

@@ -94,12 +94,11 @@ impl From<CallError> for Failure {
     }
 }
 
-/// Says why, and ends the process. The launcher then ends the job.
+/// Says why, and ends the job at once. No exit handler runs, since one might wait for other ranks.
 #[cold]
 pub(crate) fn abort(code: c_int, reason: std::fmt::Arguments<'_>) -> ! {
     _ = std::io::stderr().write_all(format!("Error in {reason}\n").as_bytes());
-    // An exit status has eight bits, and 0 would not end the other ranks.
-    std::process::exit(if code % 256 == 0 { 1 } else { code })
+    scoll_runtime::abort(code)
 }
 
 /// Runs the body of the MPI function `name`, and gives its return value.
@@ -117,23 +116,29 @@ fn raise(name: &str, comm: Handle<Comm>, Failure(details): Failure) -> c_int {
     let Details { code, message, comm: own } = *details;
     let message = format!("{name}: {message}");
     codes::remember(code, &message);
-    // The standard sends errors that have no communicator to the handler of `MPI_COMM_SELF`.
-    match own.or_else(|| comm.share().or_else(|_| COMM_SELF.share()).ok()) {
-        Some(comm) => handler::invoke(&comm, code, &message),
-        None => abort(code, format_args!("{message}")),
-    }
+    handler::invoke(own.or_else(|| comm.share().ok()), code, &message);
     code
 }
 
 /// The body of every function that scoll does not have.
 #[cold]
 #[inline(never)]
-pub(crate) fn unsupported(name: &str, comm: Handle<Comm>) -> c_int {
+pub(crate) fn unsupported(name: &'static str, comm: Handle<Comm>) -> c_int {
+    static REPORTED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
     let (code, message) = (ERR_UNSUPPORTED_OPERATION, "scoll does not have this function");
     // Errors of files are returned by default, and those of the tool interface always.
     if name.starts_with("MPI_File_") || name.starts_with("MPI_T_") {
         codes::remember(code, &format!("{name}: {message}"));
-        return code;
+    } else {
+        raise(name, comm, fail!(code, "{message}"));
     }
-    raise(name, comm, fail!(code, "{message}"))
+    // Many programs ignore the code. One line for each family, such as `File`, tells their users.
+    let (family, mut reported) = (name.split('_').nth(1).unwrap_or(name), lock(&REPORTED));
+    if !reported.contains(&family) {
+        reported.push(family);
+        let line =
+            format!("scoll: {name} is not supported: it did nothing, and returned an error\n");
+        _ = std::io::stderr().write_all(line.as_bytes());
+    }
+    code
 }

@@ -1,5 +1,6 @@
 //! Operators, and `MPI_Reduce_local`.
 
+mod pairs;
 mod user;
 
 use scoll_core_types::{ElementType, Op as Builtin, SpanMut};
@@ -57,7 +58,7 @@ pub(super) struct Reducer<'k> {
     pub(super) reduction: Reduction<'k>,
     /// The bytes of an element as it travels.
     pub(super) unit: usize,
-    /// The type, if elements travel packed. Those of predefined operators keep their padding.
+    /// The type, if elements may have gaps, and so travel packed.
     packed: Option<&'k Datatype>,
 }
 
@@ -68,7 +69,7 @@ impl<'k> Reducer<'k> {
         let (Some(Operand::Table(element)), &Op::Builtin(op)) = (datatype.operand, op) else {
             return None;
         };
-        Some(Self {
+        (!pairs::is_padded(element)).then_some(Self {
             reduction: Reduction::Builtin(op, element),
             unit: element.size(),
             packed: None,
@@ -89,7 +90,8 @@ impl<'k> Reducer<'k> {
             Op::Builtin(op) => {
                 let kernel = match datatype.operand {
                     Some(Operand::Rare(rare)) => rare.kernel(op),
-                    _ => None,
+                    Some(Operand::Table(element)) => pairs::kernel(op, element),
+                    None => None,
                 };
                 let kernel = kernel.ok_or_else(|| {
                     fail!(
@@ -100,7 +102,7 @@ impl<'k> Reducer<'k> {
                 Ok(Self {
                     reduction: Reduction::User(kernel),
                     unit: kernel.element_size(),
-                    packed: None,
+                    packed: Some(keep.hold::<Arc<Datatype>>(datatype)),
                 })
             }
             Op::OneSided => Err(fail!(ERR_OP, "MPI_REPLACE and MPI_NO_OP are not reductions")),
@@ -123,6 +125,7 @@ impl<'k> Reducer<'k> {
     #[inline(always)]
     fn apply(self, keep: &'k Keep, input: Address, inout: Address, count: usize) -> Result {
         let (input, inout) = (self.span(keep, input, count)?, self.span(keep, inout, count)?);
+        ensure!(!input.overlaps(*inout), ERR_BUFFER, "inbuf and inoutbuf overlap");
         COMM_SELF.get()?.team()?.kernels().kernel(self.reduction)?.apply(*input, *inout, inout);
         Ok(())
     }

@@ -199,7 +199,8 @@ impl Request {
             Some(generalized) if result.is_ok() => generalized.query(),
             _ => (status, result),
         };
-        (status, result.map_err(|failure| failure.on(Some(&self.comm))))
+        let comm = self.generalized.is_none().then_some(&self.comm);
+        (status, result.map_err(|failure| failure.on(comm)))
     }
 
     /// Cancels a receive that no message has matched. All else runs to its end.
@@ -226,17 +227,27 @@ pub(super) fn wait_until(is_done: impl FnMut() -> bool) -> Result {
     Ok({ COMM_SELF }.get()?.team()?.wait_until(is_done)?)
 }
 
-/// Lets freed and buffered sends finish, and cancels what the program never waited for.
-pub(super) fn finalize() -> Result {
-    let mut orphans = std::mem::take(&mut lock(&ORPHANS).0);
-    orphans.iter().for_each(|orphan| orphan.withdraw());
-    let waited = wait_until(|| {
-        while orphans.pop_if(|orphan| !orphan.is_pending()).is_some() {}
-        orphans.is_empty()
-    });
+/// Meets the other ranks for the last time. Requests that the program freed finish first, and those
+/// that it never waited for are cancelled.
+pub(super) fn finalize(world: &SharedTeam) -> Result {
+    let wait_for = |mut requests: Vec<Arc<Request>>| {
+        wait_until(|| {
+            while requests.pop_if(|request| !request.is_pending()).is_some() {}
+            requests.is_empty()
+        })
+    };
+    let orphans = std::mem::take(&mut lock(&ORPHANS).0);
+    let (mut receives, others): (Vec<_>, _) =
+        orphans.into_iter().partition(|orphan| matches!(orphan.job, Some(Job::Messages(None, _))));
+    wait_for(others)?;
     Handle::<Request>::live().try_for_each(|request| request.remove().map(drop))?;
     Handle::<Message>::live().try_for_each(|message| message.remove().map(drop))?;
-    waited
+    world.meet_to_finalize()?;
+    // Every send has now left its rank, but may not have arrived.
+    receives.retain(|receive| receive.is_pending());
+    world.flush_messages(!receives.is_empty())?;
+    receives.iter().for_each(|receive| receive.withdraw());
+    wait_for(receives)
 }
 
 pub(crate) fn start(request: Out<Handle<Request>>) -> Result {

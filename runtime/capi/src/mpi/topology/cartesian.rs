@@ -1,7 +1,5 @@
 //! Cartesian topologies.
 
-use std::collections::BTreeSet;
-
 use scoll_runtime::raw::Exchange;
 
 use super::{Shape, Topology};
@@ -170,44 +168,16 @@ pub(crate) fn cart_shift(
     source.set(axis.step(rank, -by.wide())).and(destination.set(axis.step(rank, by.wide())))
 }
 
-/// Splits `number` into at most `count` of `divisors`, each as small as it can be, largest last.
-fn balance(number: u64, count: usize, divisors: &[u64]) -> Option<Vec<u64>> {
-    if number == 1 || count == 0 {
-        return (number == 1).then(Vec::new);
-    }
-    // Without this look at the prime factors, a search could fail only after a long time.
-    let mut left = number;
-    for &divisor in divisors {
-        while left.is_multiple_of(divisor) {
-            left /= divisor;
-        }
-    }
-    let fits = |factor: u64| {
-        number.is_multiple_of(factor) && factor.saturating_pow(count.min(32) as u32) >= number
-    };
-    (0..divisors.len()).filter(|&at| left == 1 && fits(divisors[at])).find_map(|at| {
-        let mut factors = balance(number / divisors[at], count - 1, &divisors[..=at])?;
-        factors.push(divisors[at]);
-        Some(factors)
-    })
-}
-
 pub(crate) fn dims_create(size: c_int, count: c_int, lengths: Out<c_int>) -> Result {
     ensure!(size > 0 && count >= 0, ERR_DIMS, "{size} ranks cannot be put in {count} dimensions");
     let given = lengths.slice(count)?.to_vec();
     let divide = |left: c_int, &len: &c_int| (len > 0 && left % len == 0).then(|| left / len);
-    let left = given.iter().filter(|&&len| len != 0).try_fold(size, divide).map(|left| left as u64);
-    let factors = left.and_then(|left| {
-        let small = (1..=left.isqrt()).filter(|&divisor| left.is_multiple_of(divisor));
-        let divisors = BTreeSet::from_iter(small.flat_map(|divisor| [divisor, left / divisor]));
-        balance(left, given.iter().filter(|&&len| len == 0).count(), &Vec::from_iter(divisors)[1..])
-    });
-    let mut factors =
-        factors.ok_or_else(|| fail!(ERR_DIMS, "the given dimensions do not make {size} ranks"))?;
-    lengths.fill(
-        count,
-        given
-            .into_iter()
-            .map(|len| if len == 0 { factors.pop().unwrap_or(1) as c_int } else { len }),
-    )
+    let left = given.iter().filter(|&&len| len != 0).try_fold(size, divide);
+    let open = given.iter().filter(|&&len| len == 0).count();
+    let factors = left.and_then(|left| super::dims::factors(left as u32, open));
+    let mut factors = factors
+        .ok_or_else(|| fail!(ERR_DIMS, "the given dimensions do not make {size} ranks"))?
+        .into_iter();
+    let chosen = |len| if len == 0 { factors.next().unwrap_or(1) as c_int } else { len };
+    lengths.fill(count, given.into_iter().map(chosen))
 }

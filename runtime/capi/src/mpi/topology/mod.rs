@@ -1,6 +1,7 @@
 //! Process topologies. Ranks are never reordered.
 
 pub(crate) mod cartesian;
+mod dims;
 pub(crate) mod graph;
 
 use super::prelude::*;
