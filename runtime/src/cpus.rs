@@ -3,23 +3,51 @@
 use std::fs::{read_dir, read_to_string};
 use std::path::{Path, PathBuf};
 
-use rustix::thread::CpuSet;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 /// The CPUs that the calling thread may run on, in ascending order.
 pub fn allowed() -> std::io::Result<Vec<usize>> {
-    let set = rustix::thread::sched_getaffinity(None)?;
+    let set = sched_getaffinity(None)?;
     Ok((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
 }
 
+/// How many CPUs this process's control group can keep busy: those of its cpuset, or fewer under a
+/// container's quota of CPU time.
+pub fn capacity() -> usize {
+    // The standard library gives the lesser of the quota and the affinity, so that is lifted briefly.
+    let unbound = || {
+        let (own, mut all) = (sched_getaffinity(None).ok()?, CpuSet::new());
+        (0..CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
+        sched_setaffinity(None, &all).ok()?;
+        let capacity = std::thread::available_parallelism();
+        sched_setaffinity(None, &own).ok().and(capacity.ok())
+    };
+    unbound().map_or(usize::MAX, usize::from)
+}
+
+/// Reads the kernel's form of a set of CPUs, such as `0-3,8`.
+pub fn parse_list(text: &str) -> Option<Vec<usize>> {
+    let number =
+        |text: &str| text.trim().parse::<usize>().ok().filter(|&cpu| cpu < CpuSet::MAX_CPU);
+    let mut cpus = Vec::new();
+    for range in text.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(number(first)?..=number(last)?);
+    }
+    Some(cpus)
+}
+
 /// Something that CPUs share.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Domain {
-    /// Its hardware threads.
+    /// A core, whose CPUs are its hardware threads.
     Core,
-    /// That of the last level.
+    /// A cache of the last level.
     Cache,
     /// A NUMA node.
     Node,
+    /// A socket.
+    Package,
 }
 
 impl Domain {
@@ -41,13 +69,9 @@ impl Domain {
             Self::Core => cpu.join("topology/thread_siblings_list"),
             Self::Cache => highest(&cpu.join("cache"), "index")?.join("shared_cpu_list"),
             Self::Node => highest(cpu, "node")?.join("cpulist"),
+            Self::Package => cpu.join("topology/core_siblings_list"),
         };
-        let mut cpus = Vec::new();
-        for range in read_to_string(list).ok()?.trim().split(',') {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            cpus.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
-        }
-        Some(cpus)
+        parse_list(&read_to_string(list).ok()?)
     }
 }
 

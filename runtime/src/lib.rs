@@ -6,6 +6,7 @@ mod bootstrap;
 pub mod cpus;
 mod crowd;
 mod error;
+mod fork;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;
@@ -22,7 +23,7 @@ mod sync;
 mod team;
 mod wait;
 
-pub use bootstrap::{MAX_RANKS, MAX_RANKS_ON_HOST, abort};
+pub use bootstrap::{MAX_RANKS, MAX_RANKS_ON_HOST, Store, abort};
 pub use error::{Error, Result};
 pub use messages::Traffic;
 pub use scoll;

@@ -11,6 +11,19 @@ use crate::error::{Error, Result, While};
 pub(super) const MOST_CARD: usize = 4 << 10;
 pub(super) const MOST_VERDICT: usize = 16 << 20;
 
+/// The most ranks in a job.
+pub const MAX_RANKS: usize = 1 << 16;
+
+pub(super) fn check_place(rank: usize, size: usize) -> Result<()> {
+    match size {
+        1..=MAX_RANKS if rank < size => Ok(()),
+        1..=MAX_RANKS => Err(Error::Start(format!(
+            "the rank is {rank}, but the job has only {size}, counted from 0"
+        ))),
+        _ => Err(Error::Start(format!("a job has 1 to {MAX_RANKS} ranks, not {size}"))),
+    }
+}
+
 pub(super) trait Exchange {
     /// Gives rank 0 the card of every rank, in rank order.
     fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>>;
@@ -71,8 +84,8 @@ impl Launch<dyn Exchange + '_> {
     }
 }
 
-/// A launcher's store of values.
-pub(super) trait Store {
+/// A launcher's store of values. Dropping it is the goodbye that the launcher expects.
+pub(super) trait FencedStore {
     fn put(&mut self, key: &str, value: &[u8]) -> Result<()>;
 
     /// Once all ranks have called it, what they have put can be read.
@@ -80,48 +93,6 @@ pub(super) trait Store {
 
     /// What `rank` has put, which is at most `limit` bytes.
     fn get(&mut self, rank: usize, key: &str, limit: usize) -> Result<Vec<u8>>;
-}
-
-pub(super) struct Stored<S> {
-    store: S,
-    rank: usize,
-    size: usize,
-    round: usize,
-}
-
-impl<S: Store> Stored<S> {
-    pub(super) fn launch(store: S, rank: usize, size: usize) -> Launch<Self> {
-        Launch::new(rank, size, Self { store, rank, size, round: 0 })
-    }
-
-    fn key(&self, rank: usize) -> String {
-        format!("scoll-{}-{rank}", self.round)
-    }
-}
-
-impl<S: Store> Exchange for Stored<S> {
-    fn says_goodbye(&self) -> bool {
-        true
-    }
-
-    fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>> {
-        self.round += 1;
-        if self.rank != 0 {
-            self.store.put(&self.key(self.rank), &card)?;
-        }
-        self.store.fence()?;
-        let others = (1..if self.rank == 0 { self.size } else { 0 })
-            .map(|rank| self.store.get(rank, &self.key(rank), MOST_CARD));
-        [Ok(card)].into_iter().chain(others).collect()
-    }
-
-    fn broadcast(&mut self, verdict: Vec<u8>) -> Result<Vec<u8>> {
-        if self.rank == 0 {
-            self.store.put(&self.key(0), &verdict)?;
-        }
-        self.store.fence()?;
-        if self.rank == 0 { Ok(verdict) } else { self.store.get(0, &self.key(0), MOST_VERDICT) }
-    }
 }
 
 /// A program's own allgather.

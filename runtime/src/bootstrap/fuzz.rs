@@ -2,9 +2,10 @@
 
 use std::io::{Read, Result, Write};
 
-use super::exchange::{Store, decode};
+use super::exchange::{FencedStore, decode};
 use super::pmi::Pmi;
 use super::roster::{Card, Roster};
+use super::store::StoreExchange;
 use super::torch::Torch;
 use crate::net::{Contact, Directory};
 
@@ -29,7 +30,7 @@ impl Write for Script<'_> {
     }
 }
 
-fn exercise(mut store: impl Store) {
+fn exercise(mut store: impl FencedStore) {
     let value = store.get(0, "key", LIMIT);
     assert!(value.map_or(0, |value| value.len()) <= LIMIT);
     _ = store.put("key", b"value").and_then(|()| store.fence());
@@ -44,7 +45,7 @@ pub fn launcher(bytes: &[u8]) {
         .into_iter()
         .filter_map(|replies| Pmi::connect(Script(replies)).ok())
         .for_each(exercise);
-    exercise(Torch { stream: Script(bytes), prefix: String::new() });
+    _ = StoreExchange::open(Torch(Script(bytes)), "", (1, 2), std::time::Duration::ZERO);
     if let Ok(Ok(roster)) = decode::<Vec<Card>>(bytes)
         .map(|cards| (cards.len(), cards))
         .map(|(size, cards)| Roster::new(cards, [0; 32]).map(|roster| roster.is_for(size)))

@@ -8,7 +8,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
-use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_peercred};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -28,7 +28,8 @@ pub(crate) fn listen(job: &str) -> Result<UnixListener> {
 }
 
 fn is_same_user(stream: &UnixStream) -> bool {
-    socket_peercred(stream).is_ok_and(|peer| peer.uid == rustix::process::geteuid())
+    super::peers::credentials(stream)
+        .is_some_and(|peer| peer.uid == rustix::process::geteuid().as_raw())
 }
 
 /// Hands `memory` to `count` ranks. Anyone else who connects is dropped.

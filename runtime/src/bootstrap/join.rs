@@ -11,6 +11,7 @@ use super::exchange::{Exchange, Launch};
 use super::roster::{Card, Roster};
 use super::{handoff, launcher};
 use crate::error::{Error, Result, While};
+use crate::fork::close_in_children;
 use crate::health::{Station, Watcher};
 use crate::net::{self, Contact, Directory, Door, Key, Network, interfaces, verbs};
 use crate::process::Process;
@@ -82,6 +83,7 @@ impl Port {
         let address = interfaces::listening_address(&own);
         let failed = |error| format!("listening at {address}: {error}");
         let listener = net::listen((address, 0).into()).map_err(failed)?;
+        close_in_children(&listener);
         let port = listener.local_addr().map_err(failed)?.port();
         let contact = Contact {
             addresses: own.iter().map(IpNet::addr).collect(),
@@ -115,6 +117,7 @@ pub(super) fn join(
         nodes.members.partition_point(|&other| (other as usize) < rank),
     );
     let bell = Bell::bind(&name, index)?;
+    close_in_children(&bell);
     let handing = (rank == leader && count > 1).then(|| handoff::listen(&name)).transpose()?;
     let (port, contact) =
         match (nodes.leaders.len() > 1).then(|| Port::open(&settings, crowded.len() == 1)) {

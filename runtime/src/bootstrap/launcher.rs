@@ -1,16 +1,23 @@
 //! Tells from the environment what has started this process, and opens its exchange.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
-use super::exchange::{Exchange, Launch, Stored};
+use rustix::process::Pid;
+
+use super::connection::{Client, Lease};
+use super::exchange::{Exchange, Gathered, Launch, check_place};
 use super::pmi::{self, Pmi};
 use super::pmix::Pmix;
+use super::store::StoreExchange;
 use super::torch::Torch;
-use super::{check_place, rendezvous};
+use super::{abort, peers, rendezvous};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
+use crate::sync::lock;
 
 /// Variables that give a number of tasks. With no exchange, each would run as a job of its own.
 const SIZES: [&str; 6] = [
@@ -56,19 +63,26 @@ fn meet(address: &str, (rank, size): (usize, usize), settings: &Settings) -> Res
     Ok(Box::new(rendezvous::meet(address, secret.as_bytes(), rank, size, settings)?))
 }
 
-fn with_pmi(_: &Settings) -> Result<Launched> {
-    let (descriptor, (rank, size)) =
-        (number("PMI_FD", "PMI_FD")?, place("PMI_RANK", "PMI_SIZE", "PMI_FD")?);
-    let mut pmi = Pmi::connect(pmi::inherited(descriptor)?)?;
-    let application = pmi.application()?;
-    Ok(Box::new(Launch { application, ..Stored::launch(pmi, rank, size) }))
+fn with_pmi() -> Result<Launch<Lease>> {
+    Lease::take(|| {
+        let (descriptor, (rank, size)) =
+            (number("PMI_FD", "PMI_FD")?, place("PMI_RANK", "PMI_SIZE", "PMI_FD")?);
+        let socket = pmi::inherited(descriptor)?;
+        let launcher = peers::credentials(socket).and_then(|peer| Pid::from_raw(peer.pid));
+        launcher.into_iter().for_each(peers::allow_reads_by);
+        let mut pmi = Pmi::connect(pmi::Socket(socket))?;
+        let application = pmi.application()?;
+        Ok(Launch { application, ..Client::new(rank, size, Box::new(pmi)) })
+    })
 }
 
-fn with_pmix(settings: &Settings) -> Result<Launched> {
-    let (pmix, rank, size) = Pmix::connect(settings.cluster.pmix.as_ref())?;
-    check_place(rank, size)?;
-    let application = pmix.application();
-    Ok(Box::new(Launch { application, ..Stored::launch(pmix, rank, size) }))
+fn with_pmix(library: Option<&PathBuf>) -> Result<Launch<Lease>> {
+    Lease::take(|| {
+        let (pmix, rank, size) = Pmix::connect(library)?;
+        check_place(rank, size)?;
+        peers::giver_of("PMIX_NAMESPACE").into_iter().for_each(peers::allow_reads_by);
+        Ok(Launch { application: pmix.application(), ..Client::new(rank, size, Box::new(pmix)) })
+    })
 }
 
 fn with_address(settings: &Settings) -> Result<Launched> {
@@ -89,60 +103,105 @@ fn with_torch(settings: &Settings) -> Result<Launched> {
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         return meet(&address, (rank, size), settings);
     }
-    let restarts = text("TORCHELASTIC_RESTART_COUNT").unwrap_or_default();
-    Ok(Box::new(Stored::launch(
-        Torch::connect(&host, port, &restarts, settings.cluster.start_timeout)?,
-        rank,
-        size,
-    )))
+    peers::giver_of("TORCHELASTIC_RUN_ID").into_iter().for_each(peers::allow_reads_by);
+    let (run, timeout) =
+        (text("TORCHELASTIC_RUN_ID").unwrap_or_default(), settings.cluster.start_timeout);
+    Ok(Box::new(StoreExchange::open(
+        Torch::connect(&host, port, timeout)?,
+        &run,
+        (rank, size),
+        timeout,
+    )?))
 }
 
-/// The exchange of this process's launcher, or `None` if it is alone.
-pub(super) fn find(settings: &Settings) -> Result<Option<Launched>> {
-    static JOINED: AtomicBool = AtomicBool::new(false);
-    let has = |names: &[&str]| names.iter().all(|name| text(name).is_some());
-    // One launcher often runs inside another, whose variables are then still there.
-    let open = match () {
-        () if has(&["SCOLL_RANK", "PMI_FD"])
-            && text("SCOLL_RANK") == text("PMI_RANK")
-            && !has(&["SCOLL_ADDRESS"]) =>
-        {
-            with_pmi
-        }
-        () if has(&["SCOLL_ADDRESS"]) => with_address,
-        () if has(&["TORCHELASTIC_RUN_ID"]) => with_torch,
-        () if has(&["PMI_FD"]) => with_pmi,
-        () if has(&["PMIX_NAMESPACE", "PMIX_RANK"]) => with_pmix,
-        () if has(&["MASTER_ADDR", "RANK"])
-            && text("WORLD_SIZE").is_some_and(|size| size != "1") =>
-        {
-            with_torch
-        }
-        () if has(&["PMI_PORT"]) => {
-            return Err(Error::Start(
-                "the launcher offers PMI at a port: leave out its -pmi-port option".into(),
-            ));
-        }
-        () => {
-            let tasks = |name| {
-                text(name)?
-                    .parse::<usize>()
-                    .ok()
-                    .filter(|&tasks| tasks > 1)
-                    .map(|tasks| (name, tasks))
-            };
-            return SIZES.into_iter().find_map(tasks).map_or(Ok(None), |(name, tasks)| {
-                Err(Error::Start(format!(
-                    "{name} says that there are {tasks} tasks, but their launcher offers no way for them to meet: \
-                     {WAY_OUT}; or unset {name} to run alone"
-                )))
-            });
-        }
-    };
-    if JOINED.swap(true, Relaxed) {
+/// A job of one rank, unless the environment says that there are others.
+fn alone() -> Result<Launched> {
+    if text("PMI_PORT").is_some() {
         return Err(Error::Start(
-            "this process has already joined its job: call init once, and dup its team".into(),
+            "the launcher offers PMI at a port: leave out its -pmi-port option".into(),
         ));
     }
-    open(settings).map(Some)
+    let tasks = |name| Some((name, text(name)?.parse::<usize>().ok().filter(|&tasks| tasks > 1)?));
+    match SIZES.into_iter().find_map(tasks) {
+        Some((name, tasks)) => Err(Error::Start(format!(
+            "{name} says that there are {tasks} tasks, but their launcher offers no way for them to meet: \
+             {WAY_OUT}; or unset {name} to run alone"
+        ))),
+        None => Ok(Box::new(Launch::new(0, 1, Gathered(|own: &[u8]| Ok(vec![own.into()]))))),
+    }
+}
+
+/// What has started this process.
+#[derive(Clone, Copy)]
+enum Launcher {
+    Pmi,
+    Pmix,
+    Torch,
+    Address,
+    None,
+}
+
+impl Launcher {
+    /// One launcher often runs inside another, whose variables are then still there.
+    fn detect() -> Self {
+        let has = |names: &[&str]| names.iter().all(|name| text(name).is_some());
+        match () {
+            () if has(&["SCOLL_ADDRESS"]) => Self::Address,
+            () if has(&["SCOLL_RANK", "PMI_FD"]) && text("SCOLL_RANK") == text("PMI_RANK") => {
+                Self::Pmi
+            }
+            () if has(&["TORCHELASTIC_RUN_ID"]) => Self::Torch,
+            () if has(&["PMI_FD"]) => Self::Pmi,
+            () if has(&["PMIX_NAMESPACE", "PMIX_RANK"]) => Self::Pmix,
+            () if has(&["MASTER_ADDR", "RANK"])
+                && text("WORLD_SIZE").is_some_and(|size| size != "1") =>
+            {
+                Self::Torch
+            }
+            () => Self::None,
+        }
+    }
+
+    fn open(self, settings: &Settings) -> Result<Launched> {
+        match self {
+            Self::Pmi => Ok(Box::new(with_pmi()?)),
+            Self::Pmix => Ok(Box::new(with_pmix(settings.cluster.pmix.as_ref())?)),
+            Self::Torch => with_torch(settings),
+            Self::Address => with_address(settings),
+            Self::None => alone(),
+        }
+    }
+
+    /// The connection over which to abort, since a launcher may leave ranks waiting for one
+    /// that has exited.
+    fn line_to_abort(self) -> Option<Launch<Lease>> {
+        match self {
+            Self::Pmi => with_pmi().ok(),
+            Self::Pmix => with_pmix(text("SCOLL_PMIX").map(PathBuf::from).as_ref()).ok(),
+            _ => None,
+        }
+    }
+}
+
+/// Runs `join` over the exchange of this process's launcher. The second result is to be dropped when
+/// the rank leaves. If no start of this process succeeds, the launcher ends the job when it exits.
+pub(super) fn start<R>(
+    settings: Result<Arc<Settings>>,
+    join: impl FnOnce(Arc<Settings>, &mut Launch<dyn Exchange + Send>) -> Result<R>,
+) -> Result<(R, Option<Launched>)> {
+    /// Holds the connection of a start that has failed. Its lock lets one start run at a time.
+    static FAILED: Mutex<Option<Launch<Lease>>> = Mutex::new(None);
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    let (mut failed, launcher, mut launch) = (lock(&FAILED), Launcher::detect(), None);
+    let outcome = settings.and_then(|settings| {
+        let launch = launch.insert(launcher.open(&settings)?);
+        join(settings, &mut **launch)
+    });
+    if outcome.is_ok() {
+        HAS_STARTED.store(true, Relaxed);
+        *failed = None;
+    } else if failed.is_none() && !HAS_STARTED.load(Relaxed) {
+        *failed = launcher.line_to_abort().inspect(|_| abort::at_exit());
+    }
+    Ok((outcome?, launch.filter(|launch| launch.exchange.says_goodbye())))
 }

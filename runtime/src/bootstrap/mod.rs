@@ -2,66 +2,47 @@
 //! exchange that the program brings.
 
 mod abort;
+mod connection;
 mod exchange;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 pub(crate) mod handoff;
 mod join;
 mod launcher;
+mod peers;
 mod pmi;
 mod pmix;
 mod rendezvous;
 mod roster;
+mod store;
 mod torch;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use abort::abort;
-use exchange::{Gathered, Launch};
+pub use exchange::MAX_RANKS;
+use exchange::{Gathered, Launch, check_place};
 use join::join;
+pub use store::Store;
 
 use crate::error::While;
 use crate::sync::{lock, thread_count};
 use crate::{Config, Error, Result, Team};
 
-/// The most ranks in a job.
-pub const MAX_RANKS: usize = 1 << 16;
 /// The most ranks on one host.
 pub const MAX_RANKS_ON_HOST: usize = crate::shm::MAX_RANKS;
-
-fn check_place(rank: usize, size: usize) -> Result<()> {
-    match size {
-        1..=MAX_RANKS if rank < size => Ok(()),
-        1..=MAX_RANKS => Err(Error::Start(format!(
-            "the rank is {rank}, but the job has only {size}, counted from 0"
-        ))),
-        _ => Err(Error::Start(format!("a job has 1 to {MAX_RANKS} ranks, not {size}"))),
-    }
-}
 
 impl Config {
     /// [`init`](crate::init) with these settings and components.
     pub fn init(&self) -> Result<Team> {
-        let (settings, was_alone) = (Arc::new(self.resolve()?), thread_count() == Some(1));
-        let alone = || {
-            Box::new(Launch::new(0, 1, Gathered(|own: &[u8]| Ok(vec![own.into()]))))
-                as launcher::Launched
-        };
-        let mut launch = launcher::find(&settings)?.unwrap_or_else(alone);
-        let process = match join(settings, &mut *launch) {
-            Ok(process) => process,
-            Err(error) => {
-                // A goodbye would tell the launcher that all is well.
-                if launch.exchange.says_goodbye() {
-                    std::mem::forget(launch);
-                    abort::at_exit();
-                }
-                return Err(error);
-            }
-        };
+        let was_alone = thread_count() == Some(1);
+        let (process, launcher) =
+            launcher::start(self.resolve().map(Arc::new), |settings, launch| {
+                join(settings, launch)
+            })?;
         if let Some(presence) = &mut *lock(&process.presence) {
-            presence.launcher = launch.exchange.says_goodbye().then(|| Box::new(launch) as _);
+            presence.launcher = launcher.map(|launcher| Box::new(launcher) as _);
         }
         process
             .station

@@ -14,7 +14,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as TEXT, Engine};
 use rustix::io::FdFlags;
 use rustix::net::SendFlags;
 
-use super::exchange::Store;
+use super::exchange::FencedStore;
 use crate::error::{Error, Result, While};
 
 const MAX_LINE: u64 = 4096;
@@ -51,6 +51,25 @@ pub(super) fn inherited(descriptor: RawFd) -> Result<&'static UnixStream> {
     Ok(socket)
 }
 
+/// The launcher's socket. Writing to it after the launcher has closed it raises no SIGPIPE.
+pub(super) struct Socket(pub(super) &'static UnixStream);
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl Write for Socket {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        Ok(rustix::net::send(self.0, bytes, SendFlags::NOSIGNAL)?)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Whether the launcher has been greeted, and has had no goodbye yet.
 pub(super) fn is_connected() -> bool {
     IS_CONNECTED.load(Relaxed) && SOCKET.get().is_some()
@@ -69,7 +88,14 @@ pub(super) fn abort(status: u8) {
 impl<S: Read + Write> Pmi<S> {
     pub(super) fn connect(socket: S) -> Result<Self> {
         let mut pmi = Self { socket: BufReader::new(socket), store: String::new() };
-        pmi.ask("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        pmi.ask("init pmi_version=1 pmi_subversion=1", "response_to_init").map_err(|error| {
+            let advice =
+                "some launchers serve a rank only once, so keep one session open throughout";
+            Error::Start(format!(
+                "{}; {advice}",
+                error.to_string().trim_start_matches("cannot start: ")
+            ))
+        })?;
         pmi.store =
             field(&pmi.ask("get_my_kvsname", "my_kvsname")?, "kvsname").unwrap_or_default().into();
         IS_CONNECTED.store(true, Relaxed);
@@ -100,7 +126,7 @@ impl<S: Read + Write> Pmi<S> {
 }
 
 /// A value goes in parts, of which the last is the first that is not full.
-impl<S: Read + Write> Store for Pmi<S> {
+impl<S: Read + Write> FencedStore for Pmi<S> {
     fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
         (0..=value.len() / PART).try_for_each(|index| {
             // No value may be empty, so each has a mark in front.

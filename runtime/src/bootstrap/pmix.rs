@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libloading::Library;
 
-use super::exchange::Store;
+use super::exchange::FencedStore;
 use crate::error::{Error, Result, While};
 
 const LIBRARY: &str = "libpmix.so.2";
@@ -172,7 +172,7 @@ impl Pmix {
     }
 }
 
-impl Store for Pmix {
+impl FencedStore for Pmix {
     fn put(&mut self, key: &str, bytes: &[u8]) -> Result<()> {
         let name = CString::new(key).during("naming a key")?;
         let mut value = Value {

@@ -7,18 +7,21 @@ use rustix::thread::CpuSet;
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::{self, Domain};
-use crate::settings::{Fingerprint, Settings, digest};
+use crate::settings::{Fingerprint, Pretence, Settings, digest};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Card {
     /// The running kernel, whose CPUs its ranks share.
     machine: u64,
-    /// The same and the network namespace, within which ranks can share memory.
+    /// The kernel and the network namespace, within which ranks can share memory.
     host: u64,
     /// The CPUs that the rank may run on.
     cpus: Vec<u32>,
-    /// The NUMA node and the cache that hold them.
+    /// The rank's control group, and how many CPUs that can keep busy.
+    quota: (u64, usize),
+    /// The NUMA node and the cache that hold its CPUs.
     place: [u16; 2],
+    pretence: Pretence,
     fingerprint: Fingerprint,
 }
 
@@ -47,7 +50,20 @@ impl Card {
         allowed.iter().for_each(|cpu| cpus[cpu / 32] |= 1 << (cpu % 32));
         let place = [Domain::Node, Domain::Cache].map(|domain| domain.holding(&allowed));
         let host = digest((&boot, network, &settings.cluster.host));
-        Ok(Self { machine: digest(boot), host, cpus, place, fingerprint: settings.fingerprint() })
+        // Containers see different groups under one path, and kernels may lack either file.
+        let namespace =
+            std::fs::metadata("/proc/thread-self/ns/cgroup").map(|file| file.ino()).ok();
+        let group = digest((&boot, namespace, std::fs::read("/proc/self/cgroup").ok()));
+        let (quota, pretence) = ((group, cpus::capacity()), settings.pretence);
+        Ok(Self {
+            machine: digest(boot),
+            host,
+            cpus,
+            quota,
+            place,
+            pretence,
+            fingerprint: settings.fingerprint(),
+        })
     }
 }
 
@@ -55,33 +71,66 @@ impl Roster {
     /// The error says how some rank's settings differ.
     pub(super) fn new(cards: Vec<Card>, salt: [u8; 32]) -> Result<Self, String> {
         let mut machines: HashMap<u64, (usize, Vec<u32>)> = HashMap::new();
-        let (mut numbers, mut machine_of_host, mut hosts) =
-            (HashMap::new(), Vec::new(), Vec::new());
+        let (mut groups, mut numbers) = (HashMap::<u64, usize>::new(), HashMap::new());
+        let (mut hosts, mut places, mut local_ranks) = (Vec::new(), Vec::new(), Vec::new());
         for (rank, card) in cards.iter().enumerate() {
             Settings::compare(cards[0].fingerprint, rank, card.fingerprint)?;
             let (ranks, cpus) =
                 machines.entry(card.machine).or_insert_with(|| (0, card.cpus.clone()));
             *ranks += 1;
             cpus.iter_mut().zip(&card.cpus).for_each(|(all, own)| *all |= own);
-            hosts.push(*numbers.entry(card.host).or_insert_with(|| {
-                machine_of_host.push(card.machine);
-                machine_of_host.len() as u32 - 1
-            }));
+            *groups.entry(card.quota.0).or_default() += 1;
+            let host = *numbers.entry(card.host).or_insert_with(|| {
+                local_ranks.push(0);
+                local_ranks.len() - 1
+            });
+            hosts.push(host as u32);
+            places.push(card.pretence.place(local_ranks[host]).unwrap_or(card.place));
+            local_ranks[host] += 1;
         }
-        let is_crowded = |(ranks, cpus): &(usize, Vec<u32>)| {
-            *ranks > cpus.iter().map(|word| word.count_ones() as usize).sum()
-        };
-        Ok(Self {
-            salt,
-            hosts,
-            places: cards.iter().map(|card| card.place).collect(),
-            crowded: machine_of_host.iter().map(|machine| is_crowded(&machines[machine])).collect(),
-        })
+        let mut crowded = vec![false; local_ranks.len()];
+        for (card, &host) in cards.iter().zip(&hosts) {
+            let (ranks, cpus) = &machines[&card.machine];
+            let lacks_cpus = *ranks > cpus.iter().map(|word| word.count_ones() as usize).sum();
+            let lacks_quota = groups[&card.quota.0] > card.quota.1;
+            crowded[host as usize] |=
+                card.pretence.oversubscribed.unwrap_or(lacks_cpus || lacks_quota);
+        }
+        Ok(Self { salt, hosts, crowded, places })
     }
 
     pub(super) fn is_for(&self, size: usize) -> bool {
         self.hosts.len() == size
             && self.places.len() == size
             && self.hosts.iter().all(|&host| (host as usize) < self.crowded.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+
+    /// Ranks of one host with 32 CPUs, each in the given control group with its quota.
+    fn roster(config: Config, quotas: &[(u64, usize)]) -> Roster {
+        let settings = config.resolve().unwrap();
+        let card = |&quota| Card { cpus: vec![u32::MAX], quota, ..Card::new(&settings).unwrap() };
+        Roster::new(quotas.iter().map(card).collect(), [0; 32]).unwrap()
+    }
+
+    #[test]
+    fn ranks_are_oversubscribed_beyond_their_cpus_or_their_own_groups_quota() {
+        let is_oversubscribed = |quotas: &[_]| roster(Config::new(), quotas).crowded[0];
+        assert!(!is_oversubscribed(&[(1, 64); 32]) && is_oversubscribed(&[(1, 64); 33]));
+        assert!(!is_oversubscribed(&[(1, 2); 2]) && is_oversubscribed(&[(1, 2); 3]));
+        assert!(!is_oversubscribed(&[(1, 1), (2, 1), (3, 1)]));
+    }
+
+    #[test]
+    fn settings_pretend_a_topology_and_a_core_for_each_rank() {
+        let config = Config::new().set("SCOLL_TOPOLOGY", "2 X 2").set("SCOLL_OVERSUBSCRIBED", "No");
+        let roster = roster(config, &[(1, 1); 7]);
+        assert_eq!(roster.crowded, [false]);
+        assert_eq!(roster.places, [[1, 1], [1, 1], [1, 2], [1, 2], [2, 3], [2, 3], [2, 4]]);
     }
 }

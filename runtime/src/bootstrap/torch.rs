@@ -1,12 +1,13 @@
 //! A client of the store that `torchrun`'s agent keeps. Its protocol is PyTorch's own: a request is
 //! one byte and its arguments, and a string is led by its length.
 
-use std::io::{Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use super::exchange::Store;
+use super::exchange::MOST_VERDICT;
 use super::rendezvous::{counted, read_counted};
+use super::store::Store;
 use crate::error::{Result, While};
 
 const VALIDATE: u8 = 0;
@@ -14,51 +15,40 @@ const SET: u8 = 1;
 const GET: u8 = 3;
 const WAIT: u8 = 6;
 const MAGIC: u32 = 0x3c85_f7ce;
-const TALKING: &str =
-    "talking to torchrun's store, where every rank must come within SCOLL_START_TIMEOUT";
 
-pub(super) struct Torch<S> {
-    pub(super) stream: S,
-    /// The store outlives a job that torchrun restarts.
-    pub(super) prefix: String,
-}
+pub(super) struct Torch<S>(pub(super) S);
 
 impl Torch<TcpStream> {
-    pub(super) fn connect(
-        host: &str,
-        port: u16,
-        restarts: &str,
-        timeout: Duration,
-    ) -> Result<Self> {
-        let mut stream = TcpStream::connect((host, port))
-            .during(&format!("reaching torchrun's store at {host}:{port}"))?;
-        stream.set_nodelay(true).and(stream.set_read_timeout(Some(timeout))).during(TALKING)?;
-        stream.write_all(&[&[VALIDATE][..], &MAGIC.to_le_bytes()].concat()).during(TALKING)?;
-        Ok(Self { stream, prefix: format!("scoll/{restarts}/") })
+    pub(super) fn connect(host: &str, port: u16, timeout: Duration) -> Result<Self> {
+        let connect = || {
+            let mut stream = TcpStream::connect((host, port))?;
+            stream.set_nodelay(true)?;
+            stream.set_read_timeout(Some(timeout))?;
+            stream.write_all(&[&[VALIDATE][..], &MAGIC.to_le_bytes()].concat())?;
+            io::Result::Ok(Self(stream))
+        };
+        connect().during(&format!("reaching torchrun's store at {host}:{port}"))
     }
 }
 
 impl<S: Read + Write> Torch<S> {
-    fn request(&mut self, kind: &[u8], key: &str, value: &[u8]) -> Result<()> {
-        let key = counted(format!("{}{key}", self.prefix).as_bytes());
-        self.stream.write_all(&[kind, &key, value].concat()).during(TALKING)
+    fn request(&mut self, kind: &[u8], key: &str, value: &[u8]) -> io::Result<()> {
+        self.0.write_all(&[kind, &counted(key.as_bytes()), value].concat())
     }
 }
 
 impl<S: Read + Write> Store for Torch<S> {
-    fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
+    fn set(&mut self, key: &str, value: &[u8]) -> io::Result<()> {
         self.request(&[SET], key, &counted(value))
     }
 
-    /// Each get waits for its own value.
-    fn fence(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    fn get(&mut self, _: usize, key: &str, limit: usize) -> Result<Vec<u8>> {
+    fn get(&mut self, key: &str) -> io::Result<Vec<u8>> {
         self.request(&[&[WAIT][..], &1u64.to_le_bytes()].concat(), key, &[])?;
-        self.stream.read_exact(&mut [0]).during(TALKING)?;
+        self.0.read_exact(&mut [0]).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => io::Error::other("SCOLL_START_TIMEOUT has run out"),
+            _ => error,
+        })?;
         self.request(&[GET], key, &[])?;
-        read_counted(&mut self.stream, limit).during(TALKING)
+        read_counted(&mut self.0, MOST_VERDICT)
     }
 }

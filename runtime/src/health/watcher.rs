@@ -14,6 +14,7 @@ use scoll::Departure;
 use super::Station;
 use super::notes::Casualty;
 use crate::error::{Error, Result, While};
+use crate::fork::close_in_children;
 use crate::net::{Broken, Door, Network, Purpose};
 use crate::sync::lock;
 
@@ -44,6 +45,7 @@ fn keep_door(
     let mut settled = Vec::new();
     for (peer, purpose, outcome) in door.step(&watched, TICK) {
         let stream = network.judge(peer, outcome);
+        stream.iter().for_each(close_in_children);
         if purpose == Purpose::Messages {
             network.add_arrival((peer, stream));
             station.node.bell.wake(station.node.index);

@@ -4,6 +4,7 @@ mod cluster;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod parse;
+mod pretence;
 mod symmetric;
 pub mod tuning;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 pub(crate) use cluster::{Cluster, Transport, Verbs};
 pub use parse::{bytes as parse_bytes, collective as parse_collective};
+pub(crate) use pretence::Pretence;
 use scoll::active::SetComponent;
 use scoll::component::{Available, Component, Filter, SettingKind, Threading, same_name};
 use scoll::kernels::{OpComponent, builtin};
@@ -61,6 +63,7 @@ pub struct Settings {
     framework: Framework,
     scratch_bytes: usize,
     pub(crate) cluster: Cluster,
+    pub(crate) pretence: Pretence,
     pub(crate) symmetric: symmetric::Symmetric,
     /// After how long a wait is reported, if ever.
     pub(crate) warn_after: Option<Duration>,
@@ -155,6 +158,7 @@ impl Config {
                 .filter(|bytes| SCRATCH_RANGE.contains(bytes))
                 .ok_or("use 1KiB to 1GiB".into())
         })?;
+        let pretence = Pretence::read(&mut reader)?;
         let mut rules = Rules::default();
         let help = "forced algorithms, as in allreduce:ring,bcast:chain";
         reader.read("SCOLL_ALGO", "", help, |text| parse::forced(text, &mut rules))?;
@@ -179,6 +183,7 @@ impl Config {
             framework: Framework::new(collectives, operators, rules)?,
             scratch_bytes,
             cluster,
+            pretence,
             symmetric,
             warn_after: Some(warn_after).filter(|time| !time.is_zero()),
             shares_teams: threading.multiple,

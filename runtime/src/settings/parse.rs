@@ -62,6 +62,11 @@ pub(super) fn flag(text: &str) -> Result<bool> {
     Ok(matches!(word, "true" | "1" | "yes" | "on"))
 }
 
+/// Reads `auto` as `None`, and anything else with `parse`.
+pub(super) fn or_auto<T>(parse: fn(&str) -> Result<T>) -> impl Fn(&str) -> Result<Option<T>> {
+    move |text| (!same_name("auto", text)).then(|| parse(text)).transpose()
+}
+
 pub(super) fn level(text: &str) -> Result<u8> {
     Ok(number::<u32>(text)?.try_into().unwrap_or(u8::MAX))
 }
