@@ -49,6 +49,8 @@ pub enum Error {
     Indivisible { what: &'static str, actual: usize, size: usize },
     /// The block of `rank` does not lie within the buffer `what`.
     BlockOutside { what: &'static str, rank: usize },
+    /// A byte that the call writes is also part of its input.
+    Overlap,
     /// The operator table does not have this pair, or not for reductions.
     UnsupportedOp { op: Op, element: ElementType },
     /// The call makes no sense as made, for the stated reason.
@@ -70,6 +72,8 @@ pub enum Error {
     PeerLost { peer: usize, departure: Departure },
     /// An earlier collective on this team was dropped before it finished.
     Abandoned,
+    /// An operator, a component or the transport panicked during a collective on this team.
+    Panicked,
 }
 
 struct TeamName(u64);
@@ -123,6 +127,9 @@ impl fmt::Display for Error {
                 f,
                 "the block of rank {rank} lies outside {what}: check its count and offset"
             ),
+            Self::Overlap => {
+                f.write_str("the input and output buffers overlap: use the in-place form")
+            }
             Self::UnsupportedOp { op, element } => {
                 write!(f, "the operator {op} cannot reduce elements of type {element}")
             }
@@ -183,6 +190,10 @@ impl fmt::Display for Error {
             Self::Abandoned => f.write_str(
                 "a collective on this team was dropped before it finished, so the ranks are out \
                  of step: wait for every call that you start",
+            ),
+            Self::Panicked => f.write_str(
+                "an operator or a component panicked during a collective on this team, so the \
+                 ranks are out of step: see the panic's message",
             ),
         }
     }

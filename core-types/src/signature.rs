@@ -77,6 +77,8 @@ const TRAIL: u64 = !0 << 57;
 /// In the place of a length that only pairs of ranks know.
 const BY_PAIR: u64 = u64::MAX;
 const FINALIZE: u8 = 0xff;
+/// Set in the number of a collective that is part of making a team.
+const MAKES_TEAM: u8 = 0x40;
 const USER_OP: u8 = 0xfe;
 const COMMUTATIVE_USER_OP: u8 = 0xff;
 
@@ -213,6 +215,13 @@ impl Signature {
         Self { call: self.call | IN_PLACE, ..self }
     }
 
+    /// Marks a collective that is part of making a team, so that it agrees with no call of the
+    /// program's own.
+    #[inline]
+    pub const fn making_team(self) -> Self {
+        Self { call: self.call | (MAKES_TEAM as u64) << COLLECTIVE, ..self }
+    }
+
     /// Adds a digest of block lengths that every rank passes alike.
     #[inline]
     #[doc(hidden)]
@@ -255,6 +264,7 @@ impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let collective = match Collective::from_number(self.field(COLLECTIVE).wrapping_sub(1)) {
             None if self.field(COLLECTIVE) == FINALIZE => return f.write_str("finalize()"),
+            None if self.field(COLLECTIVE) & MAKES_TEAM != 0 => return f.write_str("make_team()"),
             None => return write!(f, "send(tag {})", self.sequence()),
             Some(Collective::Barrier) => return f.write_str("barrier()"),
             Some(collective) => collective,
@@ -301,6 +311,7 @@ mod tests {
         assert_eq!(gatherv.to_string(), "gatherv(blocks of any length, root 1)");
         assert_eq!(gatherv.with_bytes(0).to_string(), "gatherv(0 bytes, root 1)");
         assert_eq!(Signature::message(7).to_string(), "send(tag 7)");
+        assert_eq!(alltoall.making_team().to_string(), "make_team()");
     }
 
     #[test]

@@ -43,8 +43,7 @@ impl Process {
         is_crowded: bool,
         application: Option<usize>,
     ) -> Self {
-        let requests =
-            Requests::new(station.settings.scratch_bytes(), station.first_mismatch.clone());
+        let requests = Requests::new(station.first_mismatch.clone());
         let (station, presence) = (Arc::new(station), Mutex::new(Some(Presence::default())));
         let (lanes, live_teams, teams_made) = Default::default();
         Self {

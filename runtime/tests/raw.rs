@@ -4,9 +4,8 @@
 use std::task::Poll;
 
 use scoll_runtime::raw::SharedTeam;
-use scoll_runtime::scoll::shared::IN_SLOTS;
-use scoll_runtime::scoll::{Collective, Span, SpanMut};
-use scoll_runtime::{Call, Result, Sum, Team};
+use scoll_runtime::scoll::{Span, SpanMut};
+use scoll_runtime::{Result, Team};
 
 fn job(size: usize, rank: impl Fn(&SharedTeam) -> Result<()> + Sync) {
     // SAFETY: each rank makes its collectives on one thread.
@@ -68,27 +67,6 @@ fn one_probe_finds_a_message_behind_several_long_ones() {
         assert_eq!(found, [[Some(2), Some(5)], [None, None]][world.rank()]);
         Ok(())
     });
-}
-
-#[test]
-fn a_call_that_was_tried_ends_well_after_the_peer_has_made_it_and_left() {
-    let turn = std::sync::Barrier::new(2);
-    let rank = |world: Team| {
-        let mut sum = [1 + world.rank() as u8];
-        if world.rank() == 0 {
-            let call = Call::allreduce(&mut sum, Sum);
-            assert!(!world.try_as::<{ Collective::Allreduce as u8 }, IN_SLOTS>(call));
-            (0..2).for_each(|_| _ = turn.wait());
-            world.run(call)?;
-        } else {
-            turn.wait();
-            world.allreduce(&mut sum, Sum)?;
-            drop(world);
-            turn.wait();
-        }
-        Ok(sum)
-    };
-    assert_eq!(scoll_runtime::threads(2, rank).unwrap(), [[3], [3]]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use scoll_core_types::logging::ERROR;
 use crate::team::Channel;
 use crate::tuned::Plan;
 use crate::{Arena, Args, Call, Context, Error, Result, Running, SpanMut, TeamFacts, TeamSpec};
-use crate::{Header, Signature, Workspace, verbose};
+use crate::{Header, Workspace, verbose};
 
 /// A team for firmware, which links only the algorithms and kernels that it names. Each call names
 /// one of the algorithms in [`tuned`](crate::tuned), and a built-in operator as
@@ -21,7 +21,7 @@ pub struct BareTeam<'t> {
     pub(crate) facts: TeamFacts,
     channel: Channel,
     /// The number of its calls so far, and their digest.
-    pub(crate) position: Cell<(u32, u64)>,
+    position: Cell<(u32, u64)>,
     failure: spin::Once<Error>,
 }
 
@@ -82,7 +82,13 @@ impl<'t> BareTeam<'t> {
         let scratch = self.number(args, workspace.scratch)?;
         // SAFETY: the caller drops the `Running`.
         let arena = unsafe { Arena::new(workspace.arena) };
-        Running::new(self, None, plan.start(Context::bare(self, args, scratch), arena))
+        let context = Context::bare(self, args, scratch);
+        Running::new(
+            self,
+            None,
+            #[inline(always)]
+            || plan.start(context, arena),
+        )
     }
 
     /// The error that left the team failed, if any did.
@@ -97,13 +103,25 @@ impl<'t> BareTeam<'t> {
         args: &mut Args<'_>,
         scratch: &'w mut [u8],
     ) -> Result<SpanMut<'w>> {
+        let scratch = self.usable(scratch)?;
+        self.enqueue(args).map(|()| scratch)
+    }
+
+    /// Makes `args` the next call, unless the team has failed.
+    #[inline(always)]
+    pub(crate) fn enqueue(&self, args: &mut Args<'_>) -> Result<()> {
         if let Some(error) = self.failure.get() {
             return Err(*error);
         }
-        let scratch = self.usable(scratch)?;
-        args.signature = self.as_next(args.signature);
-        self.count(args.signature);
-        Ok(scratch)
+        let digest = self.position.get().1;
+        let call = args.signature.with_sequence(self.next_sequence()).with_trail(digest);
+        args.signature = call;
+        let agreed = if self.spec.remote.is_some() { call.outline() } else { call };
+        self.position.set((call.sequence(), agreed.digest(digest)));
+        if let Some(journal) = self.spec.journal {
+            journal.record(&{ call });
+        }
+        Ok(())
     }
 
     /// The part of `scratch` that a call may use.
@@ -117,22 +135,6 @@ impl<'t> BareTeam<'t> {
     #[inline(always)]
     pub(crate) fn next_sequence(&self) -> u32 {
         self.position.get().0.wrapping_add(1)
-    }
-
-    /// The signature that `call` has if it is the next.
-    #[inline(always)]
-    pub(crate) fn as_next(&self, call: Signature) -> Signature {
-        call.with_sequence(self.next_sequence()).with_trail(self.position.get().1)
-    }
-
-    /// Moves on from the next call, which is `call`.
-    #[inline(always)]
-    pub(crate) fn count(&self, call: Signature) {
-        let agreed = if self.spec.remote.is_some() { call.outline() } else { call };
-        self.position.set((call.sequence(), agreed.digest(self.position.get().1)));
-        if let Some(journal) = self.spec.journal {
-            journal.record(&{ call });
-        }
     }
 
     #[inline]

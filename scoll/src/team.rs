@@ -6,10 +6,11 @@ use core::mem::MaybeUninit;
 use scoll_core_types::logging::{self, ALGORITHM};
 
 use crate::hier::Hosts;
-use crate::shared::{self, IN_CHUNKS, IN_SLOTS, Lanes, Region};
+use crate::running::PanicGuard;
+use crate::shared::{self, Lanes, Region};
 use crate::tuned::TeamRules;
 use crate::{Arena, Args, Call, Context, Departure, Error, Framework, Group, Result, Slots};
-use crate::{BareTeam, Collective, Header, Running, Signature, SpanMut, TeamFacts, Transport};
+use crate::{BareTeam, Collective, Header, Running, Signature, SpanMut, Transport};
 
 /// What a [`Team`] or a [`BareTeam`] is made from. All members give the same groups, id and scratch size.
 #[derive(Clone, Copy)]
@@ -92,8 +93,6 @@ pub struct Team<'t> {
     pub(crate) rules: TeamRules<'t>,
     /// A bit for each collective that `shared` always takes.
     shared_slots: u32,
-    /// The same, if calls can be [brief](shared::attempt_brief).
-    brief_slots: u32,
 }
 
 impl<'t> Team<'t> {
@@ -115,8 +114,7 @@ impl<'t> Team<'t> {
             .transpose()?;
         let (slots, rules) = (framework.select(bare.facts)?, framework.rules.for_team(&bare.facts));
         let shared_slots = shared::own_slots(&slots, &rules);
-        let brief_slots = if shared::has_brief_calls(&bare.facts) { shared_slots } else { 0 };
-        Ok(Self { bare, framework, slots, lanes, rules, shared_slots, brief_slots })
+        Ok(Self { bare, framework, slots, lanes, rules, shared_slots })
     }
 
     /// What it was made from.
@@ -154,112 +152,38 @@ impl<'t> Team<'t> {
         workspace: Workspace<'_>,
         mut idle: impl FnMut() -> Result<()>,
     ) -> Result<()> {
-        RUNS[call.collective() as usize](self, call, workspace, &mut idle)
+        RUNS[call.collective as usize](self, call, workspace, &mut idle)
     }
 
-    /// Makes a call of `Collective::ALL[SLOT]` if it is [brief](shared::attempt_brief), is valid and
-    /// needs no long wait, and says whether it did. If not, the same call must be [run](Self::run)
-    /// next, which goes on from where this stopped or finds the error.
-    #[inline(always)]
-    #[doc(hidden)]
-    pub fn try_as<const SLOT: u8, const FORM: usize>(&self, call: Call<'_>) -> bool {
-        if call.collective() as u8 != SLOT {
-            return false;
-        }
-        let (collective, rank) = (call.collective(), self.spec().rank & 1);
-        let lanes = self.lanes_for(self.brief_slots, collective);
-        let Some(lanes) = lanes.filter(|_| !self.bare.has_failed()) else { return false };
-        lanes.expect_post();
-        // Where one rank writes and the other reads, each role gets code without the other's tests.
-        match collective {
-            Collective::Scan | Collective::Exscan if rank == 0 => {
-                self.try_in_pair::<SLOT, FORM>(lanes, call, 0)
-            }
-            Collective::Scan | Collective::Exscan => self.try_in_pair::<SLOT, FORM>(lanes, call, 1),
-            _ if !collective.has_root() => self.try_in_pair::<SLOT, FORM>(lanes, call, rank),
-            _ if call.is_rooted_at(rank) => {
-                self.try_in_pair::<SLOT, FORM>(lanes, call.with_root(rank), rank)
-            }
-            _ if call.is_rooted_at(rank ^ 1) => {
-                self.try_in_pair::<SLOT, FORM>(lanes, call.with_root(rank ^ 1), rank)
-            }
-            _ => false,
-        }
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn try_in_pair<const SLOT: u8, const FORM: usize>(
+    /// [`run`](Self::run) for a call of `Collective::ALL[SLOT]`.
+    fn run_as<const SLOT: u8>(
         &self,
-        lanes: &Lanes<'_>,
-        call: Call<'_>,
-        rank: usize,
-    ) -> bool {
-        let (bare, kernels) = (&self.bare, Some(&self.framework.kernels));
-        let pair = TeamFacts { size: 2, remote_size: None, ..bare.facts };
-        let Ok(mut args) = call.check(&pair, rank, kernels) else { return false };
-        args.signature = bare.as_next(args.signature);
-        let (signature, before) = (args.signature, bare.position.get());
-        let has_finished = self.failing_on_panic(
-            #[inline(always)]
-            || {
-                shared::attempt_brief::<SLOT, FORM>(
-                    lanes,
-                    &args,
-                    rank,
-                    #[inline(always)]
-                    || bare.count(signature),
-                )
-            },
-        );
-        if !has_finished {
-            bare.position.set(before);
-        }
-        has_finished
-    }
-
-    /// [`run`](Self::run), inlined into a caller that knows its collective to be
-    /// `Collective::ALL[SLOT]`.
-    #[inline(always)]
-    #[doc(hidden)]
-    pub fn run_as<const SLOT: u8>(
-        &self,
-        call: Call<'_>,
+        mut call: Call<'_>,
         workspace: Workspace<'_>,
-        idle: impl FnMut() -> Result<()>,
+        idle: &mut dyn FnMut() -> Result<()>,
     ) -> Result<()> {
         // Only copies have their addresses taken, so that a short call stays in registers.
         let Workspace { arena, scratch } = workspace;
-        if call.collective() as u8 != SLOT {
-            return self.run(call, Workspace { arena, scratch }, idle);
-        }
+        // Being a constant, it leaves only this collective's own checks.
+        call.collective = Collective::ALL[SLOT as usize];
         // This spares the check below its cases between groups.
         if self.bare.facts.remote_size.is_some() {
-            return self.run_unchecked(call, Workspace { arena, scratch }, &mut { idle });
+            return self.run_unchecked(call, Workspace { arena, scratch }, idle);
         }
-        let lanes = self.lanes_for(self.shared_slots, call.collective());
+        let lanes = self.lanes_for(self.shared_slots, call.collective);
         lanes.inspect(|lanes| lanes.expect_post());
         let mut args = self.check(call)?;
         let scratch = self.bare.number(&mut args, scratch)?;
-        let has_finished = self.failing_on_panic(
+        let guard = PanicGuard::new(&self.bare, Some(self));
+        let has_finished = lanes.is_some_and(
             #[inline(always)]
-            || match lanes {
-                Some(lanes) => shared::attempt::<SLOT>(lanes, &args, scratch),
-                None => false,
-            },
+            |lanes| shared::attempt::<SLOT>(lanes, &args, scratch),
         );
+        guard.disarm();
         if has_finished {
             return Ok(());
         }
-        self.run_numbered(&{ args }, scratch, arena, &mut { idle })
-    }
-
-    /// Fails the team if an operator panics in `attempt`.
-    #[inline(always)]
-    fn failing_on_panic(&self, attempt: impl FnOnce() -> bool) -> bool {
-        let unwinding = FailsOnDrop(self);
-        let has_finished = attempt();
-        core::mem::forget(unwinding);
-        has_finished
+        self.run_numbered(&{ args }, scratch, arena, idle)
     }
 
     /// The lanes, if a call can go straight to them: no other module would see it, and no log.
@@ -312,6 +236,30 @@ impl<'t> Team<'t> {
         unsafe { self.start_numbered(args, scratch, workspace.arena) }
     }
 
+    /// Gives a call its place in the team's order, so that it can [begin](Self::begin) later.
+    #[inline(always)]
+    pub fn enqueue(&self, args: &mut Args<'_>) -> Result<()> {
+        self.bare.enqueue(args)
+    }
+
+    /// The second half of [`start`](Self::start), for a call that was [enqueued](Self::enqueue).
+    ///
+    /// # Safety
+    /// As for `start`. Calls begin once each, in the order in which they were enqueued, and none is
+    /// run or started while an earlier one has yet to begin. Another thread may begin them, one at
+    /// a time, if it may also [poll](Running) them.
+    #[inline(always)]
+    pub unsafe fn begin<'a, 'w: 'a>(
+        &'a self,
+        args: &'a Args<'a>,
+        workspace: Workspace<'w>,
+    ) -> Result<Running<'a>> {
+        let scratch = self.failure().map_or(self.bare.usable(workspace.scratch), Err);
+        let scratch = scratch.map_err(|error| self.fail(error))?;
+        // SAFETY: the caller's promise.
+        unsafe { self.start_numbered(args, scratch, workspace.arena) }
+    }
+
     /// # Safety
     /// The result is dropped, not leaked.
     #[inline(always)]
@@ -323,7 +271,8 @@ impl<'t> Team<'t> {
     ) -> Result<Running<'a>> {
         // SAFETY: the caller drops the `Running`, and modules drop the tasks that they build.
         let arena = unsafe { Arena::new(arena) };
-        Running::new(&self.bare, Some(self), Context::on_top(self, args, scratch).pass_on(arena))
+        let context = Context::on_top(self, args, scratch);
+        Running::new(&self.bare, Some(self), || context.pass_on(arena))
     }
 
     /// The error that left the team failed, if any did.
@@ -351,41 +300,7 @@ fn run<const SLOT: u8>(
     workspace: Workspace<'_>,
     idle: &mut dyn FnMut() -> Result<()>,
 ) -> Result<()> {
-    // Too little scratch memory must be refused before anything is posted.
-    if const { !Collective::ALL[SLOT as usize].is_sized_by_pair() }
-        && team.bare.usable(workspace.scratch).is_ok()
-        && try_briefly::<SLOT>(team, call)
-    {
-        return Ok(());
-    }
     team.run_as::<SLOT>(call, workspace, idle)
-}
-
-/// Tries the forms that may suit. Each of a pair's buffers holds one block or two.
-#[inline(always)]
-fn try_briefly<const SLOT: u8>(team: &Team<'_>, call: Call<'_>) -> bool {
-    #[inline(never)]
-    fn in_chunks<const SLOT: u8>(team: &Team<'_>, call: Call<'_>) -> bool {
-        team.try_as::<SLOT, IN_CHUNKS>(call)
-    }
-    // Firmware would rather have less code.
-    let may_be_in_chunks = |bytes| {
-        !cfg!(target_os = "none")
-            && team.brief_slots != 0
-            && (IN_SLOTS + 1..=2 * IN_CHUNKS).contains(&bytes)
-    };
-    let bytes = call.longest_buffer();
-    bytes <= 2 * IN_SLOTS && team.try_as::<SLOT, IN_SLOTS>(call)
-        || may_be_in_chunks(bytes) && in_chunks::<SLOT>(team, call)
-}
-
-struct FailsOnDrop<'a>(&'a Team<'a>);
-
-impl Drop for FailsOnDrop<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.fail(Error::Abandoned);
-    }
 }
 
 impl Drop for Team<'_> {

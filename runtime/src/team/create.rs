@@ -175,7 +175,7 @@ impl Team {
             spec.journal = Some(&*parts.journal);
             scoll::Team::new(parts.process.settings().framework(), spec)
         })?;
-        Ok(Self { core, alarms, memory: Default::default() })
+        Ok(Self { core, alarms, calls: Default::default() })
     }
 
     pub(super) fn between(

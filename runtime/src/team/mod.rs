@@ -11,7 +11,6 @@ mod point_to_point;
 #[doc(hidden)]
 pub mod raw;
 
-use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,7 +24,7 @@ use scoll::{Call, Root};
 
 use crate::health::{Alarms, Journal, Subject};
 use crate::process::Process;
-use crate::requests::Memory;
+use crate::requests::{Memory, TeamCalls};
 use crate::sync::lock;
 use crate::wait::Waiter;
 use crate::{Error, Result, Traffic};
@@ -38,8 +37,7 @@ use crate::{Error, Result, Traffic};
 pub struct Team {
     core: Core,
     alarms: Alarms,
-    /// Borrowed from the process at the first blocking call.
-    memory: RefCell<Option<Box<Memory>>>,
+    calls: TeamCalls,
 }
 
 // SAFETY: what it points to is shared memory, or belongs to the process, which is `Sync`. It is
@@ -95,7 +93,6 @@ impl Team {
         if self.alarms.are_quiet() {
             return Ok(());
         }
-        // After `try_as` the journal may have that call already.
         let next = self.inner().next_sequence();
         let verdict = self.process().station.heed(&self.alarms, self.journal(), next);
         verdict.map_err(|error| self.trace(self.inner().fail(error)))
@@ -150,36 +147,19 @@ impl Team {
 
     /// Makes any call, and returns when this rank's part is done.
     pub fn run(&self, call: Call<'_>) -> Result<()> {
-        self.run_as::<{ raw::NO_SLOT }>(call)
-    }
-
-    /// Makes a brief call of `Collective::ALL[SLOT]` if that can be done at once, and says whether
-    /// it did. If not, the same call must be [run](Self::run) next.
-    #[inline(always)]
-    #[doc(hidden)]
-    pub fn try_as<const SLOT: u8, const FORM: usize>(&self, call: Call<'_>) -> bool {
-        let Ok(_not_nested) = self.memory.try_borrow_mut() else { return false };
-        self.alarms.are_quiet() && self.inner().try_as::<SLOT, FORM>(call)
-    }
-
-    /// [`run`](Self::run), and quicker if the collective is `Collective::ALL[SLOT]`.
-    #[inline(always)]
-    #[doc(hidden)]
-    pub fn run_as<const SLOT: u8>(&self, call: Call<'_>) -> Result<()> {
-        let nested =
-            scoll::Error::Invalid("an operator cannot make calls on the team that runs it");
-        let mut memory = self.memory.try_borrow_mut().map_err(|_| nested)?;
-        let memory = memory.get_or_insert_with(|| self.process().requests.borrow_memory());
+        let _not_nested = self.calls.enter()?;
         self.heed()?;
+        if self.calls.may_have_backlog() {
+            self.begin_backlog()?;
+        }
         // Most short calls never get as far as waiting.
         let mut waiter = None;
         let idle = move || {
             let new = || Waiter::new(self.process(), self.journal(), Subject::Latest);
             waiter.get_or_insert_with(new).idle()
         };
-        self.inner()
-            .run_as::<SLOT>(call, memory.workspace(), idle)
-            .map_err(|error| self.trace(error))
+        let mut memory = Memory::of_thread(self.inner().spec().scratch_bytes);
+        self.inner().run(call, memory.workspace(), idle).map_err(|error| self.trace(error))
     }
 
     /// Adds up the terms of all ranks exactly. [`value`](ExactSum::value) then rounds once, so the
@@ -209,16 +189,13 @@ impl Drop for Team {
         if std::thread::panicking() {
             process.depart();
         }
-        process.requests.remove_team(self.inner().spec().id);
+        process.requests.remove_team(&self.calls);
         if self.inner().failure().is_some() {
             self.journal().note_failure();
         }
         lock(&process.station.journals).close(self.journal());
         if process.live_teams.load(Relaxed) == 1 {
             process.depart();
-        }
-        if let Some(memory) = self.memory.take() {
-            process.requests.return_memory(memory);
         }
     }
 }

@@ -11,6 +11,8 @@ use slab::Slab;
 use super::operation::{Channel, Operation};
 use super::{Received, Team};
 use crate::Result;
+use crate::health::Subject;
+use crate::wait::Waiter;
 
 /// Starts calls whose buffers stay borrowed until [`Team::scope`] returns.
 pub struct Scope<'env> {
@@ -51,6 +53,38 @@ impl Team {
             operation.wait()?;
         }
         Ok(result)
+    }
+
+    /// Hands a call to the rank's table of requests. Returns its key, unless it has succeeded.
+    ///
+    /// # Safety
+    /// What `call` borrows stays valid and untouched until the table has forgotten the key.
+    #[inline(always)]
+    pub(super) unsafe fn start_collective(&self, call: Call<'_>) -> Result<Option<usize>> {
+        let _not_nested = self.calls.enter()?;
+        self.heed()?;
+        // SAFETY: the caller keeps the buffers. The inner team is on the heap, and `Team::drop`
+        // removes what is left of its calls.
+        unsafe { self.process().requests.start(self.inner(), &self.calls, call) }
+            .map_err(|error| self.trace(error))
+    }
+
+    /// Waits until every non-blocking call of the team has begun, so that a blocking one is next.
+    #[cold]
+    pub(super) fn begin_backlog(&self) -> Result<()> {
+        let requests = &self.process().requests;
+        let mut waiting: Option<(u32, Waiter<'_>)> = None;
+        while let Some(oldest) = requests.advance_backlog(&self.calls) {
+            waiting.take_if(|(call, _)| *call != oldest);
+            let new = || Waiter::new(self.process(), self.journal(), Subject::Call(oldest));
+            let (_, waiter) = waiting.get_or_insert_with(|| (oldest, new()));
+            if let Err(error) = waiter.idle() {
+                let error = self.inner().fail(error);
+                requests.advance_backlog(&self.calls);
+                return Err(self.trace(error));
+            }
+        }
+        Ok(())
     }
 }
 

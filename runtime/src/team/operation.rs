@@ -79,12 +79,8 @@ impl<'t> Operation<'t> {
     /// dropped; if it is leaked, for ever.
     #[inline]
     pub(super) unsafe fn collective(team: &'t Team, call: Call<'_>) -> Result<Self> {
-        let process = team.process();
-        team.heed()?;
-        // SAFETY: the caller keeps the buffers. The inner team is on the heap, and its `Drop`
-        // removes what is left.
-        let key = unsafe { process.requests.start(team.inner(), call) }
-            .map_err(|error| team.trace(error))?;
+        // SAFETY: the caller keeps the buffers.
+        let key = unsafe { team.start_collective(call) }?;
         let state = key.map_or(State::Succeeded, State::Collective);
         Ok(Self::new(team, state, Subject::Call(team.journal().latest())))
     }

@@ -117,16 +117,35 @@ fn forgetting_a_request_is_harmless() {
 }
 
 #[test]
-fn too_many_in_flight_is_an_error_and_dropping_one_fails_the_team() {
+fn a_hundred_thousand_calls_can_be_in_flight() {
+    on_every_path(2, |world| {
+        let mut sums = Vec::from_iter(0..100_000u32);
+        let gate = world.dup()?;
+        world.scope(|scope| {
+            // Rank 0 starts them all before rank 1 starts any.
+            if world.rank() == 1 {
+                gate.barrier()?;
+            }
+            for sum in sums.chunks_mut(1) {
+                scope.start(Call::allreduce(sum, Sum))?;
+            }
+            if world.rank() == 0 { gate.barrier() } else { Ok(()) }
+        })?;
+        assert!(sums.into_iter().eq((0..200_000).step_by(2)));
+        Ok(())
+    });
+}
+
+#[test]
+fn dropping_calls_in_flight_fails_the_team() {
     job(2, |world| {
         let team = world.dup()?;
         if world.rank() == 0 {
-            let mut started = 0;
             let result = team.scope(|scope| {
-                (0..2000).try_for_each(|_| scope.start(Call::barrier()).map(|_| started += 1))
+                (0..2000).try_for_each(|_| scope.start(Call::barrier()).map(drop))?;
+                scope.start(Call::bcast(&mut [0u8; 0], 2)).map(drop)
             });
-            assert_says(result, "too many non-blocking collectives in flight: the limit is 1024");
-            assert_eq!(started, 1024);
+            assert_says(result, "root 2");
             assert_says(team.barrier(), "was dropped before it finished");
         }
         world.barrier()

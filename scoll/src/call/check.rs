@@ -4,7 +4,7 @@
 
 use scoll_op_kernels::{Kernel, Kernels};
 
-use super::Blocks;
+use super::{Blocks, Purpose};
 use crate::Collective::{self, *};
 use crate::{Call, Error, Result, Root, Signature, Span, SpanMut, TeamFacts};
 
@@ -234,9 +234,7 @@ impl<'a> Call<'a> {
                 source.overlaps(*self.output)
             };
             if overlap {
-                return Err(Error::Invalid(
-                    "the input and output buffers overlap: use the in-place form",
-                ));
+                return Err(Error::Overlap);
             }
         }
 
@@ -257,11 +255,15 @@ impl<'a> Call<'a> {
             signature = kernel.sign(signature);
         }
         let signature = match collective {
-            Allreduce if self.finalizes => Signature::FINALIZE,
             Allgatherv if !between => signature.with_counts(output.lengths()),
             ReduceScatter if !between => signature.with_counts(input.lengths()),
             Alltoall | Alltoallv | Alltoallw if in_place => signature.with_in_place(),
             _ => signature,
+        };
+        let signature = match self.purpose {
+            Purpose::Program => signature,
+            Purpose::MakeTeam => signature.making_team(),
+            Purpose::Finalize => Signature::FINALIZE,
         };
         let element_size = if kernel.is_some() { unit } else { 1 };
         Ok(Args {

@@ -1,4 +1,5 @@
 //! A collective call: as the caller describes it, and as algorithms see it once it is checked.
+#![allow(unsafe_code)]
 
 mod blocks;
 mod check;
@@ -8,7 +9,7 @@ use core::ops::Range;
 
 pub(crate) use blocks::Blocks;
 pub use check::Args;
-use scoll_op_kernels::Reduction;
+use scoll_op_kernels::{Pod, Reduction};
 
 use crate::{Collective, Span, SpanMut};
 
@@ -40,11 +41,12 @@ impl From<usize> for Root {
 /// Between groups data always crosses to the other group, and only the `_into` forms, `bcast` and
 /// `barrier` are allowed.
 ///
-/// [`Call::untyped`] and its setters are for bindings to other languages.
-#[derive(Clone, Copy)]
+/// A call holds the only borrow of its output, so it cannot be copied: make a new one for each run.
+///
+/// [`Call::untyped`], [`Call::from_raw`] and their setters are for bindings to other languages.
 #[must_use = "a call does nothing until a team runs it"]
 pub struct Call<'a> {
-    collective: Collective,
+    pub(crate) collective: Collective,
     root: Root,
     unit: usize,
     input: Option<Span<'a>>,
@@ -52,13 +54,36 @@ pub struct Call<'a> {
     input_blocks: &'a [Range<usize>],
     output_blocks: &'a [Range<usize>],
     reduction: Option<Reduction<'a>>,
-    finalizes: bool,
+    purpose: Purpose,
+}
+
+/// On whose behalf a call is made. Calls for different purposes never agree.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Program,
+    MakeTeam,
+    Finalize,
 }
 
 impl<'a> Call<'a> {
     /// A call that works in place on `buffer`, whose elements have `element_size` bytes.
     #[inline(always)]
-    pub fn untyped(collective: Collective, element_size: usize, buffer: SpanMut<'a>) -> Self {
+    pub fn untyped(collective: Collective, element_size: usize, buffer: &'a mut [u8]) -> Self {
+        // SAFETY: the call takes over an exclusive borrow.
+        unsafe { Self::from_raw(collective, element_size, SpanMut::new(buffer)) }
+    }
+
+    /// [`Call::untyped`] on a span, which may be foreign memory or have gaps.
+    ///
+    /// # Safety
+    /// From the start of the call until its end, nothing else reads or writes the bytes that it
+    /// writes, nor writes those that it reads. Any thread may run it.
+    #[inline(always)]
+    pub unsafe fn from_raw(
+        collective: Collective,
+        element_size: usize,
+        buffer: SpanMut<'a>,
+    ) -> Self {
         Self {
             collective,
             root: Root::Rank(0),
@@ -68,34 +93,37 @@ impl<'a> Call<'a> {
             input_blocks: &[],
             output_blocks: &[],
             reduction: None,
-            finalizes: false,
+            purpose: Purpose::Program,
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn collective(&self) -> Collective {
-        self.collective
-    }
-
-    #[inline(always)]
-    pub(crate) fn is_rooted_at(&self, rank: usize) -> bool {
-        self.root == Root::Rank(rank)
-    }
-
-    #[inline(always)]
-    pub(crate) fn longest_buffer(&self) -> usize {
-        self.input.map_or(0, |input| input.len()).max(self.output.len())
-    }
-
     /// The last call of a job: an allreduce that adds up `sum`, and agrees with no other call.
-    #[doc(hidden)]
     pub fn finalize(sum: &'a mut [u64; 1]) -> Self {
-        Self { finalizes: true, ..Self::allreduce(sum, scoll_op_kernels::Sum) }
+        Self { purpose: Purpose::Finalize, ..Self::allreduce(sum, scoll_op_kernels::Sum) }
+    }
+
+    /// Marks a call as part of making a team, so that it agrees with no call of the program's own.
+    ///
+    /// # Safety
+    /// Only the code that makes teams does this, since its peers trust the data that it sends.
+    #[inline(always)]
+    pub unsafe fn making_team(self) -> Self {
+        Self { purpose: Purpose::MakeTeam, ..self }
     }
 
     /// Takes the input from elsewhere, so that the buffer is only the output.
     #[inline(always)]
-    pub fn with_input(self, input: Span<'a>) -> Self {
+    pub fn with_input<T: Pod>(self, input: &'a [T]) -> Self {
+        // SAFETY: the shared borrow keeps the bytes unchanged.
+        unsafe { self.with_raw_input(Span::new(input)) }
+    }
+
+    /// [`Call::with_input`] on a span. A call whose input overlaps its output is refused.
+    ///
+    /// # Safety
+    /// From the start of the call until its end, nothing else writes the bytes that it reads.
+    #[inline(always)]
+    pub unsafe fn with_raw_input(self, input: Span<'a>) -> Self {
         Self { input: Some(input), ..self }
     }
 
@@ -123,3 +151,5 @@ impl<'a> Call<'a> {
         Self { output_blocks, ..self }
     }
 }
+
+static_assertions::assert_not_impl_any!(Call<'static>: Clone);

@@ -210,33 +210,6 @@ pub(crate) fn attempt<'a, const SLOT: u8>(
         && dispatch::<SLOT, _>(Turn::new(lanes, args, scratch), AtOnce(|| ()))
 }
 
-/// The longest blocks of the two forms of a [brief](attempt_brief) call: in slots, and in chunks.
-#[doc(hidden)]
-pub const IN_SLOTS: usize = board::INLINE;
-#[doc(hidden)]
-pub const IN_CHUNKS: usize = pipeline::SHORTEST_PIECE;
-
-/// Whether the team is a pair that never cuts what fits a slot into pieces.
-pub(crate) fn has_brief_calls(team: &TeamFacts) -> bool {
-    team.size == 2 && longest_element(team) >= IN_SLOTS
-}
-
-/// The same as [`attempt`] for a *brief* call: one between two ranks whose blocks suit the `FORM`.
-/// Such a call takes little more than the journey of its cache lines, so every instruction counts.
-/// The same code then has no loops, and leaves what can wait to `meanwhile`, during that journey.
-#[inline(always)]
-pub(crate) fn attempt_brief<'a, const SLOT: u8, const FORM: usize>(
-    lanes: &'a Lanes<'a>,
-    args: &'a Args<'a>,
-    rank: usize,
-    meanwhile: impl FnOnce(),
-) -> bool {
-    let suits = FORM == IN_SLOTS || (IN_SLOTS + 1..=FORM).contains(&args.bytes);
-    suits
-        && args.element_size() <= IN_SLOTS
-        && dispatch::<SLOT, _>(Turn::brief(lanes, args, rank, FORM), AtOnce(meanwhile))
-}
-
 // SAFETY: its futures hold only their context and their turn at the lanes, and make no transfer.
 #[allow(unsafe_code)]
 unsafe impl Module for Shared {

@@ -8,7 +8,6 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use scoll_runtime::scoll::Collective::{self, *};
 use scoll_runtime::scoll::kernels::Reduction;
-use scoll_runtime::scoll::{Span, SpanMut};
 use scoll_runtime::settings::{parse_bytes, parse_collective};
 use scoll_runtime::{Call, Max, Team};
 
@@ -84,9 +83,8 @@ impl<'t> Trial<'t> {
     fn call(&mut self, root: usize) -> Result<()> {
         let (is_root, unit) = (self.team.rank() == root, self.values.element_size());
         let call = match self.collective {
-            Bcast if is_root => Call::untyped(Bcast, unit, SpanMut::new(&mut self.input)),
-            other => Call::untyped(other, unit, SpanMut::new(&mut self.output))
-                .with_input(Span::new(&self.input)),
+            Bcast if is_root => Call::untyped(Bcast, unit, &mut self.input),
+            other => Call::untyped(other, unit, &mut self.output).with_input(&self.input),
         };
         let call = call.with_input_blocks(&self.blocks).with_output_blocks(&self.blocks);
         let reduction = Reduction::Builtin(self.work.operator.op, self.work.operator.element);

@@ -19,9 +19,6 @@ use crate::health::Subject;
 use crate::wait::Waiter;
 use crate::{Result, Sum, messages};
 
-/// For [`Team::run_as`], from a caller that knows its collective only at run time.
-pub const NO_SLOT: u8 = u8::MAX;
-
 /// A team on which several threads may send, receive and probe at once.
 #[derive(Debug)]
 pub struct SharedTeam {

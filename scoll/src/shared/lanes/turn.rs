@@ -62,7 +62,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// For a [brief](crate::shared::attempt_brief) call, in a form that tells the compiler so.
+    #[allow(dead_code)]
     #[inline(always)]
     pub(crate) fn brief(
         lanes: &'a Lanes<'a>,

@@ -28,14 +28,17 @@ pub(in crate::mpi) struct Plan<'k> {
 
 impl<'k> Plan<'k> {
     #[inline(always)]
+    #[allow(unsafe_code)]
     pub(in crate::mpi) fn call(&self) -> Call<'k> {
         let unit = self.reducer.map_or(1, |reducer| reducer.unit);
-        let mut call = Call::untyped(self.collective, unit, self.output)
+        // SAFETY: the standard has the program leave the buffers alone until the call has ended.
+        let mut call = unsafe { Call::from_raw(self.collective, unit, self.output) }
             .with_root(self.root)
             .with_input_blocks(self.input_blocks)
             .with_output_blocks(self.output_blocks);
         if let Some(input) = self.input {
-            call = call.with_input(input);
+            // SAFETY: as for the output.
+            call = unsafe { call.with_raw_input(input) };
         }
         if let Some(reducer) = self.reducer {
             call = call.with_reduction(reducer.reduction);
