@@ -45,16 +45,12 @@ pub(crate) fn run(sh: &Shell, arguments: &Arguments) -> Result<PathBuf> {
     sh.remove_path(&prefix)?;
     let (bin, lib) = (sh.create_dir(prefix.join("bin"))?, sh.create_dir(prefix.join("lib"))?);
     sh.copy_file(built.join("scoll"), &bin)?;
-    for wrapper in sh.read_dir("runtime/capi/wrappers")? {
-        sh.copy_file(wrapper, &bin)?;
+    sh.copy_file("runtime/capi/wrappers/mpicc", &bin)?;
+    for link in ["mpicxx", "mpic++", "oshcc", "oshcxx", "oshc++"] {
+        symlink("mpicc", bin.join(link))?;
     }
-    for (link, to) in [("mpicxx", "mpicc"), ("mpic++", "mpicc"), ("mpirun", "mpiexec")] {
-        symlink(to, bin.join(link))?;
-    }
-    for (link, to) in
-        [("oshcc", "mpicc"), ("oshcxx", "mpicc"), ("oshc++", "mpicc"), ("oshrun", "mpiexec")]
-    {
-        symlink(to, bin.join(link))?;
+    for link in ["mpiexec", "mpirun", "oshrun"] {
+        symlink("scoll", bin.join(link))?;
     }
     sh.copy_file(built.join(LIBRARY), lib.join(format!("{LIBRARY}.1")))?;
     for link in [LIBRARY, "libshmem.so"] {

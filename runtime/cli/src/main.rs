@@ -3,11 +3,14 @@
 mod bench;
 mod explain;
 mod info;
+mod mpiexec;
 mod run;
 mod topo;
 mod tune;
 
+use std::ffi::OsString;
 use std::fs::File;
+use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -19,6 +22,12 @@ use clap::Parser;
 #[command(name = "scoll", version)]
 enum Command {
     Run(run::Arguments),
+    /// Starts a job with the options of MPI's launchers, as it does under the name mpiexec
+    #[command(disable_help_flag = true)]
+    Mpiexec {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        words: Vec<OsString>,
+    },
     /// Lists the components, kernels, transports, algorithms and settings
     Info,
     Explain(explain::Arguments),
@@ -56,7 +65,13 @@ fn write_file(path: &Path, text: &str) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
+    let mut words = std::env::args_os();
+    let command = match words.next().is_some_and(|name| mpiexec::is_name(&name)) {
+        true => Command::Mpiexec { words: words.collect() },
+        false => Command::parse(),
+    };
+    let result = match command {
+        Command::Mpiexec { words } => mpiexec::main(words),
         Command::Run(arguments) => run::main(arguments),
         Command::Info => info::main(),
         Command::Explain(arguments) => explain::main(&arguments),
@@ -71,7 +86,7 @@ fn main() -> ExitCode {
         .downcast_ref::<std::io::Error>()
         .is_none_or(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
     {
-        eprintln!("scoll: {error:#}");
+        _ = writeln!(std::io::stderr(), "scoll: {error:#}");
     }
     ExitCode::from(error.downcast_ref::<run::JobFailed>().map_or(1, |failed| failed.status))
 }

@@ -14,7 +14,7 @@ use std::io::Write;
 use std::time::Duration;
 
 pub(crate) use cluster::{Cluster, Transport, Verbs};
-pub use parse::{bytes as parse_bytes, collective as parse_collective};
+pub use parse::{bytes as parse_bytes, collective as parse_collective, duration as parse_duration};
 pub(crate) use pretence::Pretence;
 use scoll::active::SetComponent;
 use scoll::component::{Available, Component, Filter, SettingKind, Threading, same_name};

@@ -17,7 +17,7 @@ pub fn bytes(text: &str) -> Result<usize> {
 }
 
 /// Reads a time such as `30`, `1.5s`, `2 min` or `500ms`. A bare number is seconds.
-pub(super) fn duration(text: &str) -> Result<Duration> {
+pub fn duration(text: &str) -> Result<Duration> {
     let text = text.trim().to_ascii_lowercase();
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let time = seconds.or_else(|| humantime::parse_duration(&text).ok());

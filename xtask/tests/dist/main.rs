@@ -1,6 +1,7 @@
 //! Programs that are built and run with nothing but what `cargo xtask dist` lays out.
 
 mod compare;
+mod launch;
 mod mpi;
 mod peer;
 mod shmem;

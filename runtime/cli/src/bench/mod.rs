@@ -17,7 +17,7 @@ use scoll_runtime::settings::{Settings, parse_bytes, parse_collective};
 
 use self::sweep::Cliff;
 use crate::explain::{self, Operator};
-use crate::run::{Bind, Job};
+use crate::run::{Bind, Job, Program};
 
 /// The most that the buffers of all ranks may take together.
 const MAX_MEMORY: usize = 16 << 30;
@@ -152,7 +152,11 @@ impl Load {
                 };
                 BufReader::new(reader).lines().zip(cells).map(timed).collect()
             });
-            Job { ranks: self.ranks, bind: Bind::Core, command, environment }.run(writer)?;
+            let mut program = Program::new(self.ranks, command);
+            program
+                .environment
+                .extend(environment.into_iter().map(|(name, value)| (name.into(), value.into())));
+            Job::new(program, Bind::Core).run(writer)?;
             times.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }

@@ -1,5 +1,6 @@
 //! Makes programs that were built for the MPI standard ABI load scoll's library.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::fs::File;
@@ -11,41 +12,36 @@ use elf::endian::AnyEndian;
 
 const LIBRARY: &str = "libmpi_abi.so.1";
 
-/// The variables that ranks need, if this command lies in a prefix with the library.
-pub(super) fn environment(command: &[OsString]) -> Result<Vec<(&'static str, OsString)>> {
+/// Adds the variables that ranks need, if this command lies in a prefix with the library. `files`
+/// are the program and its arguments, since the real program may follow a tool such as `env` or `gdb`.
+pub(super) fn add_to(
+    environment: &mut BTreeMap<OsString, OsString>,
+    mut files: impl Iterator<Item = PathBuf>,
+) -> Result<()> {
     let own = env::current_exe().context("finding the scoll command")?;
-    let Some(folder) = own.ancestors().nth(2).map(|prefix| prefix.join("lib")) else {
-        return Ok(Vec::new());
+    let folder = own.ancestors().nth(2).map(|prefix| prefix.join("lib"));
+    let Some(folder) = folder.filter(|folder| folder.join(LIBRARY).is_file()) else {
+        return Ok(());
     };
     let library = folder.join(LIBRARY);
-    if !library.is_file() {
-        return Ok(Vec::new());
-    }
-    let list = |variable| env::var_os(variable).filter(|list| !list.is_empty());
-    let join = |parts: [Option<OsString>; 2]| {
-        Vec::from_iter(parts.into_iter().flatten()).join(":".as_ref())
+    let mut extend = |variable: &str, path: &Path, is_first: bool| {
+        let list = environment.entry(variable.into()).or_default();
+        let mut parts = Vec::from_iter(Some(list.as_os_str()).filter(|list| !list.is_empty()));
+        parts.insert(if is_first { 0 } else { parts.len() }, path.as_os_str());
+        *list = parts.join(":".as_ref());
     };
-    let mut variables =
-        vec![("LD_LIBRARY_PATH", join([Some(folder.into()), list("LD_LIBRARY_PATH")]))];
+    extend("LD_LIBRARY_PATH", &folder, true);
     // Only preloading beats a program's DT_RPATH. It is not the rule, as it also hides profilers
-    // that are linked as libraries. The program may follow a tool such as `env` or `gdb`.
-    let first = env::split_paths(&list("PATH").unwrap_or_default())
-        .map(|folder| folder.join(&command[0]))
-        .find(|path| path.is_file());
-    if command
-        .iter()
-        .map(PathBuf::from)
-        .chain(first)
-        .any(|path| has_fixed_library(&path) == Some(true))
-    {
+    // that are linked as libraries.
+    if files.any(|path| has_fixed_library(&path) == Some(true)) {
         ensure!(
             !library.to_string_lossy().contains([' ', ':']),
             "the program names its own MPI library, and {} cannot replace that: move scoll to a path with no space or colon",
             library.display()
         );
-        variables.push(("LD_PRELOAD", join([list("LD_PRELOAD"), Some(library.into())])));
+        extend("LD_PRELOAD", &library, false);
     }
-    Ok(variables)
+    Ok(())
 }
 
 /// Whether it is a program that needs the library and has a `DT_RPATH`.

@@ -1,107 +1,190 @@
-//! Watches the ranks, ends the job at its first failure, and leaves no process behind.
+//! Watches the ranks, passes signals on, ends the job at its first failure, and leaves no process
+//! behind.
 
+use std::fmt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
-use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process};
+use signal_hook::consts::*;
 use signal_hook::iterator::backend::SignalDelivery;
-use signal_hook::iterator::exfiltrator::SignalOnly;
-use signal_hook::low_level::signal_name;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use signal_hook::low_level::{emulate_default_handler, signal_name};
 
-use super::JobFailed;
 use super::exchange::Exchange;
+use super::processes::{self, Tree};
 
 /// How long a rank that left before the first to fail may take to show that it failed too.
 const CAUSE_GRACE: Duration = Duration::from_millis(500);
-/// How long ranks have to tidy up before they are killed.
+/// How long ranks have to tidy up after a failure, before they are killed.
 const END_GRACE: Duration = Duration::from_secs(1);
+/// How long they have after a signal, to which they may answer with a checkpoint.
+const SIGNAL_GRACE: Duration = Duration::from_secs(5);
+/// These are passed on, and end the job.
+const STOPPING: [i32; 5] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE];
+/// These are only passed on.
+const PASSING: [i32; 5] = [SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT];
+/// The `si_code` of a signal from the kernel, as that of a terminal's key is.
+const FROM_KERNEL: i32 = 0x80;
+/// The status of the `timeout` command.
+const TIMED_OUT: u8 = 124;
+
+/// A job that did not run to its end, with the status to exit with.
+#[derive(Debug)]
+pub(crate) struct JobFailed {
+    pub(crate) status: u8,
+    reason: String,
+}
+
+impl JobFailed {
+    pub(crate) fn new(status: u8, reason: String) -> Self {
+        Self { status, reason }
+    }
+}
+
+impl fmt::Display for JobFailed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)
+    }
+}
+
+impl std::error::Error for JobFailed {}
 
 pub(super) struct Supervisor {
     /// The process of each rank, or its status once it has been reaped.
     ranks: Vec<Result<Pid, WaitStatus>>,
     exchange: Exchange,
-    signals: SignalDelivery<UnixStream, SignalOnly>,
+    signals: SignalDelivery<UnixStream, WithRawSiginfo>,
+    /// The first signal that has asked for the end of the job.
     interruption: Option<i32>,
+    /// Whether the user has pressed the key again since.
+    is_urgent: bool,
     /// Children that came with this process, such as a shell's `>(tee log)`, and are not ours.
     inherited: Vec<Pid>,
 }
 
 impl Supervisor {
     pub(super) fn new() -> Result<Self> {
+        // Under `nohup` SIGHUP stays ignored, in the ranks too.
+        let ignored = processes::status("self", "SigIgn")
+            .and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+        let is_heard =
+            |&signal: &i32| signal != SIGHUP || ignored.unwrap_or(0) >> (SIGHUP - 1) & 1 == 0;
+        let heard = STOPPING.into_iter().chain(PASSING).chain([SIGCHLD]).filter(is_heard);
         let (read, write) = UnixStream::pair()?;
-        let signals =
-            SignalDelivery::with_pipe(read, write, SignalOnly, [SIGCHLD, SIGINT, SIGTERM])?;
+        let signals = SignalDelivery::with_pipe(read, write, WithRawSiginfo, heard)?;
         // What the ranks leave running then becomes this process's child, and can be found.
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
-            .context("becoming a subreaper")?;
+        rustix::process::set_child_subreaper(Some(getpid())).context("becoming a subreaper")?;
         Ok(Self {
             ranks: Vec::new(),
             exchange: Exchange::default(),
             signals,
             interruption: None,
-            inherited: children(),
+            is_urgent: false,
+            inherited: Tree::read().take_children(getpid()),
         })
     }
 
-    pub(super) fn add(&mut self, pid: Pid, socket: UnixStream) {
+    pub(super) fn add(&mut self, pid: Pid, socket: UnixStream, application: usize) {
         self.ranks.push(Ok(pid));
-        self.exchange.add(socket);
+        self.exchange.add(socket, application);
     }
 
+    /// Passes on the signals that have come, and says whether any so far has asked for the end.
     pub(super) fn was_interrupted(&mut self) -> bool {
-        let interruption = self.signals.pending().filter(|&signal| signal != SIGCHLD).last();
-        self.interruption = self.interruption.or(interruption);
+        for info in self.signals.pending().filter(|info| info.si_signo != SIGCHLD) {
+            let signal = info.si_signo;
+            // A terminal's keys have reached the ranks already.
+            let is_typed =
+                info.si_code == FROM_KERNEL && [SIGINT, SIGQUIT, SIGTSTP].contains(&signal);
+            self.is_urgent |= is_typed && signal != SIGTSTP && self.interruption.is_some();
+            // A closed output is reported twice, and many programs ignore SIGPIPE.
+            let passed = if signal == SIGPIPE {
+                self.interruption.is_none().then_some(SIGTERM)
+            } else {
+                Some(signal)
+            };
+            if let Some(passed) = passed.filter(|_| !is_typed).and_then(Signal::from_named_raw) {
+                self.signal_job(passed);
+            }
+            if signal == SIGTSTP {
+                _ = emulate_default_handler(SIGTSTP);
+            }
+            self.interruption = self.interruption.or(STOPPING.contains(&signal).then_some(signal));
+        }
         self.interruption.is_some()
     }
 
-    /// Returns when no rank is left.
-    pub(super) fn watch(&mut self) -> Result<()> {
-        self.serve_until(None, |job| job.interruption.is_some() || job.first_failure().is_some())?;
+    /// Returns when the job has ended, or has had its time to.
+    pub(super) fn watch(&mut self, timeout: Option<Duration>) -> Result<()> {
+        let is_over =
+            |job: &Self| job.interruption.is_some() || job.ranks.iter().all(Result::is_err);
+        let is_in_time =
+            self.serve_until(timeout, |job| is_over(job) || job.first_failure().is_some())?;
         // A rank that fails often makes others fail, and they may be quicker to exit.
         self.serve_until(Some(CAUSE_GRACE), |job| {
             let mut earlier =
                 job.exchange.departed().iter().take_while(|&&rank| job.failure(rank).is_none());
-            job.interruption.is_some() || earlier.all(|&rank| job.ranks[rank].is_err())
+            is_over(job) || earlier.all(|&rank| job.ranks[rank].is_err())
         })?;
-        let stopped = self.interruption.map(|signal| JobFailed {
-            status: 128 + signal as u8,
-            reason: format!("the job was stopped by {}", name(signal)),
-        });
-        let verdict = stopped.or_else(|| self.first_failure());
-        self.signal_ranks(Signal::TERM);
-        self.serve_until(Some(END_GRACE), |_| false)?;
-        verdict.map_or(Ok(()), |failed| Err(failed.into()))
+        let (verdict, grace) = match (self.interruption, self.first_failure(), timeout) {
+            (Some(signal), ..) => {
+                let reason = format!("the job was stopped by {}", name(signal));
+                (JobFailed::new(128 + signal as u8, reason), SIGNAL_GRACE)
+            }
+            (_, Some(failure), _) => (failure, END_GRACE),
+            (.., Some(timeout)) if !is_in_time => (
+                JobFailed::new(TIMED_OUT, format!("the job has had its time of {timeout:?}")),
+                SIGNAL_GRACE,
+            ),
+            _ => return Ok(()),
+        };
+        if self.interruption.is_none() {
+            self.signal_job(Signal::TERM);
+        }
+        // A rank's script may have gone while its program still tidies up.
+        let is_empty = |job: &Self| {
+            job.ranks.iter().all(Result::is_err) && job.children(&mut Tree::read()).is_empty()
+        };
+        self.serve_until(Some(grace), |job| job.is_urgent || is_empty(job))?;
+        Err(verdict.into())
     }
 
     fn failure(&self, rank: usize) -> Option<JobFailed> {
-        let status = self.ranks[rank].err()?;
-        let (status, how) = match (status.exit_status(), status.terminating_signal()) {
-            (Some(code @ 1..), _) => (code, format!("exited with status {code}")),
-            (_, Some(signal)) => (128 + signal, format!("was killed by {}", name(signal))),
-            _ => return None,
+        let (status, how) = match self.exchange.abort_status(rank) {
+            Some(status) => (status.into(), format!("aborted with status {status}")),
+            None => match self.ranks[rank]
+                .err()
+                .map(|end| (end.exit_status(), end.terminating_signal()))?
+            {
+                (Some(code @ 1..), _) => (code, format!("exited with status {code}")),
+                (_, Some(signal)) => (128 + signal, format!("was killed by {}", name(signal))),
+                _ => return None,
+            },
         };
-        Some(JobFailed {
-            status: status as u8,
-            reason: format!("rank {rank} {how}, which ends the job"),
-        })
+        Some(JobFailed::new(status as u8, format!("rank {rank} {how}, which ends the job")))
     }
 
     fn first_failure(&self) -> Option<JobFailed> {
         self.exchange.departed().iter().find_map(|&rank| self.failure(rank))
     }
 
-    /// Serves the ranks until `done`, the time limit, or the end of the last.
-    fn serve_until(&mut self, limit: Option<Duration>, done: impl Fn(&Self) -> bool) -> Result<()> {
+    /// Serves the ranks until `done` or the time limit, and says whether it was the former.
+    fn serve_until(
+        &mut self,
+        limit: Option<Duration>,
+        done: impl Fn(&Self) -> bool,
+    ) -> Result<bool> {
         let deadline = limit.map(|limit| Instant::now() + limit);
         loop {
             self.was_interrupted();
             self.reap();
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if done(self) || left == Some(Duration::ZERO) || self.ranks.iter().all(Result::is_err) {
-                return Ok(());
+            let is_done = done(self);
+            if is_done || left == Some(Duration::ZERO) {
+                return Ok(is_done);
             }
             let (ranks, sockets): (Vec<_>, Vec<_>) = self.exchange.sockets().unzip();
             let sockets = sockets.into_iter().chain([self.signals.get_read()]);
@@ -121,31 +204,51 @@ impl Supervisor {
 
     fn reap(&mut self) {
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-            if let Some(rank) = self.ranks.iter().position(|rank| rank.ok() == Some(pid)) {
-                self.ranks[rank] = Err(status);
-                self.exchange.depart(rank);
-            }
+            self.note_end(pid, status);
         }
     }
 
-    fn signal_ranks(&self, signal: Signal) {
-        // A child that has not been reaped keeps its id, so these are the right processes.
-        self.ranks.iter().flatten().for_each(|&pid| _ = rustix::process::kill_process(pid, signal));
+    fn note_end(&mut self, pid: Pid, status: WaitStatus) {
+        if let Some(rank) = self.ranks.iter().position(|rank| rank.ok() == Some(pid)) {
+            self.ranks[rank] = Err(status);
+            // Its last words may be an abort.
+            self.exchange.serve(rank);
+            self.exchange.close(rank);
+        }
+    }
+
+    /// The ranks, and the orphans of theirs that this process has adopted.
+    fn children(&self, tree: &mut Tree) -> Vec<Pid> {
+        let mut children = tree.take_children(getpid());
+        children.retain(|&pid| {
+            !self.inherited.contains(&pid) && !self.ranks.iter().any(|rank| rank.ok() == Some(pid))
+        });
+        children.extend(self.ranks.iter().flatten());
+        children
+    }
+
+    /// Signals the ranks and all that they have started, since a rank may be a script.
+    fn signal_job(&self, signal: Signal) {
+        let mut tree = Tree::read();
+        let children = self.children(&mut tree);
+        tree.with_descendants(children).into_iter().for_each(|pid| _ = kill_process(pid, signal));
     }
 
     /// Kills what is left of the ranks and of all that they started.
     pub(super) fn sweep(&mut self) {
         loop {
-            let mut ours = children();
-            ours.retain(|&pid| {
-                !self.inherited.contains(&pid)
-                    && rustix::process::kill_process(pid, Signal::KILL).is_ok()
-            });
+            let mut ours = self.children(&mut Tree::read());
+            ours.retain(|&pid| kill_process(pid, Signal::KILL).is_ok());
             if ours.is_empty() {
                 return;
             }
-            ours.into_iter()
-                .for_each(|pid| _ = rustix::process::waitpid(Some(pid), WaitOptions::empty()));
+            for pid in ours {
+                if let Ok(Some((_, status))) =
+                    rustix::process::waitpid(Some(pid), WaitOptions::empty())
+                {
+                    self.note_end(pid, status);
+                }
+            }
         }
     }
 }
@@ -159,21 +262,4 @@ impl Drop for Supervisor {
 fn name(signal: i32) -> String {
     signal_name(signal)
         .map_or(format!("signal {signal}"), |name| format!("signal {signal} ({name})"))
-}
-
-fn children() -> Vec<Pid> {
-    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    if rustix::process::waitid(WaitId::All, peek).is_err() {
-        return Vec::new();
-    }
-    let own = format!("\nPPid:\t{}\n", std::process::id());
-    let is_child = |pid: &Pid| {
-        let status = std::fs::read(format!("/proc/{}/status", pid.as_raw_nonzero()));
-        status.is_ok_and(|status| String::from_utf8_lossy(&status).contains(&own))
-    };
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
-        .filter(is_child)
-        .collect()
 }

@@ -1,6 +1,7 @@
 //! The `scoll` command, as a user runs it.
 
 mod inspect;
+mod mpiexec;
 mod run;
 
 use std::process::Command;

@@ -1,7 +1,7 @@
 //! `scoll run`.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -104,7 +104,7 @@ fn ranks_that_cannot_make_a_job_say_why() {
 }
 
 #[test]
-fn ranks_get_a_core_each_only_if_they_fit_the_cpuset() {
+fn ranks_divide_the_cpus_only_if_they_fit_the_cpuset() {
     let cpus_of = |options: String| {
         let output =
             succeeds(&mut script(&options, "grep Cpus_allowed_list /proc/self/status | cut -f 2"));
@@ -112,8 +112,12 @@ fn ranks_get_a_core_each_only_if_they_fit_the_cpuset() {
     };
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
     let cpus = Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)));
-    assert_eq!(cpus_of(format!("-n {}", cpus.len())), cpus.iter().map(usize::to_string).collect());
     let unbound = cpus_of("-n 1 --bind none".into());
+    // It is fewer under a quota.
+    let usable = std::thread::available_parallelism().unwrap().get();
+    let each = cpus_of(format!("-n {usable}"));
+    assert!(each.len() == usable && each.iter().all(|cpu| cpus.contains(&cpu.parse().unwrap())));
+    assert_eq!(cpus_of("-n 1".into()) == unbound, usable == cpus.len());
     assert_eq!(cpus_of(format!("-n {}", cpus.len() + 1)), unbound);
 
     // This thread's affinity is what the launcher inherits.
@@ -164,4 +168,59 @@ fn a_closed_output_ends_the_job() {
         scoll("run -n 2 yes").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     drop(job.stdout.take());
     assert_eq!(job.wait().unwrap().code(), Some(141));
+}
+
+#[test]
+fn a_prompt_shows_at_once_and_holds_up_other_ranks_only_briefly() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = "if [ $SCOLL_RANK = 0 ]; then printf 'name? '; read name; echo hello $name; \
+                else until [ -e go ]; do sleep 0.01; done; echo news; fi";
+    let mut job = script("-n 2", text);
+    let mut job =
+        job.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut expect = |text: &str| {
+        let mut bytes = vec![0; text.len()];
+        job.stdout.as_mut().unwrap().read_exact(&mut bytes).unwrap();
+        assert_eq!(String::from_utf8_lossy(&bytes), text);
+    };
+    expect("name? ");
+    std::fs::write(folder.path().join("go"), "").unwrap();
+    expect("\nnews\n");
+    job.stdin.take().unwrap().write_all(b"you\n").unwrap();
+    expect("hello you\n");
+    assert!(job.wait().unwrap().success());
+}
+
+#[test]
+fn bytes_pass_unchanged_and_a_full_disk_is_an_error() {
+    let (bytes, file) =
+        (Vec::from_iter((0..=255).cycle().take(100_000)), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&file, &bytes).unwrap();
+    assert!(scoll("run -n 1 cat").arg(file.path()).output().unwrap().stdout == bytes);
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    fails(scoll("run -n 2 yes").stdout(full), 1, "No space left on device");
+}
+
+#[test]
+fn signals_reach_the_programs_of_a_rank_s_script() {
+    let program = "for s in USR1 USR2; do trap \"echo $s\" $s; done; trap \"echo INT; exit\" INT; \
+                   echo ready; while :; do sleep 0.05; done";
+    let mut job = script("-n 2", &format!("trap : USR1 USR2; sh -c '{program}'; exit"));
+    let mut job = job.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut lines = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(Vec::from_iter(lines.by_ref().take(2)), ["ready"; 2]);
+    for (signal, name) in [(Signal::USR1, "USR1"), (Signal::USR2, "USR2"), (Signal::INT, "INT")] {
+        rustix::process::kill_process(Pid::from_child(&job), signal).unwrap();
+        assert_eq!(Vec::from_iter(lines.by_ref().take(2)), [name; 2]);
+    }
+    assert_eq!(job.wait().unwrap().code(), Some(130));
+}
+
+#[test]
+fn a_script_runs_programs_in_turn_unless_one_cannot_start() {
+    let rank = "$0 bench-rank 1 barrier:0";
+    let times = succeeds(&mut script("-n 3", &format!("{rank} && {rank} && {rank}")));
+    assert_eq!(times.lines().count(), 3);
+    let text = format!("[ $SCOLL_RANK = 1 ] && export SCOLL_SCRATCH=much; {rank}; sleep 600");
+    fails(&mut script("-n 2", &text), 1, "SCOLL_SCRATCH=much");
 }
