@@ -24,19 +24,20 @@ static void *greet(void *unused) {
     return unused;
 }
 
+static void never_return(void) {
+    for (;;) pause();
+}
+
 static void *hold_a_stream(void *file) {
     flockfile(file);
     kill(getpid(), SIGUSR1);
-    for (;;) pause();
+    never_return();
+    return NULL;
 }
 
 static void abort_with_nine(int signal) {
     (void)signal;
     MPI_Abort(MPI_COMM_WORLD, 9);
-}
-
-static void never_return(void) {
-    for (;;) pause();
 }
 
 int main(int argc, char **argv) {
