@@ -146,6 +146,9 @@ pub struct Offer<M> {
 pub struct Available<C: Component + ?Sized + 'static>(Vec<&'static C, MAX_COMPONENTS>);
 
 impl<C: Component + ?Sized> Available<C> {
+    /// No components.
+    pub const NONE: Self = Self(Vec::new());
+
     /// Initialises each of `known` that `filter` admits, and keeps those that agree to run.
     pub fn find(known: &[&'static C], filter: Filter<'_>, threading: Threading) -> Result<Self> {
         let mut found = Self(Vec::new());

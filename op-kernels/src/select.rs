@@ -78,27 +78,51 @@ pub struct Kernels {
 impl Kernels {
     /// The base kernels alone.
     pub fn base() -> Self {
-        let stack =
-            |id: usize| builtin::base(RECORDS[id].op, RECORDS[id].element).into_iter().collect();
-        let stacks = core::array::from_fn(|id| Stacks([stack(id), stack(id)]));
-        Self { stacks, providers: [["scalar"; 2]; PAIRS] }
+        let mut kernels = Self::empty();
+        kernels.reset();
+        kernels
+    }
+
+    /// A table whose kernels do nothing until [`reselect`](Self::reselect) has filled it. It takes
+    /// some 20 KiB, so a host with a small stack puts this in its final place first.
+    #[inline]
+    pub const fn empty() -> Self {
+        Self {
+            stacks: [const { Stacks([Vec::new(), Vec::new()]) }; PAIRS],
+            providers: [[""; 2]; PAIRS],
+        }
+    }
+
+    fn reset(&mut self) {
+        for (stacks, record) in self.stacks.iter_mut().zip(RECORDS) {
+            stacks.0 =
+                [(); 2].map(|()| builtin::base(record.op, record.element).into_iter().collect());
+        }
+        self.providers.fill(["scalar"; 2]);
     }
 
     /// Stacks the modules of `components` on the base, from the lowest priority to the highest.
     /// A module that has a kernel for a pair outside the table is an error.
     pub fn select(components: &Available<dyn OpComponent>) -> Result<Self> {
-        let mut kernels = Self::base();
+        let mut kernels = Self::empty();
+        kernels.reselect(components)?;
+        Ok(kernels)
+    }
+
+    /// Does what [`select`](Self::select) does, in place.
+    pub fn reselect(&mut self, components: &Available<dyn OpComponent>) -> Result<()> {
+        self.reset();
         for &op in Op::ALL {
             verbose!(SELECTION, "selecting for {op}");
             for (name, Offer { module, .. }) in components.rank(|component| component.query(op)) {
                 if module.enable(op) {
-                    kernels.apply(name, module, op)?;
+                    self.apply(name, module, op)?;
                 } else {
                     verbose!(SELECTION, "{name} could not be enabled, and is skipped");
                 }
             }
         }
-        Ok(kernels)
+        Ok(())
     }
 
     fn apply(&mut self, name: &'static str, module: &dyn OpModule, op: Op) -> Result<()> {

@@ -33,10 +33,36 @@ impl Framework {
         operators: Available<dyn OpComponent>,
         rules: Rules,
     ) -> Result<Self> {
+        let mut framework = Self::empty();
+        framework.rules = rules;
+        framework.fill(collectives, operators)?;
+        Ok(framework)
+    }
+
+    /// A framework that can make no team until it has been [filled](Self::fill). It takes some
+    /// 30 KiB, so a host with a small stack puts this in its final place first.
+    #[inline]
+    pub fn empty() -> Self {
+        Self {
+            kernels: Kernels::empty(),
+            rules: Rules::default(),
+            collectives: Available::NONE,
+            operators: Available::NONE,
+        }
+    }
+
+    /// Takes these components in the place of its own, and keeps its rules.
+    pub fn fill(
+        &mut self,
+        collectives: Available<dyn CollComponent>,
+        operators: Available<dyn OpComponent>,
+    ) -> Result<()> {
         if collectives.components().is_empty() {
             return Err(Error::NoComponent { framework: "collective" });
         }
-        Ok(Self { kernels: Kernels::select(&operators)?, rules, collectives, operators })
+        self.kernels.reselect(&operators)?;
+        (self.collectives, self.operators) = (collectives, operators);
+        Ok(())
     }
 
     /// The built-in components with no rules, found on first use and never closed.
@@ -77,5 +103,10 @@ impl Framework {
     /// The rules that override the choice of algorithm.
     pub fn rules(&self) -> &Rules {
         &self.rules
+    }
+
+    /// The rules, to add to.
+    pub fn rules_mut(&mut self) -> &mut Rules {
+        &mut self.rules
     }
 }

@@ -19,7 +19,6 @@ pub(crate) use pretence::Pretence;
 use scoll::active::SetComponent;
 use scoll::component::{Available, Component, Filter, SettingKind, Threading, same_name};
 use scoll::kernels::{OpComponent, builtin};
-use scoll::tuned::Rules;
 use scoll::{CollComponent, Framework, TeamFacts};
 
 use crate::error::warn;
@@ -60,7 +59,7 @@ pub struct Listed {
 
 /// A checked [`Config`], with its components found.
 pub struct Settings {
-    framework: Framework,
+    framework: Box<Framework>,
     scratch_bytes: usize,
     pub(crate) cluster: Cluster,
     pub(crate) pretence: Pretence,
@@ -159,11 +158,12 @@ impl Config {
                 .ok_or("use 1KiB to 1GiB".into())
         })?;
         let pretence = Pretence::read(&mut reader)?;
-        let mut rules = Rules::default();
+        let mut framework = empty_framework();
+        let rules = framework.rules_mut();
         let help = "forced algorithms, as in allreduce:ring,bcast:chain";
-        reader.read("SCOLL_ALGO", "", help, |text| parse::forced(text, &mut rules))?;
+        reader.read("SCOLL_ALGO", "", help, |text| parse::forced(text, rules))?;
         reader.read("SCOLL_TUNING", "", "a file of rules from `scoll tune`", |path| {
-            tuning::load(path, &mut rules)
+            tuning::load(path, rules)
         })?;
         let help = "the collective components to use, as in basic,shared or ^tuned";
         let collectives = reader.components("SCOLL_COLL", help, &self.collectives, threading)?;
@@ -179,8 +179,9 @@ impl Config {
             // It may be meant for a later version or another program, so it is no error.
             warn(format_args!("{name} is not a setting and is ignored; `scoll info` lists them"));
         }
+        framework.fill(collectives, operators)?;
         Ok(Settings {
-            framework: Framework::new(collectives, operators, rules)?,
+            framework,
             scratch_bytes,
             cluster,
             pretence,
@@ -191,6 +192,12 @@ impl Config {
             listed: reader.listed,
         })
     }
+}
+
+/// It has a frame of its own, so that any copy on the stack is gone when it returns.
+#[inline(never)]
+fn empty_framework() -> Box<Framework> {
+    Box::new(Framework::empty())
 }
 
 fn has_component(components: &[&dyn CollComponent], name: &str) -> bool {
