@@ -41,10 +41,9 @@ fn all_say(mut job: Job, survivors: usize, text: &str) -> Result<String> {
 fn mishaps(launch: &Launch<'_>, title: &str, tally: &mut Tally) {
     let last = launch.placement.len() - 1;
     let dies = |mishap| all_say(until_mishap(launch, mishap)?, last, &format!("rank {last} died"));
-    for mishap in ["kill", "panic", "exit"] {
+    for mishap in ["kill", "panic", "exit", "kill-unseen"] {
         tally.check(&format!("{title}: {mishap}"), || dies(mishap));
     }
-    tally.check_with_retries(&format!("{title}: kill-unseen"), || dies("kill-unseen"));
     let fails = |mishap, text: &str| {
         until_mishap(launch, mishap)?.fail_with(&[text]).map(|_| String::new())
     };
@@ -52,7 +51,7 @@ fn mishaps(launch: &Launch<'_>, title: &str, tally: &mut Tally) {
         fails("finalize", &format!("rank {last} called finalize()"))
     });
     tally.check(&format!("{title}: deadlock"), || fails("deadlock", "deadlock: rank"));
-    tally.check_with_retries(&format!("{title}: stopped rank"), || {
+    tally.check(&format!("{title}: stopped rank"), || {
         let mut job = until_mishap(
             &launch.clone().set("SCOLL_HOST_TIMEOUT", "2s").set("SCOLL_WARN_AFTER", "1s"),
             "stop",
@@ -105,7 +104,7 @@ fn extremes(built: &Path, tally: &mut Tally) {
         tally.check(&format!("{title}: a bcast of over 2 GiB"), || {
             run(hosts[..2 + hosts[2]].to_vec(), "huge")
         });
-        tally.check_with_retries(&format!("{title}: 8 ranks that wait"), || {
+        tally.check(&format!("{title}: 8 ranks that wait"), || {
             run(hosts.into_iter().cycle().take(8).collect(), "crowd")
         });
     }
@@ -135,7 +134,7 @@ fn broken_networks(sh: &Shell, built: &Path, tally: &mut Tally) {
             suite::run(&launch.set("SCOLL_INTERFACE", "10.77.0.0/24"), Transport::Tcp, 30_000)
         })
     });
-    tally.check_with_retries("a host falls silent", || {
+    tally.check("a host falls silent", || {
         on(Family::V4, &|launch, hosts| {
             let job = until_mishap(&launch.set("SCOLL_HOST_TIMEOUT", "2s"), "none")?;
             hosts
@@ -143,13 +142,13 @@ fn broken_networks(sh: &Shell, built: &Path, tally: &mut Tally) {
                 .and_then(|()| all_say(job, 4, "rank 4 is lost: its host has stopped answering"))
         })
     });
-    tally.check_with_retries("a host cannot be reached", || {
+    tally.check("a host cannot be reached", || {
         on(Family::V4, &|launch, hosts| {
             hosts.block(2, 0, PORT)?;
             let texts =
                 ["rank 0 cannot reach rank 4: tried 10.77.0.3:", "(no answer), 172.17.0.1:"];
             launch
-                .set("SCOLL_CONNECT_TIMEOUT", "1s")
+                .set("SCOLL_CONNECT_TIMEOUT", "5s")
                 .start("census")?
                 .fail_with(&texts)
                 .map(|_| String::new())
@@ -185,10 +184,10 @@ fn start_up(built: &Path, tally: &mut Tally) {
             .fail_with(&["different values of SCOLL_KEY"])
             .map(|_| String::new())
     });
-    tally.check_with_retries("a missing rank or key is named", || {
+    tally.check("a missing rank or key is named", || {
         Job(vec![start(0, "SCOLL_START_TIMEOUT", "0.2")?])
             .fail_with(&["only 1 of 2 ranks came within 200ms, and not 1"])?;
-        Job(vec![start(1, "SCOLL_START_TIMEOUT", "0.2")?])
+        Job(vec![start(1, "SCOLL_START_TIMEOUT", "3")?])
             .fail_with(&["rank 0 was not found at 127.0.0.1", "refused"])?;
         Job(vec![start(1, "SCOLL_KEY", "")?]).fail_with(&["set SCOLL_KEY"]).map(|_| String::new())
     });

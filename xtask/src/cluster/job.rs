@@ -10,8 +10,6 @@ use rustix::process::{Pid, Signal};
 
 /// Far more than any job needs, even emulated on a busy machine.
 pub(super) const PATIENCE: Duration = Duration::from_secs(300);
-/// How often a check that a stall of the machine can fail is tried.
-const ATTEMPTS: usize = 3;
 
 pub(super) struct Process {
     child: Child,
@@ -137,19 +135,6 @@ impl Tally {
             }
             Err(error) => println!("FAILED {title:<44} {seconds:6.2} s  {error:#}"),
         }
-    }
-
-    /// The same for a check with a short time limit in it, or with a measurement. A fault in scoll
-    /// fails every attempt, and a stall of the machine does not.
-    pub(super) fn check_with_retries(&mut self, title: &str, check: impl Fn() -> Result<String>) {
-        self.check(title, || {
-            (1..ATTEMPTS).fold(check(), |result, _| {
-                result.or_else(|error| {
-                    println!("again  {title:<44}           {error:#}");
-                    check()
-                })
-            })
-        });
     }
 
     pub(super) fn conclude(self) -> Result<()> {

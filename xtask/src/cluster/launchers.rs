@@ -75,6 +75,13 @@ impl<'a> Launch<'a> {
         }
     }
 
+    /// Starts a shell script as each rank, in which `$0` is the rank program.
+    pub(super) fn start_script(&self, options: &[&str], script: &str) -> Result<Job> {
+        let mut command = self.launcher()?;
+        command.args(options).args(["sh", "-c", script]).arg(self.built.join("cluster-rank"));
+        Ok(Job(vec![Process::start(command.envs(self.environment.iter().cloned()))?]))
+    }
+
     pub(super) fn rank(&self, rank: usize) -> Command {
         let (host, mut command) = (format!("h{}", self.placement[rank]), Command::new("env"));
         let first = match self.hosts {

@@ -16,7 +16,7 @@ const PAYLOAD_BYTES_PER_SECOND: f64 = 1e9 / 8.0 * 1448.0 / 1514.0;
 
 pub(super) fn run(sh: &Shell, built: &Path, tally: &mut Tally) -> Result<()> {
     for transport in ["shm", "tcp"] {
-        tally.check_with_retries(&format!("8 and 64 ranks in a ring, {transport}"), || {
+        tally.check(&format!("8 and 64 ranks in a ring, {transport}"), || {
             let census = |size| {
                 let (start, launch) = (Instant::now(), Launch::new(built, Launcher::Scoll, vec![0; size]));
                 let output = launch.set("SCOLL_TRANSPORT", transport).start("census")?.succeed_within(PATIENCE)?;

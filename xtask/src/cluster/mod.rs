@@ -5,6 +5,7 @@ mod guest;
 mod hosts;
 mod job;
 mod launchers;
+mod manners;
 mod measure;
 mod suite;
 

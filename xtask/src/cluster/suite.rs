@@ -9,7 +9,7 @@ use xshell::Shell;
 use super::hosts::{Family, Hosts, placement};
 use super::job::{PATIENCE, Tally};
 use super::launchers::{self, Launch, Launcher};
-use super::{Arguments, Transport, name};
+use super::{Arguments, Transport, manners, name};
 
 /// The ways to start that the arguments ask for, each with a title. A device serves one namespace,
 /// so with verbs the hosts only count as apart.
@@ -102,6 +102,9 @@ pub(super) fn check(
                 .succeed_within(PATIENCE)
                 .map(|_| String::new())
         });
+        if count == 1 && launch.placement.len() == 3 && launch.launcher != Launcher::Address {
+            manners::check(&launch, &title, tally);
+        }
     })
 }
 

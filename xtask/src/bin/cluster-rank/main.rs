@@ -28,6 +28,10 @@ enum Role {
     Soak { seconds: u64 },
     /// Makes collective calls, while the last rank does something else
     Mishap { mishap: roles::Mishap },
+    /// The last rank aborts, while the others sleep outside any call
+    Abort { code: i32 },
+    /// Prints the number of each rank's program
+    Applications,
     /// Prints the median seconds of several long allreduces
     Bandwidth { bytes: usize },
     /// Broadcasts one byte more than 2 GiB
@@ -57,6 +61,15 @@ fn main() -> Result<()> {
             let way = symmetric::run(&world, longest)?;
             if world.rank() == 0 {
                 println!("{way}");
+            }
+        }
+        Role::Abort { code } => roles::abort(&world, code)?,
+        Role::Applications => {
+            let (own, mut all) =
+                (world.application_number().unwrap_or(usize::MAX), vec![0; world.size()]);
+            world.allgather_into(&[own], &mut all)?;
+            if world.rank() == 0 {
+                println!("{all:?}");
             }
         }
         Role::Huge => roles::huge(&world)?,

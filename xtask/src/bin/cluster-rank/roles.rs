@@ -80,6 +80,16 @@ pub(crate) fn mishap(world: Team, mishap: Mishap) -> Result<()> {
     world.finalize()
 }
 
+pub(crate) fn abort(world: &Team, code: i32) -> Result<()> {
+    world.barrier()?;
+    if world.rank() + 1 == world.size() {
+        eprintln!("last words");
+        world.abort(code);
+    }
+    std::thread::sleep(Duration::from_secs(600));
+    Ok(())
+}
+
 pub(crate) fn huge(world: &Team) -> Result<()> {
     let (len, pattern) =
         ((1 << 31) + 1, Vec::from_iter((0..65_521u32).map(|at| (at % 251 + 1) as u8)));
