@@ -5,43 +5,101 @@ use std::time::{Duration, Instant};
 
 use crate::health::{Inquiry, Journal, Subject};
 use crate::process::Process;
+use crate::sync::BiasedLock;
 
 /// Polls between two looks at the clock and at the other requests.
 const POLLS_PER_LOOK: u32 = 16;
 const SPIN_FOR: Duration = Duration::from_micros(30);
-/// Among ranks that take turns, a wait that has had fewer is short however long they took.
+/// Among ranks that take turns on a CPU, a wait with fewer looks is short however long they took.
 const FEW_LOOKS: u32 = 4;
 pub(crate) const YIELD_FOR: Duration = Duration::from_millis(2);
-/// The first sleep bounds the cost of a missed ring, and the longest how late an inquiry goes on.
-const FIRST_SLEEP: Duration = Duration::from_millis(1);
+/// Writers look for sleepers with no fence. So a rank that has armed its doorbell goes on polling
+/// for this long, in which any store that came before such a look becomes visible.
+const ARMING: Duration = Duration::from_micros(5);
+/// It bounds how late an inquiry goes on, and the cost of a ring that is missed all the same.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
-/// The state of one wait.
+/// The state of one blocking wait.
 pub(crate) struct Waiter<'p> {
-    process: &'p Process,
-    /// That of the team on which it waits.
-    journal: &'p Journal,
-    subject: Subject<'p>,
+    wait: Wait<'p>,
     /// Polls that are still to be made at full speed.
     spins: u32,
-    quiet: Option<Quiet<'p>>,
+    stall: Option<Stall>,
+}
+
+/// What a team's fruitless tests and probes have in common, so that a loop of them is one wait.
+pub(crate) struct Polling(BiasedLock<Option<Stall>>);
+
+/// Who waits, and for what.
+#[derive(Clone, Copy)]
+struct Wait<'p> {
+    process: &'p Process,
+    /// The journal of the team on which it waits.
+    journal: &'p Journal,
+    subject: Subject<'p>,
+    /// Whether the thread does nothing else until the wait is over.
+    is_blocked: bool,
 }
 
 /// A time in which the rank has done nothing for its peers.
-struct Quiet<'p> {
+struct Stall {
     since: Instant,
     activity: u32,
     looks: u32,
-    /// Whether the last thing that it did was to take in what nobody waited for.
+    /// Whether the last thing that the rank did was to take in unexpected messages.
     follows_intake: bool,
-    sleep: Duration,
-    inquiry: Option<Box<Inquiry<'p>>>,
+    /// How long it had lasted when the doorbell was last armed.
+    armed_after: Duration,
+    inquiry: Option<Box<Inquiry>>,
 }
 
-impl Quiet<'_> {
+impl Stall {
     /// Whether a peer may be held up by messages that this rank has no receive for.
     fn is_suspect(&self, waited: Duration) -> bool {
         self.follows_intake || waited >= if self.looks < FEW_LOOKS { YIELD_FOR } else { SPIN_FOR }
+    }
+}
+
+impl Wait<'_> {
+    /// Advances the rank's other work, and returns for how long nothing has moved.
+    fn advance(&self, stall: &mut Option<Stall>) -> scoll::Result<Duration> {
+        let Self { process, journal, subject, is_blocked } = *self;
+        let (station, now) = (&process.station, Instant::now());
+        let waited = stall.as_ref().map_or(Duration::ZERO, |stall| now - stall.since);
+        process.requests.progress();
+        let unchanged =
+            stall.as_ref().filter(|stall| stall.activity == station.node.bell.activity());
+        let takes_in = !is_blocked || unchanged.is_some_and(|stall| stall.is_suspect(waited));
+        match subject {
+            _ if !takes_in => station.messages.advance(),
+            // Ranks that all send before they receive go on only as fast as they take in.
+            Subject::Send { .. } if is_blocked => station.serve(),
+            _ => station.serve_briefly(),
+        }
+        let activity = station.node.bell.activity();
+        let Some(stall) = stall.as_mut().filter(|stall| stall.activity == activity) else {
+            if is_blocked && process.is_crowded {
+                crate::crowd::count_wait(station.node.index, now);
+            }
+            *stall = Some(Stall {
+                since: now,
+                activity,
+                looks: 0,
+                follows_intake: takes_in,
+                armed_after: Duration::ZERO,
+                inquiry: None,
+            });
+            return Ok(Duration::ZERO);
+        };
+        stall.looks = stall.looks.saturating_add(1);
+        if waited >= YIELD_FOR {
+            station.fates.check()?;
+        }
+        if waited >= Inquiry::BEGINS {
+            let new = || Box::new(Inquiry::new(station.clone(), activity));
+            stall.inquiry.get_or_insert_with(new).pursue(journal, subject, waited, is_blocked)?;
+        }
+        Ok(waited)
     }
 }
 
@@ -49,7 +107,7 @@ impl<'p> Waiter<'p> {
     #[inline(always)]
     pub(crate) fn new(process: &'p Process, journal: &'p Journal, subject: Subject<'p>) -> Self {
         let spins = if process.is_crowded { 0 } else { POLLS_PER_LOOK };
-        Self { process, journal, subject, spins, quiet: None }
+        Self { wait: Wait { process, journal, subject, is_blocked: true }, spins, stall: None }
     }
 
     /// Called after each poll that found nothing to do.
@@ -62,72 +120,46 @@ impl<'p> Waiter<'p> {
         Ok(())
     }
 
-    /// Says that the wait is over, if the waiter is to be kept.
-    #[inline]
-    pub(crate) fn rest(&mut self) {
-        self.quiet = None;
-    }
-
-    /// Called in place of [`idle`](Self::idle) by a program that only tests, and may do anything
-    /// before it tests again.
-    pub(crate) fn glance(&mut self) -> scoll::Result<()> {
-        self.advance(false).map(drop)
-    }
-
-    /// Advances the rank's other work, and returns for how long nothing has moved.
-    fn advance(&mut self, is_blocked: bool) -> scoll::Result<Duration> {
-        let (station, now) = (&*self.process.station, Instant::now());
-        let waited = self.quiet.as_ref().map_or(Duration::ZERO, |quiet| now - quiet.since);
-        self.process.requests.progress();
-        let unchanged =
-            self.quiet.as_ref().filter(|quiet| quiet.activity == station.node.bell.activity());
-        let takes_in = !is_blocked || unchanged.is_some_and(|quiet| quiet.is_suspect(waited));
-        match self.subject {
-            _ if !takes_in => station.messages.advance(),
-            // Ranks that all send before they receive go on only as fast as they take in.
-            Subject::Send { .. } if is_blocked => station.serve(),
-            _ => station.serve_briefly(),
-        }
-        let activity = station.node.bell.activity();
-        let Some(quiet) = self.quiet.as_mut().filter(|quiet| quiet.activity == activity) else {
-            if is_blocked && self.process.is_crowded {
-                crate::crowd::count_wait(station.node.index, now);
-            }
-            self.quiet = Some(Quiet {
-                since: now,
-                activity,
-                looks: 0,
-                follows_intake: takes_in,
-                sleep: FIRST_SLEEP,
-                inquiry: None,
-            });
-            return Ok(Duration::ZERO);
-        };
-        quiet.looks = quiet.looks.saturating_add(1);
-        if waited >= YIELD_FOR {
-            station.fates.check()?;
-        }
-        if waited >= Inquiry::BEGINS {
-            let inquiry =
-                quiet.inquiry.get_or_insert_with(|| Box::new(Inquiry::new(station, activity)));
-            inquiry.pursue(self.journal, self.subject, waited, is_blocked)?;
-        }
-        Ok(waited)
-    }
-
     #[inline(never)]
     fn look(&mut self) -> scoll::Result<()> {
-        let (waited, station) = (self.advance(true)?, &self.process.station);
-        match &mut self.quiet {
-            _ if waited < SPIN_FOR && !self.process.is_crowded => self.spins = POLLS_PER_LOOK,
-            Some(quiet) if waited >= YIELD_FOR && station.node.bell.arm() => {
-                station.sleep(quiet.sleep);
-                quiet.sleep = LONGEST_SLEEP.min(4 * quiet.sleep);
+        let (waited, process) = (self.wait.advance(&mut self.stall)?, self.wait.process);
+        match &mut self.stall {
+            _ if waited < SPIN_FOR && !process.is_crowded => self.spins = POLLS_PER_LOOK,
+            Some(stall) if waited >= YIELD_FOR => {
+                if !process.station.node.bell.arm() {
+                    stall.armed_after = waited;
+                } else if waited >= stall.armed_after + ARMING {
+                    let until_inquiry = Inquiry::BEGINS.checked_sub(waited);
+                    process.station.sleep(until_inquiry.unwrap_or(waited.min(LONGEST_SLEEP)));
+                }
             }
-            // Newly armed, it must poll once more, and may yet miss a ring.
-            Some(quiet) if waited >= YIELD_FOR => quiet.sleep = FIRST_SLEEP,
             _ => std::thread::yield_now(),
         }
         Ok(())
+    }
+}
+
+impl Polling {
+    pub(crate) fn new() -> Self {
+        Self(BiasedLock::new(None))
+    }
+
+    /// Called after a test or a probe that found nothing. It advances the rank's other work, and
+    /// lets other ranks have the CPU if they need it.
+    pub(crate) fn idle(
+        &self,
+        process: &Process,
+        journal: &Journal,
+        subject: Subject<'_>,
+    ) -> scoll::Result<()> {
+        let wait = Wait { process, journal, subject, is_blocked: false };
+        let advanced = match self.0.try_lock() {
+            Some(mut stall) => wait.advance(&mut stall),
+            None => wait.advance(&mut None),
+        };
+        if process.is_crowded {
+            std::thread::yield_now();
+        }
+        advanced.map(drop)
     }
 }

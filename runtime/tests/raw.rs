@@ -3,9 +3,9 @@
 
 use std::task::Poll;
 
-use scoll_runtime::raw::SharedTeam;
+use scoll_runtime::raw::{Outcome, SharedTeam};
 use scoll_runtime::scoll::{Span, SpanMut};
-use scoll_runtime::{Result, Team};
+use scoll_runtime::{Call, Result, Team};
 
 fn job(size: usize, rank: impl Fn(&SharedTeam) -> Result<()> + Sync) {
     // SAFETY: each rank makes its collectives on one thread.
@@ -175,6 +175,46 @@ fn two_teams_meet_through_their_leaders() {
         assert!(half.meet(1, None)?.is_none());
         let between = half.meet(1, (rank / 2 == 1).then_some((world, 3 - side, 7)))?.unwrap();
         assert_eq!(members(world, &between)?, [&[1, 3][..], &[0, 2, 4]][side]);
+        Ok(())
+    });
+}
+
+#[test]
+fn calls_that_succeed_at_once_advance_what_is_in_flight() {
+    let is_over = std::sync::atomic::AtomicBool::new(false);
+    let over = || is_over.load(std::sync::atomic::Ordering::SeqCst);
+    job(2, |world| {
+        let (mut data, rank) = (vec![world.rank() as u8; 4 << 20], world.rank());
+        if rank == 1 {
+            world.bcast(&mut data, 0)?;
+            is_over.store(true, std::sync::atomic::Ordering::SeqCst);
+            assert!(data.iter().all(|&byte| byte == 0));
+            return Ok(());
+        }
+        world.scope(|scope| {
+            scope.start(Call::bcast(&mut data, 0))?;
+            while !over() {
+                world.send(&[1u8], 0, 0)?;
+                world.receive(&mut [0u8], 0, 0)?;
+            }
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn another_thread_withdraws_a_receive_that_is_being_waited_for() {
+    job(1, |world| {
+        // SAFETY: it has no buffer.
+        let receive = unsafe { world.post_receive(SpanMut::EMPTY, Some(0), None) }?;
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+                world.withdraw(receive);
+            });
+            // SAFETY: this team has posted it, and it is finished only here.
+            assert_eq!(unsafe { world.finish(receive) }, (Outcome::Withdrawn, Ok(())));
+        });
         Ok(())
     });
 }

@@ -2,6 +2,7 @@
 //! waits for, looks for a deadlock, and at last says who keeps it waiting.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::Zeroable;
@@ -39,11 +40,22 @@ pub(crate) enum Subject<'a> {
         senders: Group<'a>,
         tag: Option<u32>,
     },
+    /// Any of several requests. One of them is this send or receive, if that much is known.
+    Several {
+        is_send: bool,
+        peer: Option<usize>,
+        tag: Option<u32>,
+    },
+}
+
+impl Subject<'_> {
+    /// Whatever the polls in the course of the wait turn out to await.
+    pub(crate) const UNKNOWN: Self = Self::Several { is_send: false, peer: None, tag: None };
 }
 
 /// One stretch of a wait in which nothing moves.
-pub(crate) struct Inquiry<'s> {
-    station: &'s Station,
+pub(crate) struct Inquiry {
+    station: Arc<Station>,
     wait: u64,
     activity: u32,
     /// When to ask again.
@@ -56,11 +68,11 @@ pub(crate) struct Inquiry<'s> {
     has_reported_circle: bool,
 }
 
-impl<'s> Inquiry<'s> {
+impl Inquiry {
     /// A wait gets one once nothing has moved for this long.
     pub(crate) const BEGINS: Duration = Duration::from_millis(20);
 
-    pub(crate) fn new(station: &'s Station, activity: u32) -> Self {
+    pub(crate) fn new(station: Arc<Station>, activity: u32) -> Self {
         Awaited::take(true);
         let (wait, due, asked) = (station.serial(), Duration::ZERO, Vec::new());
         Self {
@@ -84,7 +96,7 @@ impl<'s> Inquiry<'s> {
         waited: Duration,
         is_blocked: bool,
     ) -> Result<()> {
-        let (station, awaited) = (self.station, Awaited::take(true));
+        let (station, awaited) = (&*self.station.clone(), Awaited::take(true));
         let sequence = match subject {
             Subject::Latest => Some(journal.latest()),
             Subject::Call(sequence) => Some(sequence),
@@ -92,6 +104,7 @@ impl<'s> Inquiry<'s> {
         };
         let peers = match subject {
             Subject::Latest | Subject::Call(_) => awaited.peers().collect(),
+            Subject::Several { peer, .. } => peer.into_iter().chain(awaited.peers()).collect(),
             Subject::Send { to: peer, .. } | Subject::Receive { from: peer, .. } => vec![peer],
             Subject::ReceiveAny { senders, .. } => {
                 self.next_sender(senders, is_blocked)?.into_iter().collect()
@@ -101,6 +114,7 @@ impl<'s> Inquiry<'s> {
             let (is_send, tag) = match subject {
                 Subject::Send { tag, .. } => (1, Some(tag)),
                 Subject::Receive { tag, .. } | Subject::ReceiveAny { tag, .. } => (0, tag),
+                Subject::Several { is_send, tag, .. } => (is_send.into(), tag),
                 _ => (0, None),
             };
             let call =
@@ -150,14 +164,12 @@ impl<'s> Inquiry<'s> {
                 }
             }
         }
-        if let (Some(limit), Some(&peer), false) =
-            (station.settings.warn_after, peers.first(), self.has_warned)
+        if let (Some(limit), false) = (station.settings.warn_after, self.has_warned)
             && waited >= limit
         {
             self.has_warned = true;
-            let anyone = matches!(subject, Subject::ReceiveAny { .. });
-            let waiting =
-                Waiting { peer: if anyone { u32::MAX } else { peer as u32 }, ..waiting(peer) };
+            let peer = peers.first().filter(|_| !matches!(subject, Subject::ReceiveAny { .. }));
+            let waiting = waiting(peer.copied().unwrap_or(u32::MAX as usize));
             warn(format_args!("{waiting}, for {} now", humantime::format_duration(limit)));
         }
         Ok(())
@@ -166,7 +178,7 @@ impl<'s> Inquiry<'s> {
     /// Some sender that has not left. It is an error if there is none, unless another thread may send
     /// on the same team.
     fn next_sender(&self, senders: Group<'_>, is_blocked: bool) -> Result<Option<usize>> {
-        let station = self.station;
+        let station = &self.station;
         let mut others = (0..senders.size())
             .map(|rank| senders.address(rank))
             .filter(|&peer| peer != station.address);
@@ -243,7 +255,7 @@ impl<'s> Inquiry<'s> {
     }
 }
 
-impl Drop for Inquiry<'_> {
+impl Drop for Inquiry {
     fn drop(&mut self) {
         Awaited::take(false);
         self.declare(None);

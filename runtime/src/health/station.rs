@@ -54,6 +54,7 @@ impl Station {
     ) -> Self {
         let (address, node, network) =
             (node.members[node.index] as usize, Arc::new(node), network.map(Arc::new));
+        crate::sync::BiasedLock::<()>::prepare();
         let fates = Arc::new(Fates::new(node.clone()));
         // SAFETY: the caller's promise.
         let messages = unsafe { Messages::new(size, node.clone(), network.clone(), fates.clone()) };

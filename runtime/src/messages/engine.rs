@@ -14,11 +14,11 @@ use bursts::Bursts;
 use reports::Reports;
 use scoll::{Delivery, Departure, Error, Header, Pattern, Result, Span, SpanMut, Ticket};
 
-use super::Traffic;
 use super::frames::{GOODBYE, NOTE};
 use super::link::Link;
 use super::peer::Peer;
 use super::transfers::{Claimed, Later, Note, Transfers};
+use super::{Ending, Traffic};
 use crate::health::{self, Fates};
 use crate::net::{Broken, Network};
 use crate::shm::{Node, Reader, Writer};
@@ -135,6 +135,7 @@ impl Engine {
     #[inline]
     pub(super) fn receive(&mut self, pattern: Pattern, room: SpanMut<'static>) -> Result<Ticket> {
         let ticket = self.transfers.add_receive(room)?;
+        self.transfers.all[ticket].pattern = Some(pattern);
         if let Some(claimed) = self.transfers.claim(&pattern) {
             return Ok(self.pair(ticket, claimed));
         }
@@ -233,21 +234,59 @@ impl Engine {
         }
     }
 
-    /// Spends the ticket of a receive that no message has matched.
+    pub(super) fn is_done(&self, ticket: Ticket) -> bool {
+        let transfer = &self.transfers.all[ticket.0 as usize];
+        let is_done = transfer.outcome.is_some() || transfer.is_withdrawn;
+        if !is_done {
+            health::awaits(transfer.peer);
+        }
+        is_done
+    }
+
+    pub(super) fn test(&mut self, ticket: Ticket) -> bool {
+        self.progress(Appetite::Posted, self.transfers.all[ticket.0 as usize].peer);
+        self.is_done(ticket)
+    }
+
+    pub(super) fn describe(&self, ticket: Ticket) -> (bool, Option<usize>, Option<u32>) {
+        let transfer = &self.transfers.all[ticket.0 as usize];
+        let tag = transfer.pattern.map_or(Some(transfer.header.signature.sequence()), |it| it.tag);
+        (transfer.pattern.is_none(), transfer.peer, tag)
+    }
+
+    pub(super) fn finish(&mut self, ticket: Ticket) -> Poll<Ending> {
+        let transfer = &self.transfers.all[ticket.0 as usize];
+        let room = transfer.pattern.map(|_| transfer.room.len());
+        if transfer.is_withdrawn {
+            self.transfers.all.remove(ticket.0 as usize);
+            return Poll::Ready(Ending::Withdrawn);
+        }
+        self.poll(ticket).map(|result| match (result, room) {
+            (Ok(Delivery { peer, header, len }), Some(room)) => {
+                Ending::Received { peer, tag: header.signature.sequence(), len, room }
+            }
+            (Err(Error::PeerLost { peer, departure }), _) => Ending::Lost { peer, departure },
+            _ => Ending::Sent,
+        })
+    }
+
+    /// Ends a receive that no message has matched.
     pub(super) fn withdraw(&mut self, ticket: Ticket) -> bool {
         let ticket = ticket.0 as usize;
-        let is_withdrawn = self.transfers.matcher.withdraw(ticket);
-        if let Some(from) = is_withdrawn.then(|| self.transfers.all.remove(ticket).peer).flatten() {
-            self.list(from).0.account.open -= 1;
+        if self.transfers.matcher.withdraw(ticket) {
+            self.transfers.all[ticket].is_withdrawn = true;
+            if let Some(from) = self.transfers.all[ticket].peer.take() {
+                self.list(from).0.account.open -= 1;
+            }
         }
-        is_withdrawn
+        self.transfers.all.get(ticket).is_some_and(|transfer| transfer.is_withdrawn)
     }
 
     pub(super) fn cancel(&mut self, ticket: Ticket) {
         let (index, start) = (ticket.0 as usize, Instant::now());
-        let Some(address) =
-            (!self.withdraw(ticket)).then(|| self.transfers.all[index].peer).flatten()
-        else {
+        self.withdraw(ticket);
+        let Some(address) = self.transfers.all[index].peer else {
+            self.transfers.all.remove(index);
             return;
         };
         while self.transfers.all[index].registration.is_some() {

@@ -43,6 +43,14 @@ pub struct Traffic {
     pub connections: u64,
 }
 
+/// How a transfer ended.
+pub(crate) enum Ending {
+    Sent,
+    Received { peer: usize, tag: u32, len: usize, room: usize },
+    Withdrawn,
+    Lost { peer: usize, departure: Departure },
+}
+
 pub(crate) struct Messages(Mutex<Engine>);
 
 // SAFETY: the engine holds posted buffers, which are its own until their tickets end, whichever
@@ -180,6 +188,23 @@ impl Messages {
     ) -> Result<Ticket> {
         // SAFETY: the caller's promise.
         lock(&self.0).receive_claimed(claimed, unsafe { held_mut(room) })
+    }
+
+    pub(crate) fn is_done(&self, ticket: Ticket) -> bool {
+        lock(&self.0).is_done(ticket)
+    }
+
+    pub(crate) fn test(&self, ticket: Ticket) -> bool {
+        lock(&self.0).test(ticket)
+    }
+
+    /// Whether it is a send, its peer and its tag.
+    pub(crate) fn describe(&self, ticket: Ticket) -> (bool, Option<usize>, Option<u32>) {
+        lock(&self.0).describe(ticket)
+    }
+
+    pub(crate) fn finish(&self, ticket: Ticket) -> Poll<Ending> {
+        lock(&self.0).finish(ticket)
     }
 
     /// Cancels a receive if no message has matched it, and says whether it did.

@@ -46,6 +46,9 @@ pub(super) struct Transfer {
     pub(super) outcome: Option<Result<(), Departure>>,
     /// It has lost its buffer and its owner, but the peer may still name its ticket.
     pub(super) cancelled: bool,
+    /// What it accepts, if it is a receive.
+    pub(super) pattern: Option<Pattern>,
+    pub(super) is_withdrawn: bool,
 }
 
 impl Transfer {
@@ -193,11 +196,15 @@ impl Transfers {
             awaiting: Awaiting::Nothing,
             outcome: None,
             cancelled: false,
+            pattern: None,
+            is_withdrawn: false,
         }))
     }
 
     pub(super) fn add_receive(&mut self, room: SpanMut<'static>) -> Result<usize> {
-        self.add(Header::zeroed(), Span::EMPTY, room)
+        let ticket = self.add(Header::zeroed(), Span::EMPTY, room)?;
+        self.all[ticket].pattern = Some(Pattern { from: None, channel: 0, tag: None });
+        Ok(ticket)
     }
 
     #[inline]

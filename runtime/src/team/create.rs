@@ -175,7 +175,12 @@ impl Team {
             spec.journal = Some(&*parts.journal);
             scoll::Team::new(parts.process.settings().framework(), spec)
         })?;
-        Ok(Self { core, alarms, calls: Default::default() })
+        Ok(Self {
+            core,
+            alarms,
+            endpoint: super::transfers::Endpoint::new(),
+            calls: Default::default(),
+        })
     }
 
     pub(super) fn between(

@@ -10,6 +10,7 @@ mod placement;
 mod point_to_point;
 #[doc(hidden)]
 pub mod raw;
+mod transfers;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -37,6 +38,7 @@ use crate::{Error, Result, Traffic};
 pub struct Team {
     core: Core,
     alarms: Alarms,
+    endpoint: transfers::Endpoint,
     calls: TeamCalls,
 }
 
@@ -152,6 +154,7 @@ impl Team {
         if self.calls.may_have_backlog() {
             self.begin_backlog()?;
         }
+        self.advance_in_flight();
         // Most short calls never get as far as waiting.
         let mut waiter = None;
         let idle = move || {

@@ -8,7 +8,8 @@ use scoll::kernels::Pod;
 use scoll::{Call, Span, SpanMut};
 use slab::Slab;
 
-use super::operation::{Channel, Operation};
+use super::operation::Operation;
+use super::transfers::Channel;
 use super::{Received, Team};
 use crate::Result;
 use crate::health::Subject;

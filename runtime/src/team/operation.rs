@@ -1,35 +1,23 @@
-//! One started collective, send or receive.
+//! One started collective, send or receive, which is cancelled if it is dropped.
 #![allow(unsafe_code)]
 
 use std::task::Poll;
 
-use scoll::{Call, Delivery, Error, Header, Pattern, Signature, Span, SpanMut, Ticket, Transport};
+use scoll::{Call, Error, Span, SpanMut, Transport};
 
+use super::transfers::{Channel, Outcome, Transfer};
 use super::{Received, Team};
 use crate::Result;
 use crate::health::Subject;
 use crate::wait::Waiter;
 
-/// A team has two channels for messages, and those on one never meet receives on the other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Channel {
-    /// That of [`Team::send`].
-    Main,
-    /// For a library's own messages, which a program's wildcards must not take.
-    Aside,
-}
-
 enum State {
-    Collective(usize),
-    /// A send has no room.
-    Transfer {
-        ticket: Ticket,
-        room: Option<usize>,
-    },
-    Succeeded,
+    /// Its key among the rank's requests, and its number among the team's calls.
+    Collective(usize, u32),
+    Transfer(Transfer),
+    Succeeded(Outcome),
     /// Boxed, since operations are moved about.
-    Failed(Box<crate::Error>),
-    Withdrawn,
+    Failed(Box<(Outcome, crate::Error)>),
 }
 
 /// A collective, send or receive in flight. Dropping it early cancels it, which for a collective
@@ -37,41 +25,16 @@ enum State {
 pub struct Operation<'t> {
     team: &'t Team,
     state: State,
-    /// What a receive has got, cut to its room.
-    received: Option<Received>,
-    waiter: Waiter<'t>,
-}
-
-impl Team {
-    #[inline]
-    pub(super) fn channel(&self, channel: Channel) -> u64 {
-        self.inner().message_channel() | u64::from(channel == Channel::Aside) << 63
-    }
-
-    /// What a receive accepts, and what it waits for.
-    #[inline(always)]
-    pub(super) fn expecting(
-        &self,
-        channel: Channel,
-        from: Option<usize>,
-        tag: Option<u32>,
-    ) -> Result<(Pattern, Subject<'_>)> {
-        let from = from.map(|from| self.address(from)).transpose()?;
-        let any = Subject::ReceiveAny { senders: *self.peers(), tag };
-        let subject = from.map_or(any, |from| Subject::Receive { from, tag });
-        Ok((Pattern { from, channel: self.channel(channel), tag }, subject))
-    }
+    /// Made by the first [`idle`](Self::idle).
+    waiter: Option<Box<Waiter<'t>>>,
 }
 
 impl<'t> Operation<'t> {
+    /// Takes over a transfer that `team` has posted, if there was anything left to do.
     #[inline(always)]
-    fn new(team: &'t Team, state: State, subject: Subject<'t>) -> Self {
-        Self {
-            team,
-            state,
-            received: None,
-            waiter: Waiter::new(team.process(), team.journal(), subject),
-        }
+    pub(super) fn of(team: &'t Team, transfer: Option<Transfer>) -> Self {
+        let state = transfer.map_or(State::Succeeded(Outcome::Nothing), State::Transfer);
+        Self { team, state, waiter: None }
     }
 
     /// # Safety
@@ -80,14 +43,19 @@ impl<'t> Operation<'t> {
     #[inline]
     pub(super) unsafe fn collective(team: &'t Team, call: Call<'_>) -> Result<Self> {
         // SAFETY: the caller keeps the buffers.
-        let key = unsafe { team.start_collective(call) }?;
-        let state = key.map_or(State::Succeeded, State::Collective);
-        Ok(Self::new(team, state, Subject::Call(team.journal().latest())))
+        let state = match unsafe { team.start_collective(call) }? {
+            Some(key) => State::Collective(key, team.journal().latest()),
+            None => {
+                team.advance_in_flight();
+                State::Succeeded(Outcome::Nothing)
+            }
+        };
+        Ok(Self { team, state, waiter: None })
     }
 
     /// # Safety
     /// As for [`collective`](Self::collective).
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn send(
         team: &'t Team,
         channel: Channel,
@@ -96,19 +64,8 @@ impl<'t> Operation<'t> {
         tag: u32,
         is_synchronous: bool,
     ) -> Result<Self> {
-        let header = Header { channel: team.channel(channel), signature: Signature::message(tag) };
-        let (station, to) = (&team.process().station, team.address(to)?);
-        station.check_casualty()?;
         // SAFETY: the caller keeps the buffer.
-        let ticket = unsafe {
-            match is_synchronous {
-                true => station.messages.post_synchronous_send(to, &header, data).map(Some),
-                false => station.messages.post_send(to, &header, data),
-            }
-        }?;
-        let state =
-            ticket.map_or(State::Succeeded, |ticket| State::Transfer { ticket, room: None });
-        Ok(Self::new(team, state, Subject::Send { to, tag }))
+        Ok(Self::of(team, unsafe { team.post_send_on(channel, data, to, tag, is_synchronous) }?))
     }
 
     /// # Safety
@@ -121,21 +78,8 @@ impl<'t> Operation<'t> {
         from: Option<usize>,
         tag: Option<u32>,
     ) -> Result<Self> {
-        let (pattern, subject) = team.expecting(channel, from, tag)?;
-        team.process().station.check_casualty()?;
         // SAFETY: the caller keeps the buffer.
-        let ticket = unsafe { team.process().messages().post_receive(&pattern, room) }?;
-        Ok(Self::receiving(team, ticket, room.len(), subject))
-    }
-
-    #[inline(always)]
-    pub(super) fn receiving(
-        team: &'t Team,
-        ticket: Ticket,
-        room: usize,
-        subject: Subject<'t>,
-    ) -> Self {
-        Self::new(team, State::Transfer { ticket, room: Some(room) }, subject)
+        Ok(Self::of(team, Some(unsafe { team.post_receive_on(channel, room, from, tag) }?)))
     }
 
     /// Does what can be done for it without waiting. Once it is ready, the buffers are free.
@@ -143,82 +87,94 @@ impl<'t> Operation<'t> {
     pub fn poll(&mut self) -> Poll<Result<()>> {
         self.advance();
         match &self.state {
-            State::Succeeded | State::Withdrawn => Poll::Ready(Ok(())),
-            State::Failed(error) => Poll::Ready(Err(*error.clone())),
-            State::Collective(_) | State::Transfer { .. } => Poll::Pending,
+            State::Succeeded(_) => Poll::Ready(Ok(())),
+            State::Failed(failure) => Poll::Ready(Err(failure.1.clone())),
+            State::Collective(..) | State::Transfer(_) => Poll::Pending,
         }
     }
 
     /// Whether it is known to have succeeded, as some do when they are started.
     #[inline]
     pub fn has_succeeded(&self) -> bool {
-        matches!(self.state, State::Succeeded)
+        matches!(self.state, State::Succeeded(_))
     }
 
     #[inline]
     fn is_running(&self) -> bool {
-        matches!(self.state, State::Collective(_) | State::Transfer { .. })
+        matches!(self.state, State::Collective(..) | State::Transfer(_))
     }
 
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) {
-        let process = self.team.process();
         match self.state {
-            State::Collective(key) => match process.requests.poll(key) {
-                Poll::Ready(Ok(())) => self.settle(State::Succeeded),
+            State::Collective(key, _) => match self.team.process().requests.poll(key) {
+                Poll::Ready(Ok(())) => self.settle((Outcome::Nothing, Ok(()))),
                 Poll::Ready(Err(error)) => self.stop(error),
                 Poll::Pending => {}
             },
-            State::Transfer { ticket, room } => {
-                _ = process.messages().poll(ticket).map(|result| self.arrive(result, room))
+            State::Transfer(transfer) => {
+                _ = self.team.poll_transfer(transfer).map(|finished| self.settle(finished))
             }
             _ => {}
         }
     }
 
     #[inline(always)]
-    fn arrive(&mut self, result: scoll::Result<Delivery>, room: Option<usize>) {
-        let result = result.and_then(|delivery @ Delivery { peer, len: sent, .. }| {
-            self.received =
-                room.map(|room| self.team.received(Delivery { len: sent.min(room), ..delivery }));
-            room.filter(|&room| sent > room)
-                .map_or(Ok(()), |room| Err(Error::Truncated { peer, sent, room }))
-        });
-        self.settle(match result {
-            Ok(()) => State::Succeeded,
-            Err(error) => State::Failed(self.team.process().station.trace(error).into()),
-        });
+    fn settle(&mut self, (outcome, result): (Outcome, Result<()>)) {
+        self.waiter = None;
+        self.state = match result {
+            Ok(()) => State::Succeeded(outcome),
+            Err(error) => State::Failed(Box::new((outcome, error))),
+        };
     }
 
-    #[inline(always)]
-    fn settle(&mut self, state: State) {
-        self.waiter.rest();
-        self.state = state;
+    fn subject(&self) -> Subject<'t> {
+        match self.state {
+            State::Collective(_, sequence) => Subject::Call(sequence),
+            State::Transfer(transfer) => self.team.subject(transfer),
+            _ => Subject::UNKNOWN,
+        }
+    }
+
+    fn new_waiter(&self) -> Waiter<'t> {
+        Waiter::new(self.team.process(), self.team.journal(), self.subject())
     }
 
     /// One step of a wait, after a [`poll`](Self::poll) that was not ready. It advances the rank's
     /// other work and may sleep, and ends the operation with an error if it can never finish.
-    #[inline]
     pub fn idle(&mut self) {
-        _ = self.waiter.idle().map_err(|error| self.stop(error));
+        let mut waiter = self.waiter.take().unwrap_or_else(|| self.new_waiter().into());
+        let idled = waiter.idle();
+        self.waiter = Some(waiter);
+        idled.unwrap_or_else(|error| self.stop(error));
     }
 
-    /// Advances all of the rank's work, and says whether this has finished.
+    /// Advances all of the rank's work, and says whether this has finished. If not, and ranks
+    /// outnumber CPUs, it yields.
     pub fn test(&mut self) -> bool {
+        self.team.advance_in_flight();
         self.advance();
         if self.is_running() {
-            _ = self.waiter.glance().map_err(|error| self.stop(error));
+            self.team.poll_in_vain(self.subject()).unwrap_or_else(|error| self.stop(error));
         }
         !self.is_running()
     }
 
     /// Returns once the buffers are free.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self) -> Result<()> {
+        match self.poll() {
+            Poll::Ready(result) => result,
+            Poll::Pending => self.wait_longer(),
+        }
+    }
+
+    fn wait_longer(&mut self) -> Result<()> {
+        let mut waiter = self.new_waiter();
         loop {
-            match self.poll() {
-                Poll::Ready(result) => return result,
-                Poll::Pending => self.idle(),
+            waiter.idle().unwrap_or_else(|error| self.stop(error));
+            if let Poll::Ready(result) = self.poll() {
+                return result;
             }
         }
     }
@@ -226,7 +182,12 @@ impl<'t> Operation<'t> {
     /// What a receive has got, even if that was truncated.
     #[inline]
     pub fn received(&self) -> Option<Received> {
-        self.received
+        let outcome = match &self.state {
+            State::Succeeded(outcome) => outcome,
+            State::Failed(failure) => &failure.0,
+            _ => return None,
+        };
+        if let Outcome::Received(received) = outcome { Some(*received) } else { None }
     }
 
     pub(super) fn delivered(&self) -> Received {
@@ -235,31 +196,32 @@ impl<'t> Operation<'t> {
 
     /// Ends a receive that no message has matched, and says whether that has now happened.
     pub fn withdraw(&mut self) -> bool {
-        if let State::Transfer { ticket, room: Some(_) } = self.state
-            && self.team.process().messages().withdraw(ticket)
+        if let State::Transfer(Transfer(ticket)) = self.state
+            && self.team.messages().withdraw(ticket)
         {
-            self.settle(State::Withdrawn);
+            self.advance();
         }
-        matches!(self.state, State::Withdrawn)
+        matches!(self.state, State::Succeeded(Outcome::Withdrawn))
     }
 
     /// Stops whatever is still running. That fails the team if this is a collective.
     #[cold]
     fn stop(&mut self, error: Error) {
         let (team, process) = (self.team, self.team.process());
+        self.waiter = None;
         let cause = match self.state {
-            State::Collective(key) => {
+            State::Collective(key, _) => {
                 let error = team.inner().fail(error);
                 process.requests.remove(key);
                 team.trace(error)
             }
-            State::Transfer { ticket, .. } => {
-                process.messages().cancel(ticket);
+            State::Transfer(Transfer(ticket)) => {
+                team.messages().cancel(ticket);
                 process.station.trace(error)
             }
-            _ => return self.waiter.rest(),
+            _ => return,
         };
-        self.settle(State::Failed(cause.into()));
+        self.settle((Outcome::Nothing, Err(cause)));
     }
 }
 

@@ -3,21 +3,23 @@
 //! Rust programs use [`Team::scope`] and [`Team::persistent`], which are safe.
 #![allow(unsafe_code)]
 
+mod messages;
 mod neighbors;
 
 use std::hash::Hash;
 use std::sync::atomic::AtomicU32;
 
+pub use messages::Claimed;
 pub use neighbors::{Exchange, Exchanging};
 use scoll::{Call, Span, SpanMut};
 
 pub use super::derive::Duplication;
-use super::operation::Channel;
 pub use super::operation::Operation;
+use super::transfers::Channel;
+pub use super::transfers::{Outcome, Transfer};
 use super::{Received, Team};
-use crate::health::Subject;
-use crate::wait::Waiter;
-use crate::{Result, Sum, messages};
+pub use crate::sync::{BiasedGuard, BiasedLock};
+use crate::{Result, Sum};
 
 /// A team on which several threads may send, receive and probe at once.
 #[derive(Debug)]
@@ -29,9 +31,6 @@ pub struct SharedTeam {
 // SAFETY: only starting a collective touches what is not `Sync`, and `new` was promised that no
 // two threads do that at once.
 unsafe impl Sync for SharedTeam {}
-
-/// A message that no receive will match but [`SharedTeam::start_claimed`].
-pub struct Claimed(messages::Claimed);
 
 impl std::ops::Deref for SharedTeam {
     type Target = Team;
@@ -152,67 +151,7 @@ impl SharedTeam {
         room: SpanMut<'_>,
     ) -> Result<Operation<'_>> {
         // SAFETY: the caller's promise.
-        let ticket = unsafe { self.process().messages().receive_claimed(message.0, room) }?;
-        Ok(Operation::receiving(self, ticket, room.len(), self.anything()))
-    }
-
-    /// The message that a receive would get now, or if the call `waits`, next.
-    pub fn probe(
-        &self,
-        from: Option<usize>,
-        tag: Option<u32>,
-        waits: bool,
-    ) -> Result<Option<Received>> {
-        let (pattern, subject) = self.expecting(Channel::Main, from, tag)?;
-        let found = self.search(subject, waits, || self.process().messages().probe(&pattern))?;
-        Ok(found.map(|delivery| self.received(delivery)))
-    }
-
-    /// The same, kept from every other receive.
-    pub fn claim(
-        &self,
-        from: Option<usize>,
-        tag: Option<u32>,
-        waits: bool,
-    ) -> Result<Option<(Claimed, Received)>> {
-        let (pattern, subject) = self.expecting(Channel::Main, from, tag)?;
-        let found = self.search(subject, waits, || self.process().messages().claim(&pattern))?;
-        Ok(found.map(|(message, delivery)| (Claimed(message), self.received(delivery))))
-    }
-
-    /// Advances all of the rank's operations until `is_done`. Where one operation has to finish,
-    /// its own [`wait`](Operation::wait) is better at saying why it does not.
-    pub fn wait_until(&self, mut is_done: impl FnMut() -> bool) -> Result<()> {
-        self.search(self.anything(), true, || Ok(is_done().then_some(()))).map(drop)
-    }
-
-    /// Advances all of the rank's operations, without waiting.
-    pub fn progress(&self) -> Result<()> {
-        self.search(self.anything(), false, || Ok(None::<()>)).map(drop)
-    }
-
-    fn anything(&self) -> Subject<'_> {
-        Subject::ReceiveAny { senders: *self.peers(), tag: None }
-    }
-
-    fn search<T>(
-        &self,
-        subject: Subject<'_>,
-        waits: bool,
-        mut find: impl FnMut() -> scoll::Result<Option<T>>,
-    ) -> Result<Option<T>> {
-        let (station, mut waiter) =
-            (&self.process().station, Waiter::new(self.process(), self.journal(), subject));
-        let mut search = || loop {
-            match find()? {
-                None if waits => waiter.idle()?,
-                None => return waiter.glance().and(station.fates.check()).map(|()| None),
-                found => return Ok(found),
-            }
-        };
-        let found = search();
-        waiter.rest();
-        found.map_err(|error| station.trace(error))
+        Ok(Operation::of(self, Some(unsafe { self.post_claimed(message, room) }?)))
     }
 
     /// Makes a team of the ranks at these [addresses](Self::addresses), or between two groups.

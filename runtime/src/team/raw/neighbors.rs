@@ -8,7 +8,7 @@ use scoll::{Error, Span, SpanMut};
 
 use super::{Operation, SharedTeam};
 use crate::Result;
-use crate::team::operation::Channel;
+use crate::team::transfers::Channel;
 
 /// One rank's part in an exchange with its neighbours. Its messages never meet the program's own.
 pub struct Exchange<'a> {

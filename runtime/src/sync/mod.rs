@@ -1,6 +1,10 @@
 //! Helpers for locks and threads, which every layer of the runtime uses.
 
+mod biased;
+
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
+
+pub use biased::{BiasedGuard, BiasedLock};
 
 /// Locks a mutex even after a panic: a rank that panicked must still be able to leave.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,0 +1,313 @@
+//! Sends and receives of untyped bytes, on which the typed calls and the bindings are built.
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+
+use scoll::{Error, Group, Header, Pattern, Signature, Span, SpanMut, Ticket, Transport};
+
+use super::{Received, Team};
+use crate::Result;
+use crate::health::Subject;
+use crate::messages::{Ending, Messages};
+use crate::wait::{Polling, Waiter};
+
+/// Posted receives and queued sends are advanced by one in so many of the calls that need no wait.
+const CALLS_PER_ADVANCE: u8 = 32;
+
+/// A team has two channels for messages, and those on one never meet receives on the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Channel {
+    /// The channel of [`Team::send`].
+    Main,
+    /// For a library's own messages, which a program's wildcards must not take.
+    Aside,
+}
+
+/// A send or a receive in flight. It has a meaning only to the team that posted it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer(pub(super) Ticket);
+
+/// What became of a send or a receive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It was a send, or it failed before it had a message.
+    Nothing,
+    /// It got this message, cut to its room.
+    Received(Received),
+    /// It was withdrawn before any message matched it.
+    Withdrawn,
+}
+
+/// What a team keeps for its messages.
+pub(super) struct Endpoint {
+    /// Counts the calls that needed no wait. Threads may lose each other's counts.
+    calls: AtomicU8,
+    polling: Polling,
+    /// The rank of each peer's address, once a receive from any rank has needed it.
+    ranks: OnceLock<HashMap<usize, usize>>,
+}
+
+impl Endpoint {
+    pub(super) fn new() -> Self {
+        Self { calls: AtomicU8::new(0), polling: Polling::new(), ranks: OnceLock::new() }
+    }
+}
+
+impl Team {
+    #[inline(always)]
+    pub(super) fn messages(&self) -> &Messages {
+        self.process().messages()
+    }
+
+    /// The ranks that its sends and receives name.
+    #[inline(always)]
+    pub(super) fn peers(&self) -> &Group<'_> {
+        let spec = self.inner().spec();
+        spec.remote.as_ref().unwrap_or(&spec.group)
+    }
+
+    /// The address of the peer `rank`.
+    #[inline(always)]
+    pub(super) fn address(&self, rank: usize) -> Result<usize> {
+        let size = self.peers().size();
+        if rank < size {
+            Ok(self.peers().address(rank))
+        } else {
+            Err(Error::RankOutOfRange { rank, size }.into())
+        }
+    }
+
+    /// The rank of the peer at `address`.
+    #[inline]
+    pub(super) fn rank_at(&self, address: usize) -> usize {
+        let peers = self.peers();
+        if address < peers.size() && peers.address(address) == address {
+            return address;
+        }
+        let ranks = || (0..peers.size()).map(|rank| (peers.address(rank), rank)).collect();
+        self.endpoint.ranks.get_or_init(ranks)[&address]
+    }
+
+    #[inline(always)]
+    fn channel(&self, channel: Channel) -> u64 {
+        self.inner().message_channel() | u64::from(channel == Channel::Aside) << 63
+    }
+
+    #[inline(always)]
+    pub(super) fn header(&self, channel: Channel, tag: u32) -> Header {
+        Header { channel: self.channel(channel), signature: Signature::message(tag) }
+    }
+
+    /// What a receive accepts.
+    #[inline(always)]
+    pub(super) fn pattern(
+        &self,
+        channel: Channel,
+        from: Option<usize>,
+        tag: Option<u32>,
+    ) -> Result<Pattern> {
+        let from = from.map(|from| self.address(from)).transpose()?;
+        Ok(Pattern { from, channel: self.channel(channel), tag })
+    }
+
+    /// What a receive from this address, or from any, waits for.
+    pub(super) fn receiving(&self, from: Option<usize>, tag: Option<u32>) -> Subject<'_> {
+        let any = Subject::ReceiveAny { senders: *self.peers(), tag };
+        from.map_or(any, |from| Subject::Receive { from, tag })
+    }
+
+    /// Begins a send or a receive: fails if the job has lost a rank, and advances what is in flight.
+    #[inline(always)]
+    fn enter(&self) -> Result<()> {
+        if !self.alarms.are_quiet() {
+            self.process().station.check_casualty()?;
+        }
+        self.advance_in_flight();
+        Ok(())
+    }
+
+    /// Called by each call that may succeed at once, since a program may make no others while a
+    /// peer waits for what it has in flight.
+    #[inline(always)]
+    pub(super) fn advance_in_flight(&self) {
+        let calls = self.endpoint.calls.load(Relaxed).wrapping_add(1);
+        self.endpoint.calls.store(calls, Relaxed);
+        self.process().requests.progress();
+        if calls.is_multiple_of(CALLS_PER_ADVANCE) {
+            self.process().messages().advance();
+        }
+    }
+
+    /// Called after a test or a probe that found nothing.
+    pub(super) fn poll_in_vain(&self, subject: Subject<'_>) -> scoll::Result<()> {
+        self.endpoint.polling.idle(self.process(), self.journal(), subject)
+    }
+
+    /// Gives no transfer if the send is over already.
+    ///
+    /// # Safety
+    /// `data` stays valid and unchanged until the transfer is finished or abandoned.
+    #[inline(always)]
+    pub(super) unsafe fn post_send_on(
+        &self,
+        channel: Channel,
+        data: Span<'_>,
+        to: usize,
+        tag: u32,
+        is_synchronous: bool,
+    ) -> Result<Option<Transfer>> {
+        let (header, to) = (self.header(channel, tag), self.address(to)?);
+        self.enter()?;
+        // SAFETY: the caller's promise.
+        let ticket = unsafe {
+            match is_synchronous {
+                true => self.messages().post_synchronous_send(to, &header, data).map(Some),
+                false => self.messages().post_send(to, &header, data),
+            }
+        }?;
+        Ok(ticket.map(Transfer))
+    }
+
+    /// # Safety
+    /// `room` stays valid and untouched until the transfer is finished or abandoned.
+    #[inline(always)]
+    pub(super) unsafe fn post_receive_on(
+        &self,
+        channel: Channel,
+        room: SpanMut<'_>,
+        from: Option<usize>,
+        tag: Option<u32>,
+    ) -> Result<Transfer> {
+        let pattern = self.pattern(channel, from, tag)?;
+        self.enter()?;
+        // SAFETY: the caller's promise.
+        Ok(Transfer(unsafe { self.messages().post_receive(&pattern, room) }?))
+    }
+
+    /// What a transfer waits for.
+    pub(super) fn subject(&self, Transfer(ticket): Transfer) -> Subject<'_> {
+        match self.messages().describe(ticket) {
+            (true, Some(to), Some(tag)) => Subject::Send { to, tag },
+            (_, from, tag) => self.receiving(from, tag),
+        }
+    }
+
+    /// Advances a transfer. Once it is ready, the transfer is spent.
+    #[inline(always)]
+    pub(super) fn poll_transfer(&self, Transfer(ticket): Transfer) -> Poll<(Outcome, Result<()>)> {
+        self.messages().finish(ticket).map(|ending| self.report(ending))
+    }
+
+    #[inline(always)]
+    fn report(&self, ending: Ending) -> (Outcome, Result<()>) {
+        match ending {
+            Ending::Sent => (Outcome::Nothing, Ok(())),
+            Ending::Received { peer, tag, len: sent, room } => {
+                let received = Received { from: self.rank_at(peer), tag, bytes: sent.min(room) };
+                let truncated = Error::Truncated { peer, sent, room };
+                let result = if sent > room { Err(truncated.into()) } else { Ok(()) };
+                (Outcome::Received(received), result)
+            }
+            Ending::Withdrawn => (Outcome::Withdrawn, Ok(())),
+            Ending::Lost { peer, departure } => {
+                let error = Error::PeerLost { peer, departure };
+                (Outcome::Nothing, Err(self.process().station.trace(error)))
+            }
+        }
+    }
+
+    /// Waits for a transfer, and spends it.
+    #[inline(always)]
+    pub(super) fn finish_transfer(&self, transfer: Transfer) -> (Outcome, Result<()>) {
+        match self.poll_transfer(transfer) {
+            Poll::Ready(finished) => finished,
+            Poll::Pending => self.wait_for_transfer(transfer),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_for_transfer(&self, transfer: Transfer) -> (Outcome, Result<()>) {
+        /// An operator of another request may panic in the course of the wait.
+        struct Abandons<'t>(&'t Team, Transfer);
+        impl Drop for Abandons<'_> {
+            fn drop(&mut self) {
+                self.0.messages().cancel(self.1.0);
+            }
+        }
+        let unfinished = Abandons(self, transfer);
+        let mut waiter = Waiter::new(self.process(), self.journal(), self.subject(transfer));
+        let error = loop {
+            if let Err(error) = waiter.idle() {
+                break error;
+            }
+            if let Poll::Ready(ending) = self.messages().finish(transfer.0) {
+                std::mem::forget(unfinished);
+                drop(waiter);
+                return self.report(ending);
+            }
+        };
+        drop((unfinished, waiter));
+        (Outcome::Nothing, Err(self.process().station.trace(error)))
+    }
+
+    /// Returns once `data` may be changed.
+    #[inline(always)]
+    pub(super) fn send_on(
+        &self,
+        channel: Channel,
+        data: Span<'_>,
+        to: usize,
+        tag: u32,
+    ) -> Result<()> {
+        // SAFETY: the transfer is spent before this returns.
+        match unsafe { self.post_send_on(channel, data, to, tag, false) }? {
+            Some(transfer) => self.finish_transfer(transfer).1,
+            None => Ok(()),
+        }
+    }
+
+    /// Returns once `room` has a message.
+    #[inline(always)]
+    pub(super) fn receive_on(
+        &self,
+        channel: Channel,
+        room: SpanMut<'_>,
+        from: Option<usize>,
+        tag: Option<u32>,
+    ) -> (Outcome, Result<()>) {
+        if let Some(received) = self.receive_now(channel, room, from, tag) {
+            return (Outcome::Received(received), Ok(()));
+        }
+        // SAFETY: the transfer is spent before this returns.
+        match unsafe { self.post_receive_on(channel, room, from, tag) } {
+            Ok(transfer) => self.finish_transfer(transfer),
+            Err(error) => (Outcome::Nothing, Err(error)),
+        }
+    }
+
+    /// Says whether the message could be sent at once.
+    #[inline(always)]
+    pub(super) fn send_now(&self, channel: Channel, data: Span<'_>, to: usize, tag: u32) -> bool {
+        let (Ok(to), Ok(())) = (self.address(to), self.enter()) else { return false };
+        self.messages().send_now(to, &self.header(channel, tag), data)
+    }
+
+    /// Receives a message if it comes within a few microseconds, and nothing is ahead of it.
+    #[inline(always)]
+    pub(super) fn receive_now(
+        &self,
+        channel: Channel,
+        room: SpanMut<'_>,
+        from: Option<usize>,
+        tag: Option<u32>,
+    ) -> Option<Received> {
+        let (rank, pattern) = (from?, self.pattern(channel, from, tag).ok()?);
+        self.enter().ok()?;
+        let got = self.messages().receive_now(&pattern, room, !self.process().is_crowded)?;
+        Some(Received { from: rank, tag: got.header.signature.sequence(), bytes: got.len })
+    }
+}
