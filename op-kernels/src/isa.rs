@@ -57,7 +57,7 @@ impl Isa for Baseline {
 macro_rules! isa {
     (
         $name:ident, $target:meta, $features:literal, $present:expr
-        $(, short: $short:path)? $(; long: $long:path)? $(; halves: $halves:path)?
+        $(, short: $short:path)? $(; long: $long:path)?
     ) => {
         #[cfg($target)]
         #[derive(Clone, Copy)]
@@ -89,19 +89,6 @@ macro_rules! isa {
                 // compiler would not heed the attribute on a function with features.
                 #[inline(never)]
                 fn apart<T: Element, O: Combine<T>>(_: $name, operands: &Operands<'_>) {
-                    $({
-                        #[target_feature(enable = $features)]
-                        fn in_halves<T: Element, O: Combine<T>>(operands: &Operands<'_>) {
-                            use $halves as combine;
-                            for rest in combine::<T, O>(operands) {
-                                apart::<T, O>($name(()), &rest);
-                            }
-                        }
-                        if operands.in_halves && crate::short::is_simple::<T>() {
-                            // SAFETY: as below.
-                            return unsafe { in_halves::<T, O>(operands) };
-                        }
-                    })?
                     // SAFETY: there is a proof only if `detect` found these features.
                     unsafe { looped::<T, O>(operands) }
                 }
@@ -162,8 +149,7 @@ isa!(
     "avx512f,avx512bw,avx512dq,avx512vl",
     has_avx512::get(),
     short: narrowly;
-    long: crate::max_avx512::combine;
-    halves: crate::halves::combine
+    long: crate::max_avx512::combine
 );
 isa!(Neon, all(target_arch = "aarch64", target_feature = "neon"), "neon", true);
 

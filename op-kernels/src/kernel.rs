@@ -127,7 +127,6 @@ impl<'a, T: Pod, F: Fn(T, T) -> T + Sync> Operator<'a, T> for &'a UserOp<T, F> {
 #[derive(Clone, Copy)]
 pub struct Kernel<'a> {
     source: Source<'a>,
-    in_halves: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -139,22 +138,14 @@ enum Source<'a> {
 impl<'a> Kernel<'a> {
     #[inline]
     pub(crate) fn builtin(stacks: &'a Stacks, op: Op, element: ElementType) -> Self {
-        Self { source: Source::Builtin(stacks, op, element), in_halves: false }
+        Self { source: Source::Builtin(stacks, op, element) }
     }
 
     pub(crate) fn user(user: &'a dyn UserKernel) -> Result<Self> {
         match user.element_size() {
             0 => Err(Error::Invalid("a user op needs elements of at least one byte")),
-            _ => Ok(Self { source: Source::User(user), in_halves: false }),
+            _ => Ok(Self { source: Source::User(user) }),
         }
-    }
-
-    /// Says whether it may go through both halves of its buffers at once. Some CPUs then fetch more
-    /// at a time from other cores and from memory.
-    #[inline]
-    #[doc(hidden)]
-    pub fn in_halves(self, in_halves: bool) -> Self {
-        Self { in_halves, ..self }
     }
 
     /// Bytes per element.
@@ -218,9 +209,7 @@ impl<'a> Kernel<'a> {
                 } else {
                     Form::ThreeBuffer
                 };
-                let mut operands = Operands::new(left, right, out);
-                operands.in_halves = self.in_halves;
-                stacks.run(form, &operands);
+                stacks.run(form, &Operands::new(left, right, out));
             }
         }
     }

@@ -7,7 +7,6 @@ mod element;
 mod exact;
 mod float;
 #[cfg(target_feature = "sse2")]
-mod halves;
 mod isa;
 mod kernel;
 #[cfg(target_feature = "sse2")]

@@ -16,8 +16,6 @@ pub struct Operands<'a> {
     left: *const u8,
     right: *const u8,
     out: SpanMut<'a>,
-    /// Whether they had better be taken [in halves](crate::Kernel::in_halves).
-    pub(crate) in_halves: bool,
 }
 
 impl<'a> Operands<'a> {
@@ -25,7 +23,7 @@ impl<'a> Operands<'a> {
     #[inline]
     pub fn new(left: Span<'a>, right: Span<'a>, out: SpanMut<'a>) -> Self {
         let out = out.clip(0..left.len().min(right.len()));
-        Self { left: left.as_ptr(), right: right.as_ptr(), out, in_halves: false }
+        Self { left: left.as_ptr(), right: right.as_ptr(), out }
     }
 
     #[inline]

@@ -17,7 +17,6 @@ mod process;
 mod requests;
 #[doc(hidden)]
 pub mod settings;
-mod shm;
 pub mod symmetric;
 mod sync;
 mod team;

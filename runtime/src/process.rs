@@ -10,7 +10,6 @@ use crate::health::{Station, Watcher};
 use crate::messages::Messages;
 use crate::requests::Requests;
 use crate::settings::Settings;
-use crate::shm::LanePool;
 use crate::sync::lock;
 
 /// What a rank holds for as long as it is in its job.
@@ -30,7 +29,6 @@ pub(crate) struct Process {
     /// Which of the launcher's programs the rank runs, if the launcher numbers them.
     pub(crate) application: Option<usize>,
     pub(crate) requests: Requests,
-    pub(crate) lanes: Mutex<LanePool>,
     pub(crate) live_teams: AtomicUsize,
     pub(crate) teams_made: AtomicU64,
     pub(crate) presence: Mutex<Option<Presence>>,
@@ -45,18 +43,8 @@ impl Process {
     ) -> Self {
         let requests = Requests::new(station.first_mismatch.clone());
         let (station, presence) = (Arc::new(station), Mutex::new(Some(Presence::default())));
-        let (lanes, live_teams, teams_made) = Default::default();
-        Self {
-            station,
-            hosts,
-            is_crowded,
-            application,
-            requests,
-            lanes,
-            live_teams,
-            teams_made,
-            presence,
-        }
+        let (live_teams, teams_made) = Default::default();
+        Self { station, hosts, is_crowded, application, requests, live_teams, teams_made, presence }
     }
 
     #[inline(always)]

@@ -1,6 +1,10 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
 
+// The unit tests share a file with those outside the crate.
+#[cfg(test)]
+extern crate self as scoll;
+
 pub mod active;
 mod algorithms;
 mod arena;
@@ -10,7 +14,6 @@ mod call;
 mod context;
 mod fold;
 mod framework;
-#[doc(hidden)]
 pub mod hier;
 mod queue;
 mod running;
@@ -34,6 +37,4 @@ pub use scoll_core_types::{component, logging, verbose};
 pub use scoll_op_kernels as kernels;
 pub use scoll_topo as topo;
 pub use select::{CallFacts, Choice, CollComponent, Module, Order, Slots, TeamFacts};
-#[doc(hidden)]
-pub use team::Journal;
-pub use team::{Team, TeamSpec, Workspace};
+pub use team::{Journal, Team, TeamSpec, Workspace};

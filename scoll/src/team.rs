@@ -7,10 +7,10 @@ use scoll_core_types::logging::{self, ALGORITHM};
 
 use crate::hier::Hosts;
 use crate::running::PanicGuard;
-use crate::shared::{self, Lanes, Region};
+use crate::shared::{self, Region, Ring};
 use crate::tuned::TeamRules;
-use crate::{Arena, Args, Call, Context, Departure, Error, Framework, Group, Result, Slots};
-use crate::{BareTeam, Collective, Header, Running, Signature, SpanMut, Transport};
+use crate::{Arena, Args, Call, Context, Error, Framework, Group, Result, Slots};
+use crate::{BareTeam, Collective, Header, Running, Signature, SpanMut, TeamFacts, Transport};
 
 /// What a [`Team`] or a [`BareTeam`] is made from. All members give the same groups, id and scratch size.
 #[derive(Clone, Copy)]
@@ -26,21 +26,17 @@ pub struct TeamSpec<'t> {
     pub remote: Option<Group<'t>>,
     /// Reaches every member.
     pub transport: &'t dyn Transport,
-    /// Memory that all members share, if they do.
-    pub region: Option<&'t dyn Region>,
     /// The scratch memory that each call will be lent. Longer messages go through it in pieces.
     pub scratch_bytes: usize,
     /// Its two levels, if it spans hosts. Calls then need [`Workspace::TWO_LEVEL_ARENA_BYTES`].
-    #[doc(hidden)]
     pub hosts: Option<&'t Hosts<'t>>,
     /// Is told of each call as it starts.
-    #[doc(hidden)]
     pub journal: Option<&'t dyn Journal>,
 }
 
 /// Remembers the calls of one rank on one team, so that ranks can compare them.
 pub trait Journal {
-    /// Called before each call waits or ends, in the order of their numbers. It may be told again.
+    /// Called before each call waits or ends, in the order of their numbers.
     fn record(&self, call: &Signature);
 }
 
@@ -55,15 +51,15 @@ pub(crate) enum Channel {
 }
 
 impl<'t> TeamSpec<'t> {
-    /// Team 0, within one group that shares no memory.
+    /// Team 0, within one group.
     pub fn new(
         group: Group<'t>,
         rank: usize,
         transport: &'t dyn Transport,
         scratch_bytes: usize,
     ) -> Self {
-        let (remote, region, hosts, journal) = (None, None, None, None);
-        Self { id: 0, group, rank, remote, transport, region, scratch_bytes, hosts, journal }
+        let (remote, hosts, journal) = (None, None, None);
+        Self { id: 0, group, rank, remote, transport, scratch_bytes, hosts, journal }
     }
 }
 
@@ -79,8 +75,7 @@ impl Workspace<'_> {
     /// Room for any built-in algorithm under a stack of modules that pass the call on.
     pub const ARENA_BYTES: usize = Arena::MAX_FUTURE_BYTES + (2 << 10);
 
-    /// The same for a team with [two levels](TeamSpec::hosts), which run at once.
-    #[doc(hidden)]
+    /// Room for a call of a team with [two levels](TeamSpec::hosts), which run at once.
     pub const TWO_LEVEL_ARENA_BYTES: usize = 3 * Self::ARENA_BYTES;
 }
 
@@ -89,7 +84,7 @@ pub struct Team<'t> {
     pub(crate) bare: BareTeam<'t>,
     framework: &'t Framework,
     pub(crate) slots: Slots,
-    pub(crate) lanes: Option<Lanes<'t>>,
+    pub(crate) ring: Option<Ring<'t>>,
     pub(crate) rules: TeamRules<'t>,
     /// A bit for each collective that `shared` always takes.
     shared_slots: u32,
@@ -98,23 +93,47 @@ pub struct Team<'t> {
 impl<'t> Team<'t> {
     /// Selects the team's components. It does not communicate.
     pub fn new(framework: &'t Framework, spec: TeamSpec<'t>) -> Result<Self> {
-        Self::on_channel(framework, spec, Channel::Collectives)
+        // SAFETY: there is no region.
+        unsafe { Self::on_channel(framework, spec, None, Channel::Collectives) }
     }
 
-    pub(crate) fn on_channel(
+    /// Like [`new`](Self::new), for a team within one group whose members all share memory.
+    ///
+    /// # Safety
+    /// Every member makes its team in this way, with the same group. No other team is ever made for
+    /// the same rank on the region's board, and the region serves no other team.
+    pub unsafe fn with_region(
         framework: &'t Framework,
         spec: TeamSpec<'t>,
+        region: &'t dyn Region,
+    ) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::on_channel(framework, spec, Some(region), Channel::Collectives) }
+    }
+
+    /// # Safety
+    /// If there is a region, as for [`with_region`](Self::with_region).
+    pub(crate) unsafe fn on_channel(
+        framework: &'t Framework,
+        spec: TeamSpec<'t>,
+        region: Option<&'t dyn Region>,
         channel: Channel,
     ) -> Result<Self> {
         let mut bare = BareTeam::on_channel(spec, channel)?;
         spec.hosts.inspect(|hosts| hosts.enter_in(&mut bare.facts));
-        let region = spec.region.filter(|_| spec.remote.is_none());
-        let lanes = region
-            .map(|region| Lanes::new(region, spec.group, spec.rank, &mut bare.facts))
-            .transpose()?;
+        let region = region.filter(|_| spec.remote.is_none());
+        // SAFETY: the caller's promise.
+        let ring = region
+            .map(|region| unsafe { Ring::new(region, spec.group, spec.rank, &mut bare.facts) });
         let (slots, rules) = (framework.select(bare.facts)?, framework.rules.for_team(&bare.facts));
         let shared_slots = shared::own_slots(&slots, &rules);
-        Ok(Self { bare, framework, slots, lanes, rules, shared_slots })
+        Ok(Self { bare, framework, slots, ring, rules, shared_slots })
+    }
+
+    /// What all members know about it.
+    #[inline]
+    pub fn facts(&self) -> &TeamFacts {
+        &self.bare.facts
     }
 
     /// What it was made from.
@@ -125,14 +144,12 @@ impl<'t> Team<'t> {
 
     /// The transport's channel for this team's point-to-point messages.
     #[inline]
-    #[doc(hidden)]
     pub fn message_channel(&self) -> u64 {
         self.spec().id << Header::CHANNEL_BITS | Channel::Messages as u64
     }
 
     /// The number that the next call will have.
     #[inline]
-    #[doc(hidden)]
     pub fn next_sequence(&self) -> u32 {
         self.bare.next_sequence()
     }
@@ -145,58 +162,53 @@ impl<'t> Team<'t> {
 
     /// Makes a call and returns when this rank's part is done. Whenever it has to wait it calls
     /// `idle`, whose error ends the call and fails the team.
-    #[inline]
+    #[inline(always)]
     pub fn run(
         &self,
         call: Call<'_>,
         workspace: Workspace<'_>,
         mut idle: impl FnMut() -> Result<()>,
     ) -> Result<()> {
-        RUNS[call.collective as usize](self, call, workspace, &mut idle)
+        macro_rules! by_slot {
+            ($($slot:literal)*) => {{
+                const { assert!([$($slot),*].len() == Collective::ALL.len()) };
+                match call.collective as u8 {
+                    $($slot => self.run_as::<$slot>(call, workspace, &mut idle),)*
+                    _ => self.run_as_task(call, workspace, &mut idle),
+                }
+            }};
+        }
+        by_slot!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16)
     }
 
-    /// [`run`](Self::run) for a call of `Collective::ALL[SLOT]`.
+    /// [`run`](Self::run), compiled for `Collective::ALL[SLOT]` so that only its own checks are left.
+    /// A call that no module but `shared` would see goes straight to that.
+    #[inline(never)]
     fn run_as<const SLOT: u8>(
         &self,
         mut call: Call<'_>,
         workspace: Workspace<'_>,
         idle: &mut dyn FnMut() -> Result<()>,
     ) -> Result<()> {
-        // Only copies have their addresses taken, so that a short call stays in registers.
-        let Workspace { arena, scratch } = workspace;
-        // Being a constant, it leaves only this collective's own checks.
-        call.collective = Collective::ALL[SLOT as usize];
-        // This spares the check below its cases between groups.
-        if self.bare.facts.remote_size.is_some() {
-            return self.run_unchecked(call, Workspace { arena, scratch }, idle);
-        }
-        let lanes = self.lanes_for(self.shared_slots, call.collective);
-        lanes.inspect(|lanes| lanes.expect_post());
+        let collective = Collective::ALL[SLOT as usize];
+        let is_direct = self.shared_slots >> SLOT & 1 == 1
+            && self.bare.facts.remote_size.is_none()
+            && !logging::enabled(ALGORITHM);
+        let Some(ring) = self.ring.as_ref().filter(|ring| is_direct && shared::takes(ring, &call))
+        else {
+            return self.run_as_task(call, workspace, idle);
+        };
+        call.collective = collective;
         let mut args = self.check(call)?;
-        let scratch = self.bare.number(&mut args, scratch)?;
+        let scratch = self.bare.number(&mut args, workspace.scratch)?;
         let guard = PanicGuard::new(&self.bare, Some(self));
-        let has_finished = lanes.is_some_and(
-            #[inline(always)]
-            |lanes| shared::attempt::<SLOT>(lanes, &args, scratch),
-        );
+        let result = shared::run(collective, ring, &args, scratch, idle);
         guard.disarm();
-        if has_finished {
-            return Ok(());
-        }
-        self.run_numbered(&{ args }, scratch, arena, idle)
-    }
-
-    /// The lanes, if a call can go straight to them: no other module would see it, and no log.
-    #[inline(always)]
-    fn lanes_for(&self, slots: u32, collective: Collective) -> Option<&Lanes<'t>> {
-        let lanes = self.lanes.as_ref()?;
-        let is_direct =
-            slots >> collective as u32 & 1 == 1 && lanes.are_idle() && !logging::enabled(ALGORITHM);
-        is_direct.then_some(lanes)
+        result.map_err(|error| self.fail(error))
     }
 
     #[inline(never)]
-    fn run_unchecked(
+    fn run_as_task(
         &self,
         call: Call<'_>,
         workspace: Workspace<'_>,
@@ -205,18 +217,6 @@ impl<'t> Team<'t> {
         let mut args = self.check(call)?;
         // SAFETY: the arguments are this team's, and the call is dropped in this function.
         unsafe { self.start(&mut args, workspace) }?.finish(idle)
-    }
-
-    #[inline(never)]
-    fn run_numbered(
-        &self,
-        args: &Args<'_>,
-        scratch: SpanMut<'_>,
-        arena: &mut [MaybeUninit<u8>],
-        idle: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<()> {
-        // SAFETY: the call is dropped in this function.
-        unsafe { self.start_numbered(args, scratch, arena) }?.finish(idle)
     }
 
     /// Begins a call that its caller will poll. Any number may be running, and each finishes only
@@ -284,29 +284,14 @@ impl<'t> Team<'t> {
     #[cold]
     pub fn fail(&self, error: Error) -> Error {
         self.bare.fail(error, || {
-            self.lanes.iter().for_each(|lanes| lanes.close(Departure::Failed));
+            self.ring.iter().for_each(Ring::fail);
             self.spec().hosts.inspect(|hosts| hosts.fail(error));
         })
     }
 }
 
-type Run = fn(&Team<'_>, Call<'_>, Workspace<'_>, &mut dyn FnMut() -> Result<()>) -> Result<()>;
-
-static RUNS: [Run; Collective::ALL.len()] = shared::for_each_slot!(run);
-
-fn run<const SLOT: u8>(
-    team: &Team<'_>,
-    call: Call<'_>,
-    workspace: Workspace<'_>,
-    idle: &mut dyn FnMut() -> Result<()>,
-) -> Result<()> {
-    team.run_as::<SLOT>(call, workspace, idle)
-}
-
 impl Drop for Team<'_> {
     fn drop(&mut self) {
-        if let (Some(lanes), None) = (&self.lanes, self.failure()) {
-            lanes.close(Departure::Left);
-        }
+        self.ring.iter_mut().for_each(|ring| ring.leave(self.bare.has_failed()));
     }
 }

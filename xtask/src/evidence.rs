@@ -37,7 +37,7 @@ fn loom(sh: &Shell) -> Result<()> {
     let _speed = sh.push_env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
     let _folder = sh.push_env("CARGO_TARGET_DIR", crate::target_dir(sh).join("loom"));
     let _lints = sh.push_env("RUSTC_WORKSPACE_WRAPPER", crate::CLIPPY);
-    Ok(cmd!(sh, "cargo test --locked --package scoll-runtime --lib shm::models").run()?)
+    Ok(cmd!(sh, "cargo test --locked --package scoll-shm --lib models").run()?)
 }
 
 fn fuzz(sh: &Shell, seconds: u64, chosen: &[String]) -> Result<()> {

@@ -5,8 +5,10 @@
 mod model;
 
 #[cfg(not(loom))]
-pub use core::sync::atomic::AtomicU32;
+pub use core::sync::atomic::{AtomicU32, fence};
 
+#[cfg(loom)]
+pub use loom::sync::atomic::fence;
 #[cfg(loom)]
 pub use model::{AtomicU32, check, reads, writes};
 

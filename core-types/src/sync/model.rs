@@ -49,7 +49,7 @@ pub fn check<M: Send + Sync + 'static>(
     let mut model = loom::model::Builder::new();
     (model.preemption_bound, model.max_branches) = (Some(preemptions), 100_000);
     model.check(move || {
-        STOCKS.set(Some((Stock::new(40, Default::default), Stock::new(100, Default::default))));
+        STOCKS.set(Some((Stock::new(40, Default::default), Stock::new(150, Default::default))));
         let memory = Arc::new(prepare());
         let spawn = |rank: &'static fn(&M)| {
             let memory = memory.clone();

@@ -1,7 +1,6 @@
 //! Every row of the operator table, on every instruction set of this CPU.
 
 use std::io::Write;
-use std::iter::repeat;
 
 use fastrand::Rng;
 use scoll_op_kernels::component::{Available, Filter, Threading};
@@ -87,10 +86,8 @@ fn every_component_equals_scalar_at_every_length_and_alignment() {
             kernel(&base, row).apply(Span::new(&left), Span::new(&right), SpanMut::new(&mut whole));
             let short = (0..=600).step_by(model.size).map(|len| (len, len / model.size % 64));
             let cases = short.chain((0..64).map(|skew| (left.len(), skew)));
-            // Only AVX-512 has a loop for halves.
-            let kinds = 0..1 + u8::from(name == "avx512");
-            for ((len, skew), kind) in cases.flat_map(|case| repeat(case).zip(kinds.clone())) {
-                let kernel = kernel(kernels, row).in_halves(kind == 1);
+            for (len, skew) in cases {
+                let kernel = kernel(kernels, row);
                 // The output is a buffer of its own, the left operand, or the right one.
                 for target in 0..3 {
                     let mut buffers = [(); 3].map(|()| vec![GUARD; len + 128]);

@@ -104,7 +104,7 @@ pub(crate) fn fetch(job: &str, secret: &str) -> Result<OwnedFd> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::shm::Segment;
+    use scoll_shm::Segment;
 
     #[test]
     fn a_wrong_secret_gets_nothing_and_the_job_goes_on() {
@@ -113,7 +113,8 @@ mod tests {
         std::thread::scope(|scope| {
             let server = scope.spawn(|| serve(&listener, "right", &memory, 1));
             assert!(fetch(&job, "wrong").is_err());
-            assert!(Segment::map(fetch(&job, "right").unwrap(), 2).is_ok());
+            let inode = |file| rustix::fs::fstat(file).unwrap().st_ino;
+            assert_eq!(inode(&fetch(&job, "right").unwrap()), inode(&memory));
             server.join().unwrap().unwrap();
         });
     }

@@ -16,8 +16,8 @@ use crate::health::{Station, Watcher};
 use crate::net::{self, Contact, Directory, Door, Key, Network, interfaces, verbs};
 use crate::process::Process;
 use crate::settings::{Settings, Transport};
-use crate::shm::{self, Bell, Node, Segment};
 use crate::sync::lock;
+use scoll_shm::{self as shm, Doorbell, Node, Segment};
 
 /// Who shares memory with whom.
 struct Nodes {
@@ -116,7 +116,8 @@ pub(super) fn join(
         format!("scoll.{}.{leader}", key.word("name")),
         nodes.members.partition_point(|&other| (other as usize) < rank),
     );
-    let bell = Bell::bind(&name, index)?;
+    let bell = Doorbell::bind(&name, index)
+        .during("opening a socket (is `ulimit -n` too low, or is a rank there twice?)")?;
     close_in_children(&bell);
     let handing = (rank == leader && count > 1).then(|| handoff::listen(&name)).transpose()?;
     let (port, contact) =
@@ -141,23 +142,27 @@ pub(super) fn join(
     }
 
     let secret = key.word("memory");
-    let memory =
-        if rank == leader { Segment::create(count) } else { handoff::fetch(&name, &secret) }?;
+    let memory = if rank == leader {
+        Segment::create(count).during("making shared memory")
+    } else {
+        handoff::fetch(&name, &secret)
+    }?;
     handing.map(|listener| handoff::serve(&listener, &secret, &memory, count - 1)).transpose()?;
-    let segment = Arc::new(Segment::map(memory, count)?);
+    // SAFETY: the node's leader has made the memory for this many ranks, and handed it only to them.
+    #[allow(unsafe_code)]
+    let segment = unsafe { Segment::map(memory, count) };
+    let segment = segment.during("mapping shared memory (is `ulimit -v` too low?)")?;
     let neighbours = nodes.neighbours(rank);
-    let node = Node {
-        bell: Bell::new(segment.clone(), name, index, bell),
-        segment,
-        places: nodes
-            .members
-            .iter()
-            .map(|&member| places[member as usize])
-            .map(|[node, cache]| Place::new(node.into(), cache.into()))
-            .collect(),
-        members: nodes.members,
-        index,
-    };
+    let places = nodes.members.iter().map(|&member| places[member as usize]);
+    let places = places.map(|[node, cache]| Place::new(node.into(), cache.into())).collect();
+    let bell = Doorbell::new(Arc::new(segment), name, index, bell, port.is_some());
+    let node = Node::new(bell, nodes.members, places);
+    for (index, value) in
+        std::env::var("TUNE").unwrap_or_default().split(',').filter_map(|pair| pair.split_once('='))
+    {
+        scoll::shared::TUNE[index.parse::<usize>().unwrap()]
+            .store(value.parse::<usize>().unwrap() + 1, std::sync::atomic::Ordering::Relaxed);
+    }
     let (door, network) = port
         .map(|Port { listener, own, device }| {
             (

@@ -31,7 +31,7 @@ use crate::sync::{lock, thread_count};
 use crate::{Config, Error, Result, Team};
 
 /// The most ranks on one host.
-pub const MAX_RANKS_ON_HOST: usize = crate::shm::MAX_RANKS;
+pub const MAX_RANKS_ON_HOST: usize = scoll_shm::MAX_RANKS;
 
 impl Config {
     /// [`init`](crate::init) with these settings and components.

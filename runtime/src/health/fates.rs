@@ -15,12 +15,12 @@ use super::journal::Page;
 use super::notes::{Casualty, Kind};
 use crate::messages::Note;
 use crate::net::Broken;
-use crate::shm::{Host, Node};
 use crate::sync::lock;
+use scoll_shm::{Host, Node};
 
 pub(super) const WILL_PAGES: usize = 4;
 const PAGE_WORDS: usize = size_of::<Page>() / 8;
-pub(crate) const WILL_WORDS: usize = WILL_PAGES * PAGE_WORDS;
+static_assertions::const_assert!(WILL_PAGES * PAGE_WORDS <= scoll_shm::WILL_WORDS);
 const LOSSES: [Departure; 3] = [Departure::Died, Departure::Silent, Departure::Unreachable];
 
 impl Casualty {

@@ -12,7 +12,7 @@ mod watcher;
 
 use std::cell::Cell;
 
-pub(crate) use fates::{Alarms, Fates, WILL_WORDS};
+pub(crate) use fates::{Alarms, Fates};
 pub(crate) use inquiry::{Inquiry, Subject};
 pub(crate) use journal::{Journal, Member};
 #[cfg(any(test, fuzzing))]

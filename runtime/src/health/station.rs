@@ -17,8 +17,8 @@ use crate::error::{Error, warn};
 use crate::messages::Messages;
 use crate::net::Network;
 use crate::settings::Settings;
-use crate::shm::Node;
 use crate::sync::lock;
+use scoll_shm::Node;
 
 /// How long a failed call goes on looking for a better explanation.
 const TRACING: Duration = Duration::from_millis(500);

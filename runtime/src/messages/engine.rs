@@ -21,7 +21,7 @@ use super::transfers::{Claimed, Later, Note, Transfers};
 use super::{Ending, Traffic};
 use crate::health::{self, Fates};
 use crate::net::{Broken, Network};
-use crate::shm::{Node, Reader, Writer};
+use scoll_shm::{Node, Reader, Writer};
 
 /// How long a cancelled transfer waits for RDMA to end by itself, before its link is cut.
 const RDMA_GRACE: Duration = Duration::from_secs(1);

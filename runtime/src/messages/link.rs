@@ -8,7 +8,7 @@ use super::Traffic;
 use super::frames::MOST_WHOLE;
 use crate::net::socket::{self, MOST_PAYLOAD, Socket};
 use crate::net::{Broken, Network, verbs};
-use crate::shm::{Frame, Reader, Writer};
+use scoll_shm::{Frame, Reader, Writer};
 
 /// Data that is not contiguous is packed for a socket in parts of this length.
 const PACKED_BYTES: usize = 64 << 10;

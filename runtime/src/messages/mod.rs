@@ -23,8 +23,8 @@ pub(crate) use transfers::{Claimed, Note};
 
 use crate::health::Fates;
 use crate::net::Network;
-use crate::shm::Node;
 use crate::sync::{lock, try_lock};
+use scoll_shm::Node;
 
 /// The bytes of messages that a rank has sent, by the way that they took. Collectives in shared
 /// memory need no messages, and are not counted.

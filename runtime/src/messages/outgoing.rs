@@ -9,7 +9,7 @@ use super::link::Link;
 use super::transfers::{Account, Awaiting, Later, Transfers};
 use crate::net::socket::{MOST_PAYLOAD, Socket};
 use crate::net::{Broken, lender};
-use crate::shm::Frame;
+use scoll_shm::Frame;
 
 pub(super) enum Payload {
     Posted(Span<'static>),

@@ -9,7 +9,7 @@ use super::outgoing::{Outgoing, Payload};
 use super::transfers::{Account, Inflow, Transfers};
 use crate::net::Broken;
 use crate::net::socket::Arrived;
-use crate::shm::Node;
+use scoll_shm::Node;
 
 /// What a visit to a link did.
 #[derive(Clone, Copy, Default)]

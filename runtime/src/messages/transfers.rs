@@ -14,7 +14,7 @@ use super::frames::*;
 use super::matching::Matcher;
 use crate::net::Broken;
 use crate::net::verbs::Registration;
-use crate::shm::{self, Frame};
+use scoll_shm::Frame;
 
 const MAX_TRANSFERS: usize = 1 << 20;
 /// Once early messages take this much memory, a sender has to wait unless a receive is waiting for
@@ -267,7 +267,7 @@ impl Transfers {
     fn complete(&mut self, account: &mut Account, ticket: usize, header: Header, data: Span<'_>) {
         let receive = &mut self.all[ticket];
         receive.meet(account, header, data.len());
-        shm::deliver(receive.room, data, false);
+        scoll_shm::copy::from_shared(receive.room, data, 0);
         self.finish(account, ticket, Ok(()));
     }
 
@@ -352,7 +352,11 @@ impl Transfers {
             _ => {
                 let mut inflow = self.begin(account, frame, payload.len())?;
                 self.fill(&mut inflow, |room, is_uncacheable| {
-                    shm::deliver(room, payload, is_uncacheable);
+                    scoll_shm::copy::from_shared(
+                        room,
+                        payload,
+                        if is_uncacheable { usize::MAX } else { 0 },
+                    );
                     Ok(payload.len())
                 })?;
                 self.end(account, inflow);
@@ -398,7 +402,7 @@ impl Transfers {
             Sink::Receive(ticket) => {
                 let transfer = &mut self.all[*ticket];
                 let room = transfer.room.clip(transfer.moved..transfer.moved + *left);
-                let poured = pour(room, transfer.len >= shm::UNCACHEABLE)?;
+                let poured = pour(room, transfer.len >= 8 << 20)?;
                 transfer.moved += poured;
                 poured
             }

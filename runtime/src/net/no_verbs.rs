@@ -7,7 +7,7 @@ use scoll::Span;
 use super::Broken;
 use super::socket::Socket;
 use crate::settings::Verbs;
-use crate::shm::Frame;
+use scoll_shm::Frame;
 
 pub(crate) enum Device {}
 pub(crate) enum Link {}

@@ -14,7 +14,7 @@ use scoll::{Departure, Span, SpanMut};
 
 use super::Broken;
 use super::lender::Lender;
-use crate::shm::Frame;
+use scoll_shm::Frame;
 
 /// The longest payload of one frame.
 pub(crate) const MOST_PAYLOAD: usize = 1 << 20;

@@ -13,7 +13,7 @@ use super::Broken;
 use super::socket::{Arrived, Socket};
 use crate::error::warn;
 use crate::settings::Verbs;
-use crate::shm::Frame;
+use scoll_shm::Frame;
 
 /// The kinds of frame on the socket: each end sends the first, and then one of the others.
 const ENDPOINT: u32 = 0;

@@ -140,7 +140,7 @@ impl Table {
     #[cold]
     pub(super) fn add_queue(&mut self, team: &'static Team<'static>) -> usize {
         // The calls of a team take turns at its shared memory anyway.
-        let window = if team.spec().region.is_some() { 1 } else { MAX_RUNNING };
+        let window = if team.facts().chunk_bytes.is_some() { 1 } else { MAX_RUNNING };
         let (running, backlog) = Default::default();
         self.queues.insert(Queue { team, window, running, backlog, keys: 0, busy_at: None })
     }

@@ -294,8 +294,8 @@ impl Settings {
     /// What the components would be told of a job of `size` ranks on this machine.
     pub fn world_facts(&self, size: usize) -> TeamFacts {
         let mut facts = TeamFacts::new(0, size, self.scratch_bytes);
-        let shares = self.uses_lanes() && self.cluster.transport.shares_memory();
-        facts.chunk_bytes = shares.then_some(crate::shm::WIDE_CHUNK);
+        let shares = self.uses_rings() && self.cluster.transport.shares_memory();
+        facts.chunk_bytes = shares.then_some(scoll_shm::FRAGMENT_BYTES);
         facts
     }
 
@@ -306,7 +306,7 @@ impl Settings {
     }
 
     /// Without the `shared` component, teams count as sharing no memory.
-    pub(crate) fn uses_lanes(&self) -> bool {
+    pub(crate) fn uses_rings(&self) -> bool {
         has_component(self.framework.collectives(), "shared")
     }
 

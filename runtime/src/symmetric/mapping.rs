@@ -197,7 +197,7 @@ pub(super) fn transfer(target: SpanMut<'_>, source: Span<'_>) {
         2 => whole!(AtomicU16),
         4 => whole!(AtomicU32),
         8 => whole!(AtomicU64),
-        _ => crate::shm::deliver(target, source, len >= crate::shm::UNCACHEABLE),
+        _ => scoll_shm::copy::from_shared(target, source, len),
     }
 }
 

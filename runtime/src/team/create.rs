@@ -1,91 +1,20 @@
-//! Making teams out of teams.
+//! Making teams out of teams, by one allgather.
+#![allow(unsafe_code)]
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bitvec::prelude::*;
 use bytemuck::{Pod, Zeroable};
-use scoll::hier::{Hosts, Placement};
-use scoll::{Error, Group, TeamSpec};
+use scoll::{Call, Error, Group};
+use scoll_shm::{Anchor, AnchorId};
 
 use super::Team;
-use super::placement::Seating;
+use super::assemble::Groups;
 use crate::Result;
-use crate::health::{Alarms, Journal, Member};
 use crate::process::Process;
-use crate::shm::{LaneId, Lease, TeamRegion};
-use crate::sync::lock;
 
 /// The most teams that one rank can have at a time.
-const MAX_TEAMS: usize = 4096;
+const MAX_TEAMS: usize = 1 << 18;
 const TOO_MANY: Error = Error::Capacity { what: "teams on one of the ranks", limit: MAX_TEAMS };
-
-/// What a `scoll::Team` borrows.
-pub(super) struct Parts {
-    pub(super) members: Vec<u32>,
-    pub(super) remote: Option<Vec<u32>>,
-    seating: Option<Seating>,
-    /// That of all members, or with two levels of those on this host.
-    region: Option<TeamRegion>,
-    pub(super) journal: Arc<Journal>,
-    pub(super) process: Arc<Process>,
-}
-
-impl Parts {
-    /// What the team has in common with its levels.
-    fn spec(&self, id: u64) -> scoll::Result<TeamSpec<'_>> {
-        let (process, mut seen) = (&self.process, bitvec![u32, Lsb0; 0; self.process.hosts.len()]);
-        let group = Group::listed(&self.members, &mut seen)?;
-        let rank = group
-            .rank_of(process.station.address)
-            .ok_or(Error::Invalid("this rank is not in the team"))?;
-        let mut spec =
-            TeamSpec::new(group, rank, process.messages(), process.settings().scratch_bytes());
-        spec.id = id;
-        spec.remote =
-            self.remote.as_ref().map(|remote| Group::listed(remote, &mut seen)).transpose()?;
-        spec.region = self.region.as_ref().map(|region| region as _);
-        Ok(spec)
-    }
-
-    fn levels(&self, id: u64) -> scoll::Result<Option<Box<Hosts<'_>>>> {
-        let Some(Seating { seats, local, leaders }) = &self.seating else { return Ok(None) };
-        let group =
-            |members| Group::listed(members, &mut bitvec![u32, Lsb0; 0; self.process.hosts.len()]);
-        let placement = Placement { seats, local: group(local)?, leaders: group(leaders)? };
-        Ok(Some(Box::new(Hosts::new(
-            self.process.settings().framework(),
-            self.spec(id)?,
-            placement,
-        )?)))
-    }
-}
-
-impl Drop for Parts {
-    fn drop(&mut self) {
-        self.process.live_teams.fetch_sub(1, Relaxed);
-    }
-}
-
-type Inner<'a> = scoll::Team<'a>;
-
-type Levels<'a> = Option<Box<Hosts<'a>>>;
-
-self_cell::self_cell! {
-    pub(super) struct Base {
-        owner: Parts,
-        #[covariant]
-        dependent: Levels,
-    }
-}
-
-self_cell::self_cell! {
-    pub(super) struct Core {
-        owner: Base,
-        #[covariant]
-        dependent: Inner,
-    }
-}
 
 /// What each rank tells the others when a team is made.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -93,123 +22,70 @@ self_cell::self_cell! {
 pub(super) struct Entry {
     color: u64,
     key: u64,
-    /// Unused in the whole job. A team takes that of its rank 0.
-    pub(super) id: u64,
-    lane: LaneId,
-    flags: u32,
+    /// The flags, which are the low bits, and above them an id that is unused in the whole job. A team
+    /// takes the id of its rank 0.
+    id_and_flags: u64,
+    /// The members on each host take that of the first of them.
+    anchor: AnchorId,
 }
 
-const JOINS: u32 = 1;
-const HAS_LANE: u32 = 2;
-const IS_FULL: u32 = 4;
+// An allgather of entries this short stays within the cache lines of its flags.
+static_assertions::assert_eq_size!(Entry, [u8; 32]);
+
+const JOINS: u64 = 1;
+const HAS_ANCHOR: u64 = 2;
+const IS_FULL: u64 = 4;
+const FLAG_BITS: u32 = 3;
 
 pub(super) fn check_room(entries: &[Entry]) -> scoll::Result<()> {
-    if entries.iter().any(|entry| entry.flags & IS_FULL != 0) { Err(TOO_MANY) } else { Ok(()) }
+    if entries.iter().any(|entry| entry.has(IS_FULL)) { Err(TOO_MANY) } else { Ok(()) }
 }
 
 impl Entry {
-    pub(super) fn new(
-        process: &Process,
-        color: Option<usize>,
-        key: usize,
-        lease: Option<&Lease>,
-    ) -> Self {
-        let full = color.is_some() && process.live_teams.load(Relaxed) >= MAX_TEAMS;
-        let flags = [(color.is_some(), JOINS), (lease.is_some(), HAS_LANE), (full, IS_FULL)];
-        Self {
-            color: color.unwrap_or(0) as u64,
-            key: key as u64,
-            id: (process.teams_made.fetch_add(1, Relaxed) + 1) * crate::MAX_RANKS as u64
-                + process.station.address as u64,
-            lane: lease.map_or(LaneId::zeroed(), Lease::id),
-            flags: flags.into_iter().map(|(set, flag)| if set { flag } else { 0 }).sum(),
-        }
+    /// An entry for a team that will have no ring.
+    pub(super) fn new(process: &Process, color: Option<usize>, key: usize) -> Self {
+        let is_full = process.live_teams.load(Relaxed) >= MAX_TEAMS;
+        let flags = color.map_or(0, |_| if is_full { JOINS | IS_FULL } else { JOINS });
+        let serial = process.teams_made.fetch_add(1, Relaxed) + 1;
+        let id = serial * crate::MAX_RANKS as u64 + process.station.address as u64;
+        let (color, key) = (color.unwrap_or(0) as u64, key as u64);
+        Self { color, key, id_and_flags: id << FLAG_BITS | flags, anchor: AnchorId::zeroed() }
+    }
+
+    pub(super) fn id(&self) -> u64 {
+        self.id_and_flags >> FLAG_BITS
+    }
+
+    fn has(&self, flag: u64) -> bool {
+        self.id_and_flags & flag != 0
     }
 }
 
-#[allow(unsafe_code)]
+/// The anchor that this rank offers to a team that is being made, if it can have a ring.
+pub(super) struct Offer(Option<Anchor>);
+
+impl Offer {
+    /// An offer, and the entry that tells the others of it.
+    pub(super) fn new(process: &Process, color: Option<usize>, key: usize) -> (Self, Entry) {
+        let (mut entry, node) = (Entry::new(process, color, key), &process.station.node);
+        let may_share =
+            color.is_some() && node.members.len() > 1 && process.settings().uses_rings();
+        // If shared memory has run out, the team uses messages.
+        let anchor = may_share.then(|| Anchor::new(&node.segment).ok()).flatten();
+        if let Some(anchor) = &anchor {
+            (entry.anchor, entry.id_and_flags) = (anchor.id(), entry.id_and_flags | HAS_ANCHOR);
+        }
+        (Self(anchor), entry)
+    }
+}
+
 impl Team {
-    /// `lanes` has this rank's lease, and the lane that each member has leased, if it has one.
-    ///
-    /// # Safety
-    /// All members give the same lanes, which they have leased for this team alone.
-    pub(super) unsafe fn assemble(
-        process: Arc<Process>,
-        id: u64,
-        (members, remote): (Vec<u32>, Option<Vec<u32>>),
-        lanes: Option<(Lease, Vec<Option<LaneId>>)>,
-    ) -> Result<Self> {
-        let seating = Seating::of(&process, &members).filter(|_| remote.is_none());
-        let region = lanes.and_then(|(lease, lanes)| {
-            let is_near = |&(&member, _): &(&u32, _)| {
-                process.station.node.index_of(member as usize).is_some()
-            };
-            let near: Vec<_> = members
-                .iter()
-                .zip(lanes)
-                .filter(is_near)
-                .map(|(_, lane)| lane)
-                .collect::<Option<_>>()?;
-            let sharers = seating.as_ref().map_or(members.len(), |seating| seating.local.len());
-            // SAFETY: the caller's promise; and `Core` drops the team and its levels first.
-            (near.len() == sharers).then(|| unsafe { TeamRegion::new(lease, near) })
-        });
-        let all = || members.iter().chain(remote.iter().flatten());
-        let is_first = all().min() == Some(&(process.station.address as u32));
-        let weight = if is_first { all().count() as i64 - 1 } else { -1 };
-        let journal = lock(&process.station.journals).open(Member {
-            team: id,
-            is_between_groups: remote.is_some(),
-            weight,
-        });
-        process.live_teams.fetch_add(1, Relaxed);
-        let alarms = Alarms::new(&process.station.node);
-        let base =
-            Base::try_new(Parts { members, remote, seating, region, journal, process }, |parts| {
-                parts.levels(id)
-            })?;
-        let core = Core::try_new(base, |base| {
-            let (parts, hosts) = (base.borrow_owner(), base.borrow_dependent().as_deref());
-            let mut spec = parts.spec(id)?;
-            (spec.region, spec.hosts) = (spec.region.filter(|_| hosts.is_none()), hosts);
-            spec.journal = Some(&*parts.journal);
-            scoll::Team::new(parts.process.settings().framework(), spec)
-        })?;
-        Ok(Self {
-            core,
-            alarms,
-            endpoint: super::transfers::Endpoint::new(),
-            calls: Default::default(),
-        })
-    }
-
-    pub(super) fn between(
-        process: Arc<Process>,
-        id: u64,
-        members: Vec<u32>,
-        remote: Vec<u32>,
-    ) -> Result<Self> {
-        // SAFETY: it has no lanes.
-        unsafe { Self::assemble(process, id, (members, Some(remote)), None) }
-    }
-
-    /// The first team of a process.
-    pub(crate) fn world(process: Arc<Process>) -> Result<Self> {
-        let (node, addresses) = (&process.station.node, 0..process.hosts.len());
-        let lanes =
-            addresses.clone().map(|address| node.index_of(address).map(LaneId::first)).collect();
-        let (members, lanes) = (
-            addresses.map(|address| address as u32).collect(),
-            Lease::take(&process).zip(Some(lanes)),
-        );
-        // SAFETY: this is every rank's first lease.
-        unsafe { Self::assemble(process, 0, (members, None), lanes) }
-    }
-
     /// The entries of all ranks, or between groups of the other group's.
     pub(super) fn gather_entries(&self, own: Entry) -> Result<Vec<Entry>> {
         let mut entries = vec![Entry::zeroed(); self.remote_size().unwrap_or(self.size())];
-        self.allgather_into(&[own], &mut entries)?;
+        let call = Call::allgather_into(std::slice::from_ref(&own), &mut entries);
+        // SAFETY: every caller is making a team.
+        self.run(unsafe { call.making_team() })?;
         Ok(entries)
     }
 
@@ -220,13 +96,12 @@ impl Team {
         self.remote_size().map_or(Ok(()), |_| Err(between.into()))
     }
 
-    /// The addresses and entries of the ranks that chose `color`, in their new order.
+    /// The world ranks and entries of the ranks that chose `color`, in their new order.
     pub(super) fn of_color(&self, entries: &[Entry], color: usize) -> (Vec<u32>, Vec<Entry>) {
         let address = |rank| self.inner().spec().group.address(rank) as u32;
         let all = entries.iter().enumerate().map(|(rank, entry)| (address(rank), *entry));
-        let mut chosen: Vec<_> = all
-            .filter(|(_, entry)| entry.flags & JOINS != 0 && entry.color == color as u64)
-            .collect();
+        let mut chosen: Vec<_> =
+            all.filter(|(_, entry)| entry.has(JOINS) && entry.color == color as u64).collect();
         chosen.sort_by_key(|(_, entry)| entry.key);
         chosen.into_iter().unzip()
     }
@@ -241,38 +116,33 @@ impl Team {
     /// those with no color get no team. Between groups the new teams are between groups too, and
     /// a color that only one group has gets none.
     pub fn split_by(&self, color: Option<usize>, key: usize) -> Result<Option<Self>> {
-        if let Some(remote) = &self.parts().remote {
+        if let Some(remote) = &self.parts().groups.remote {
             return self.split_both(remote, color, key);
         }
-        let process = self.process();
-        let lease = color.and_then(|_| Lease::take(process));
-        let entries = match self.gather_entries(Entry::new(process, color, key, lease.as_ref())) {
-            Ok(entries) => entries,
-            Err(error) => {
-                // Some peer may have got through and be using the lane, so it is never lent again.
-                lease.into_iter().for_each(Lease::abandon);
-                return Err(error);
-            }
-        };
-        color.map(|color| self.of_entries(&entries, color, lease)).transpose()
+        let (offer, entry) = Offer::new(self.process(), color, key);
+        let entries = self.gather_entries(entry)?;
+        color.map(|color| self.of_entries(&entries, color, offer)).transpose()
     }
 
-    /// The team of one color, from the entries of all ranks. This rank's has `lease`.
-    pub(super) fn of_entries(
-        &self,
-        entries: &[Entry],
-        color: usize,
-        lease: Option<Lease>,
-    ) -> Result<Self> {
-        let (members, entries) = self.of_color(entries, color);
-        check_room(&entries)?;
-        let lanes = entries
-            .iter()
-            .map(|entry| (entry.flags & HAS_LANE != 0).then_some(entry.lane))
-            .collect();
-        let lanes = lease.filter(|_| members.len() > 1).zip(Some(lanes));
-        // SAFETY: each member leased its lane for this team, and all have the same entries.
-        unsafe { Self::assemble(self.process().clone(), entries[0].id, (members, None), lanes) }
+    /// The team of one color, from the entries of all ranks. This rank's tells of `offer`.
+    pub(super) fn of_entries(&self, entries: &[Entry], color: usize, offer: Offer) -> Result<Self> {
+        let (process, (members, entries)) = (self.process(), self.of_color(entries, color));
+        let is_near =
+            |&(&member, _): &(&u32, _)| process.station.node.index_of(member as usize).is_some();
+        let first_near = members.iter().zip(&entries).find(is_near).map(|(_, entry)| entry);
+        let room = check_room(&entries);
+        let anchor = first_near
+            .filter(|entry| room.is_ok() && entry.has(HAS_ANCHOR))
+            .map(|entry| entry.anchor);
+        offer.0.into_iter().for_each(|offered| offered.withdraw(anchor));
+        room?;
+        // Duplicates share one list.
+        let ours = &self.parts().groups.members;
+        let members = if **ours == *members { ours.clone() } else { members.into() };
+        let groups = Groups { members, remote: None };
+        // SAFETY: all members have the same entries, so those of this host all take this anchor, which
+        // was offered for this team alone.
+        unsafe { Self::assemble(process.clone(), entries[0].id(), groups, anchor) }
     }
 
     /// Makes one team for each host, in which ranks keep their order. All ranks call it.
@@ -297,25 +167,44 @@ impl Team {
     pub fn split_between(&self, side: bool) -> Result<Self> {
         self.check_within_group()?;
         let process = self.process().clone();
-        let entries = self.gather_entries(Entry::new(&process, Some(side.into()), 0, None))?;
+        let entries = self.gather_entries(Entry::new(&process, Some(side.into()), 0))?;
         check_room(&entries)?;
         let [members, remote] = [side, !side].map(|side| self.of_color(&entries, side.into()).0);
-        Self::between(process, entries[0].id, members, remote)
+        let groups = Groups { members: members.into(), remote: Some(remote.into()) };
+        Self::without_ring(process, entries[0].id(), groups)
     }
 
     /// Makes another team of the same ranks, whose calls never meet this one's. All ranks call it.
     pub fn dup(&self) -> Result<Self> {
-        let Parts { members, remote: Some(remote), process, .. } = self.parts() else {
+        if self.remote_size().is_none() {
             return self.split(0);
-        };
+        }
         // A group hears only the other, so each echoes what it has heard.
-        let summary = |entries: Vec<Entry>| Entry {
-            flags: entries.iter().fold(0, |all, entry| all | entry.flags),
-            ..entries[0]
+        let summary = |entries: Vec<Entry>| {
+            let flags = if check_room(&entries).is_ok() { 0 } else { IS_FULL };
+            Entry { id_and_flags: entries[0].id_and_flags | flags, ..entries[0] }
         };
-        let theirs = summary(self.gather_entries(Entry::new(process, Some(0), 0, None))?);
+        let theirs = summary(self.gather_entries(Entry::new(self.process(), Some(0), 0))?);
         let ours = summary(self.gather_entries(theirs)?);
         check_room(&[ours, theirs])?;
-        Self::between(process.clone(), ours.id.min(theirs.id), members.clone(), remote.clone())
+        let id = ours.id().min(theirs.id());
+        Self::without_ring(self.process().clone(), id, self.parts().groups.clone())
     }
+}
+
+#[test]
+fn if_one_rank_has_too_many_teams_all_are_told_and_can_go_on() {
+    crate::threads(3, |world| {
+        let (live, others) =
+            (&world.process().live_teams, if world.rank() == 1 { MAX_TEAMS - 2 } else { 0 });
+        live.fetch_add(others, Relaxed);
+        let last = world.dup()?;
+        let refusal = world.dup().unwrap_err().to_string();
+        assert_eq!(refusal, "too many teams on one of the ranks: the limit is 262144");
+        drop(last);
+        world.dup()?.barrier()?;
+        live.fetch_sub(others, Relaxed);
+        Ok(())
+    })
+    .unwrap();
 }

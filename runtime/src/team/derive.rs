@@ -2,16 +2,18 @@
 #![allow(unsafe_code)]
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, ready};
 
 use bytemuck::Zeroable;
 use scoll::{Call, Error};
 
 use super::Team;
-use super::create::{Entry, check_room};
+use super::assemble::Groups;
+use super::create::{Entry, Offer, check_room};
 use super::operation::Operation;
 use crate::Result;
-use crate::shm::Lease;
 
 /// An id that ranks agree on without a word. Those that are counted out never have bit 61.
 fn hashed_id(key: impl Hash) -> u64 {
@@ -37,14 +39,26 @@ impl Team {
         {
             return Err(Error::RankOutOfRange { rank: rank as usize, size }.into());
         }
-        let (id, groups) = (hashed_id((groups, key)), (members.into(), remote.map(Vec::from)));
-        // SAFETY: it has no lanes.
-        unsafe { Self::assemble(self.process().clone(), id, groups, None) }
+        let id = hashed_id((groups, key));
+        let groups = Groups { members: members.into(), remote: remote.map(Arc::from) };
+        Self::without_ring(self.process().clone(), id, groups)
+    }
+
+    /// Makes a team of the caller alone. It does not communicate.
+    pub fn alone(&self) -> Result<Self> {
+        let (process, own) = (self.process(), self.parts().groups.members[self.rank()]);
+        let entry = Entry::new(process, Some(0), 0);
+        check_room(&[entry])?;
+        Self::without_ring(
+            process.clone(),
+            entry.id(),
+            Groups { members: [own].into(), remote: None },
+        )
     }
 
     /// A scaffold of both groups, the one with the lower first address first.
     fn both_groups(&self, remote: &[u32]) -> Result<Self> {
-        let mut groups = [&self.parts().members[..], remote];
+        let mut groups = [&self.parts().groups.members[..], remote];
         groups.sort_unstable();
         self.scaffold(&groups.concat(), None, ("both groups", self.inner().spec().id))
     }
@@ -54,7 +68,7 @@ impl Team {
     /// the job. All ranks call it.
     pub fn merge(&self, is_last: bool) -> Result<Self> {
         let within = Error::Invalid("only a team between groups can be merged");
-        let both = self.both_groups(self.parts().remote.as_ref().ok_or(within)?)?;
+        let both = self.both_groups(self.parts().groups.remote.as_ref().ok_or(within)?)?;
         Ok(both.split_by(Some(0), is_last.into())?.expect("a rank with a color gets a team"))
     }
 
@@ -66,16 +80,16 @@ impl Team {
         key: usize,
     ) -> Result<Option<Self>> {
         let (both, process) = (self.both_groups(remote)?, self.process());
-        let entries = both.gather_entries(Entry::new(process, color, key, None))?;
+        let entries = both.gather_entries(Entry::new(process, color, key))?;
         let Some(color) = color else { return Ok(None) };
         let ((chosen, entries), mut remote) = (both.of_color(&entries, color), remote.to_vec());
         check_room(&entries)?;
         remote.sort_unstable();
         let (remote, members): (Vec<_>, Vec<_>) =
             chosen.into_iter().partition(|member| remote.binary_search(member).is_ok());
-        (!remote.is_empty())
-            .then(|| Self::between(process.clone(), entries[0].id, members, remote))
-            .transpose()
+        let has_both = !remote.is_empty();
+        let groups = Groups { members: members.into(), remote: Some(remote.into()) };
+        has_both.then(|| Self::without_ring(process.clone(), entries[0].id(), groups)).transpose()
     }
 }
 
@@ -84,42 +98,36 @@ pub struct Duplication<'t> {
     /// It borrows `entries`, so it is dropped first.
     operation: Operation<'t>,
     entries: Vec<Entry>,
-    lease: Option<Lease>,
+    offer: Option<Offer>,
     team: &'t Team,
-    sequence: u32,
+    /// How many duplicates of the team have been started before it.
+    serial: u64,
 }
 
 impl<'t> Duplication<'t> {
     pub(super) fn start(team: &'t Team) -> Result<Self> {
         let is_between = team.remote_size().is_some();
-        let lease = if is_between { None } else { Lease::take(team.process()) };
+        let (offer, entry) = Offer::new(team.process(), Some(0).filter(|_| !is_between), 0);
         let mut entries = vec![Entry::zeroed(); team.size()];
-        entries[team.rank()] = Entry::new(team.process(), Some(0), 0, lease.as_ref());
-        // A team between groups has no lanes, so it needs only an id.
+        entries[team.rank()] = entry;
+        // A team between groups has no ring, so it needs only an id.
         let call = if is_between { Call::barrier() } else { Call::allgather(&mut entries) };
-        // SAFETY: the entries are on the heap, and are read or freed only after the operation.
-        let operation = unsafe { Operation::collective(team, call) }?;
-        Ok(Self { operation, entries, lease, team, sequence: team.journal().latest() })
+        // SAFETY: it does make a team. The entries are on the heap, and are read or freed only after
+        // the operation.
+        let operation = unsafe { Operation::collective(team, call.making_team()) }?;
+        let serial = team.parts().duplications.fetch_add(1, Relaxed);
+        Ok(Self { operation, entries, offer: Some(offer), team, serial })
     }
 
     /// Advances it, and gives the new team, once.
     pub fn poll(&mut self) -> Poll<Result<Team>> {
         ready!(self.operation.poll())?;
-        let (team, entries) = (self.team, std::mem::take(&mut self.entries));
-        let (parts, id) = (team.parts(), hashed_id((team.inner().spec().id, self.sequence)));
-        Poll::Ready(match &parts.remote {
-            _ if entries.is_empty() => Err(Error::Invalid("the duplicate has been taken").into()),
-            Some(remote) => {
-                Team::between(parts.process.clone(), id, parts.members.clone(), remote.clone())
-            }
-            None => team.of_entries(&entries, 0, self.lease.take()),
-        })
-    }
-}
-
-impl Drop for Duplication<'_> {
-    fn drop(&mut self) {
-        // Some peer may have got through and be using the lane, so it is never lent again.
-        self.lease.take().into_iter().for_each(Lease::abandon);
+        let (team, parts) = (self.team, self.team.parts());
+        let offer = self.offer.take().ok_or(Error::Invalid("the duplicate has been taken"))?;
+        if parts.groups.remote.is_none() {
+            return Poll::Ready(team.of_entries(&self.entries, 0, offer));
+        }
+        let id = hashed_id(("duplicate", team.inner().spec().id, self.serial));
+        Poll::Ready(Team::without_ring(parts.process.clone(), id, parts.groups.clone()))
     }
 }

@@ -1,5 +1,6 @@
 //! Teams, and the blocking collectives.
 
+mod assemble;
 mod create;
 mod derive;
 mod finalize;
@@ -16,7 +17,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use create::{Core, Parts};
+use assemble::{Core, Parts};
 pub use nonblocking::{Request, Scope};
 pub use persistent::{InFlight, Persistent};
 pub use point_to_point::Received;
@@ -148,6 +149,7 @@ impl Team {
     }
 
     /// Makes any call, and returns when this rank's part is done.
+    #[inline(always)]
     pub fn run(&self, call: Call<'_>) -> Result<()> {
         let _not_nested = self.calls.enter()?;
         self.heed()?;

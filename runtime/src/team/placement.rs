@@ -1,6 +1,7 @@
 //! Where the members of a team are.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use scoll::hier::Seat;
 
@@ -9,14 +10,14 @@ use crate::process::Process;
 /// What a `scoll::hier::Placement` borrows.
 pub(super) struct Seating {
     pub(super) seats: Vec<Seat>,
-    /// The addresses of the members on this rank's host.
-    pub(super) local: Vec<u32>,
-    /// The address of each host's first member.
+    /// The world ranks of the members on this rank's host.
+    pub(super) local: Arc<[u32]>,
+    /// The world rank of each host's first member.
     pub(super) leaders: Vec<u32>,
 }
 
 impl Seating {
-    /// That of a team which is to have two levels: it spans hosts, and some host has several members.
+    /// The seating of a team, if it is to have two levels: it spans hosts, and some host has several members.
     pub(super) fn of(process: &Process, members: &[u32]) -> Option<Self> {
         let (host, own) =
             (|&address: &u32| process.hosts[address as usize], process.station.address as u32);

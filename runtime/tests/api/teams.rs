@@ -95,22 +95,31 @@ fn teams_work_at_once_from_different_threads() {
 }
 
 #[test]
-fn teams_work_with_wide_narrow_and_no_lanes_and_run_out_together() {
-    job(3, |world| {
-        let pair = world.strided(0, 1, 2)?;
-        let mut teams = Vec::new();
-        let error = loop {
-            match world.dup() {
-                Ok(team) => teams.push(team),
-                Err(error) => break error,
+fn a_rank_can_have_60_000_teams_and_the_last_works_as_the_first() {
+    job(2, |world| {
+        let teams = (0..60_000).map(|_| world.dup()).collect::<Result<Vec<_>, _>>()?;
+        teams.iter().step_by(1999).try_for_each(|team| check::<Floats>(team, &[1, 5000]))
+    });
+}
+
+/// The root's fragments must stay as they are until each team's reader has come.
+#[test]
+fn a_root_may_run_ahead_on_any_number_of_teams() {
+    job(2, |world| {
+        for lap in 0..3 {
+            let teams = (0..40).map(|_| world.dup()).collect::<Result<Vec<_>, _>>()?;
+            if world.rank() == 1 {
+                world.barrier()?;
             }
-        };
-        assert_eq!(
-            (error.to_string(), teams.len()),
-            ("too many teams on one of the ranks: the limit is 4096".into(), 4094)
-        );
-        teams.iter().take(18).try_for_each(|team| check::<Floats>(team, &[5000]))?;
-        drop(pair);
-        check::<Floats>(&world.dup()?, &[1])
+            for (mark, team) in (40 * lap + 1..).zip(teams) {
+                let mut data = vec![if world.rank() == 0 { mark } else { 0u8 }; 100_000];
+                team.bcast(&mut data, 0)?;
+                assert!(data.iter().all(|&byte| byte == mark));
+            }
+            if world.rank() == 0 {
+                world.barrier()?;
+            }
+        }
+        Ok(())
     });
 }

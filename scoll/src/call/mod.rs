@@ -48,7 +48,7 @@ impl From<usize> for Root {
 pub struct Call<'a> {
     pub(crate) collective: Collective,
     root: Root,
-    unit: usize,
+    pub(crate) unit: usize,
     input: Option<Span<'a>>,
     output: SpanMut<'a>,
     input_blocks: &'a [Range<usize>],

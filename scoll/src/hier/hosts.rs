@@ -1,6 +1,8 @@
 //! Where the ranks of a team are, and the two smaller teams that follow from that.
+#![allow(unsafe_code)]
 
 use crate::queue::Queue;
+use crate::shared::Region;
 use crate::team::Channel;
 use crate::{Error, Framework, Group, Result, Team, TeamFacts, TeamSpec};
 
@@ -37,24 +39,31 @@ pub struct Hosts<'t> {
 }
 
 impl<'t> Hosts<'t> {
-    /// The levels of the team that `spec` describes. Its region, if it has one, is taken to be that
-    /// of the members on the caller's host.
-    pub fn new(
+    /// The levels of the team that `spec` describes. `region` is that of the members on the caller's
+    /// host, if they share memory.
+    ///
+    /// # Safety
+    /// If there is a region, as for [`Team::with_region`] of those members.
+    pub unsafe fn new(
         framework: &'t Framework,
         spec: TeamSpec<'t>,
         Placement { seats, local, leaders }: Placement<'t>,
+        region: Option<&'t dyn Region>,
     ) -> Result<Self> {
         Error::check_length("the list of seats", seats.len(), spec.group.size())?;
         let size = seats.len();
         let seat = *seats.get(spec.rank).ok_or(Error::RankOutOfRange { rank: spec.rank, size })?;
         let level = |group, rank: u32, region, scratch_bytes, channel| {
             let level = TeamSpec::new(group, rank as usize, spec.transport, scratch_bytes);
-            Team::on_channel(framework, TeamSpec { id: spec.id, region, ..level }, channel)
+            // SAFETY: the caller's promise.
+            unsafe {
+                Team::on_channel(framework, TeamSpec { id: spec.id, ..level }, region, channel)
+            }
         };
         let across = || level(leaders, seat.host, None, spec.scratch_bytes / 2, Channel::Leaders);
         Ok(Self {
             seats,
-            local: level(local, seat.place, spec.region, spec.scratch_bytes / 4, Channel::Local)?,
+            local: level(local, seat.place, region, spec.scratch_bytes / 4, Channel::Local)?,
             leaders: (seat.place == 0).then(across).transpose()?,
             count: leaders.size(),
             most_on_host: seats.iter().fold(0, |most, seat| most.max(seat.place as usize + 1)),

@@ -3,29 +3,35 @@
 
 extern crate std;
 
+#[path = "../../tests/support/heap.rs"]
+mod heap;
+
 use core::cell::RefCell;
 use core::mem::MaybeUninit;
 use core::pin::Pin;
-use core::ptr::NonNull;
-use core::task::{Poll, Waker};
-use std::alloc::{Layout, alloc_zeroed, dealloc};
-use std::collections::BTreeSet;
+use core::task::{Context, Poll, Waker};
+use std::collections::HashMap;
 use std::string::String;
 use std::vec::Vec;
-use std::{format, println, vec};
+use std::{format, vec};
 
-use super::board::LINE;
-use super::{Board, Lane, Lanes, Place, Region, STARTS, choice};
+use heap::{Heap, HeapRegion};
+
+use super::driver::Entry;
+use super::ring::{LINE, Ring};
+use super::{dispatch, explain};
+use crate::Collective::{self, *};
 use crate::kernels::{Direct, Sum};
-use crate::{Arena, Call, CallFacts, Collective, Group, SpanMut, TeamFacts, Workspace};
+use crate::{Arena, Call, CallFacts, Group, SpanMut, TeamFacts, Workspace};
 
 const RANKS: usize = 128;
-/// Those of the runtime.
-const CHUNK_BYTES: usize = 64 << 10;
+const PER_CACHE: usize = 8;
+const CACHES: usize = RANKS / PER_CACHE;
+/// The runtime's lengths.
+const FRAGMENT_BYTES: usize = 64 << 10;
 const SCRATCH_BYTES: usize = 1 << 20;
-const LANE_BYTES: usize = size_of::<Board>() + Lane::CHUNKS * CHUNK_BYTES;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
     Poll,
     Read,
@@ -40,191 +46,169 @@ pub(super) fn note(access: Access, address: usize, len: usize) {
     TOUCHES.with_borrow_mut(|touches| touches.extend((len > 0).then_some((access, address, len))));
 }
 
-/// Four NUMA nodes, each with four caches of eight cores.
-struct Machine(Vec<Lane>);
+/// What one call has cost.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    /// The most flags and acknowledgements that one rank has read. Looks at a flag that is not
+    /// yet set do not count, since they hit the cache.
+    flags: usize,
+    /// The most lines that one rank has read.
+    lines_read: usize,
+    /// The most lines that have come into one cache from others.
+    crossings: usize,
+}
+
+/// Caches of no limit, which follow who has each line.
+#[derive(Default)]
+struct Machine {
+    /// For each line, a bit for each rank that has read it since it was written, and the writer.
+    lines: HashMap<usize, (u128, usize)>,
+    flags: Vec<usize>,
+    lines_read: Vec<usize>,
+    crossings: [usize; CACHES],
+}
 
 impl Machine {
-    fn layout() -> Layout {
-        Layout::from_size_align(RANKS * LANE_BYTES, align_of::<Board>()).unwrap()
-    }
-
-    fn new() -> Self {
-        // SAFETY: the layout is not empty, and has room for each lane's chunks after its board.
-        unsafe {
-            let all = NonNull::new(alloc_zeroed(Self::layout())).unwrap();
-            let lane = |start: NonNull<u8>| Lane {
-                board: start.cast(),
-                chunks: start.add(size_of::<Board>()),
-            };
-            Self((0..RANKS).map(|rank| lane(all.add(rank * LANE_BYTES))).collect())
+    fn touch(&mut self, rank: usize, (access, start, len): Touch) {
+        self.flags[rank] += usize::from(access == Access::Poll);
+        for line in start / LINE..(start + len).div_ceil(LINE) {
+            let (readers, writer) = self.lines.entry(line).or_insert((0, rank));
+            let cache = rank / PER_CACHE;
+            match access {
+                Access::Write => (*readers, *writer) = (0, rank),
+                Access::Poll => {}
+                Access::Read if *writer == rank || *readers >> rank & 1 == 1 => {}
+                Access::Read => {
+                    let has_it = *writer / PER_CACHE == cache
+                        || (*readers >> (cache * PER_CACHE)) as u8 != 0;
+                    self.crossings[cache] += usize::from(!has_it);
+                    self.lines_read[rank] += 1;
+                    *readers |= 1 << rank;
+                }
+            }
         }
-    }
-
-    /// The rank whose lane has this address, and how far into the lane it lies.
-    fn locate(&self, address: usize) -> (usize, usize) {
-        let offset = address - self.0[0].board.addr().get();
-        (offset / LANE_BYTES, offset % LANE_BYTES)
-    }
-}
-
-impl Drop for Machine {
-    fn drop(&mut self) {
-        // SAFETY: it was allocated with this layout.
-        unsafe { dealloc(self.0[0].board.as_ptr().cast(), Self::layout()) }
-    }
-}
-
-// SAFETY: the lanes are zeroed, and one team uses them.
-unsafe impl Region for Machine {
-    fn lanes(&self) -> &[Lane] {
-        &self.0
-    }
-
-    fn chunk_bytes(&self) -> usize {
-        CHUNK_BYTES
-    }
-
-    fn place(&self, rank: usize) -> Place {
-        Place::new(rank as u32 / 32, rank as u32 / 8)
     }
 }
 
 fn call<'a>(collective: Collective, input: &'a [f32], output: &'a mut [f32]) -> Call<'a> {
-    let len = input.len() / RANKS;
-    let (one, sum) = (&input[..len], Direct(Sum));
     match collective {
-        Collective::Barrier => Call::barrier(),
-        Collective::Bcast => Call::bcast(&mut output[..len], 0),
-        Collective::Allreduce => Call::allreduce_into(one, &mut output[..len], sum),
-        Collective::Scan => Call::scan_into(one, &mut output[..len], sum),
-        Collective::Allgather => Call::allgather_into(one, output),
+        Barrier => Call::barrier(),
+        Bcast => Call::bcast(output, 0),
+        Allreduce => Call::allreduce_into(input, output, Direct(Sum)),
+        Scan => Call::scan_into(input, output, Direct(Sum)),
+        Allgather => Call::allgather_into(&input[..input.len() / RANKS], output),
         _ => Call::alltoall_into(input, output),
     }
 }
 
-/// Makes a call on all ranks, and returns what each has touched.
-fn run(
-    lanes: &[Lanes<'_>],
-    team: &TeamFacts,
-    collective: Collective,
-    bytes: usize,
-) -> Vec<Vec<Touch>> {
-    let input = vec![0f32; RANKS * bytes / size_of::<f32>()];
-    let mut outputs = Vec::from_iter((0..RANKS).map(|_| vec![0f32; input.len()]));
-    let args =
-        Vec::from_iter(outputs.iter_mut().enumerate().map(|(rank, output)| {
-            call(collective, &input, output).check(team, rank, None).unwrap()
-        }));
-    let mut memory =
-        Vec::from_iter((0..RANKS).map(|_| {
-            (vec![MaybeUninit::uninit(); Workspace::ARENA_BYTES], vec![0u8; SCRATCH_BYTES])
-        }));
-    let each = lanes.iter().zip(&args).zip(&mut memory);
-    let mut tasks = Vec::from_iter(each.map(|((lanes, args), (arena, scratch))| {
+/// Makes a call on all ranks, which are polled in turn.
+fn run(rings: &[Ring<'_>], team: &TeamFacts, collective: Collective, bytes: usize) -> Counts {
+    let blocks = if matches!(collective, Allgather | Alltoall) { RANKS } else { 1 };
+    let input = vec![0f32; blocks * bytes / size_of::<f32>()];
+    let mut outputs = vec![input.clone(); RANKS];
+    let check = |(rank, output): (_, &'_ mut Vec<f32>)| {
+        // SAFETY: only this call uses its output, and both vectors outlive it.
+        let output = unsafe { core::slice::from_raw_parts_mut(output.as_mut_ptr(), output.len()) };
+        call(collective, &input, output).check(team, rank, None).unwrap()
+    };
+    let args = Vec::from_iter(outputs.iter_mut().enumerate().map(check));
+    let memory =
+        |_| (vec![MaybeUninit::uninit(); Workspace::ARENA_BYTES], vec![0u8; SCRATCH_BYTES]);
+    let mut memory = Vec::from_iter((0..RANKS).map(memory));
+    let each = rings.iter().zip(&args).zip(&mut memory);
+    let mut tasks = Vec::from_iter(each.map(|((ring, args), (arena, scratch))| {
         // SAFETY: the task is dropped in this function, before its memory.
         let arena = unsafe { Arena::new(arena) };
-        STARTS[collective as usize](lanes, args, SpanMut::new(scratch), arena).ok()
+        dispatch(collective, Entry { ring, args, scratch: SpanMut::new(scratch) }, arena).ok()
     }));
-    let mut touches = vec![Vec::new(); RANKS];
+    let mut machine =
+        Machine { flags: vec![0; RANKS], lines_read: vec![0; RANKS], ..Machine::default() };
     while tasks.iter().any(Option::is_some) {
-        for (slot, touches) in tasks.iter_mut().zip(&mut touches) {
+        for (rank, slot) in tasks.iter_mut().enumerate() {
             let Some(task) = slot else { continue };
-            let mut context = core::task::Context::from_waker(Waker::noop());
-            if let Poll::Ready(result) = Pin::new(task).poll(&mut context) {
+            if let Poll::Ready(result) =
+                Pin::new(task).poll(&mut Context::from_waker(Waker::noop()))
+            {
                 *slot = result.map(|()| None).unwrap();
             }
-            touches.append(&mut TOUCHES.take());
+            TOUCHES.take().into_iter().for_each(|touch| machine.touch(rank, touch));
         }
     }
-    touches
-}
-
-/// The lines and the bytes that these touches cover. They are those of one call, in which memory
-/// is used again only at the same offsets.
-fn extent<'t>(touches: impl Iterator<Item = &'t Touch>) -> [usize; 2] {
-    let (mut lines, mut bytes, mut words) = (BTreeSet::new(), 0, BTreeSet::new());
-    for &(access, start, len) in touches {
-        lines.extend(start / LINE..(start + len).div_ceil(LINE));
-        // A flag's line is read again after each wait.
-        let is_data = access != Access::Poll && len > super::board::HEADER;
-        bytes += if is_data || access != Access::Poll && words.insert(start) { len } else { 0 };
+    let most = |counts: &[usize]| counts.iter().copied().max().unwrap_or(0);
+    Counts {
+        flags: most(&machine.flags),
+        lines_read: most(&machine.lines_read),
+        crossings: most(&machine.crossings),
     }
-    [lines.len(), bytes]
 }
 
-/// For one rank: the most peers whose flags of one step it polls, the peers whose lanes it looks
-/// at, those of them behind another cache, the lines and bytes that it reads there, and those that
-/// it writes.
-fn counts(machine: &Machine, rank: usize, touches: &[Touch]) -> [usize; 7] {
-    let foreign = || touches.iter().filter(|touch| machine.locate(touch.1).0 != rank);
-    let peers = BTreeSet::from_iter(foreign().map(|touch| machine.locate(touch.1).0));
-    let far = peers.iter().filter(|&&peer| machine.place(peer) != machine.place(rank)).count();
-    let polls = foreign().filter(|touch| touch.0 == Access::Poll);
-    // The flags of one step lie at one offset.
-    let polled = BTreeSet::from_iter(polls.map(|touch| machine.locate(touch.1)));
-    let at_once =
-        |&(_, offset): &(usize, usize)| polled.iter().filter(|word| word.1 == offset).count();
-    let [lines_read, bytes_read] = extent(foreign());
-    let [lines_written, bytes_written] =
-        extent(touches.iter().filter(|touch| touch.0 == Access::Write));
-    let widest = polled.iter().map(at_once).max().unwrap_or(0);
-    [widest, peers.len(), far, lines_read, bytes_read, lines_written, bytes_written]
-}
-
-/// The most that any rank counts in any of several calls in a row, and the call's algorithm.
-fn measure(collective: Collective, bytes: usize, calls: usize) -> ([usize; 7], &'static str) {
-    let (machine, mut team) = (Machine::new(), TeamFacts::new(0, RANKS, SCRATCH_BYTES));
-    let group = Group::all(RANKS).unwrap();
-    let lanes = Vec::from_iter(
-        (0..RANKS).map(|rank| Lanes::new(&machine, group, rank, &mut team).unwrap()),
+/// The most that is counted in any of several calls in a row, and the call's algorithm.
+fn measure(collective: Collective, bytes: usize, calls: usize) -> (Counts, &'static str) {
+    let heap = Heap::new(RANKS, FRAGMENT_BYTES, false, PER_CACHE);
+    let regions = Vec::from_iter((0..RANKS).map(|rank| HeapRegion { heap: &heap, rank }));
+    let (mut team, group) = (TeamFacts::new(0, RANKS, SCRATCH_BYTES), Group::all(RANKS).unwrap());
+    // SAFETY: the heap is new, and each rank has one ring.
+    let rings =
+        regions.iter().map(|region| unsafe { Ring::new(region, group, region.rank, &mut team) });
+    let rings = Vec::from_iter(rings);
+    let most = (0..calls).map(|_| run(&rings, &team, collective, bytes)).fold(
+        Counts::default(),
+        |most, call| Counts {
+            flags: most.flags.max(call.flags),
+            lines_read: most.lines_read.max(call.lines_read),
+            crossings: most.crossings.max(call.crossings),
+        },
     );
-    let mut most = [0; 7];
-    for _ in 0..calls {
-        for (rank, touches) in run(&lanes, &team, collective, bytes).iter().enumerate() {
-            let counts = counts(&machine, rank, touches);
-            most = core::array::from_fn(|at| most[at].max(counts[at]));
-        }
-    }
-    (most, choice(&team, &CallFacts::new(collective, bytes)).algorithm)
+    (most, explain(&team, &CallFacts::new(collective, bytes)).algorithm)
 }
 
 #[test]
-fn no_rank_polls_more_than_8_peers_in_a_step_of_a_barrier_or_a_short_allreduce() {
-    for (collective, bytes) in
-        [(Collective::Barrier, 0), (Collective::Allreduce, 8), (Collective::Allreduce, 2048)]
-    {
-        // Enough calls to go round the slots.
-        let ([widest, ..], _) = measure(collective, bytes, 24);
-        assert!((1..=8).contains(&widest), "{collective} of {bytes} bytes polls {widest}");
+fn a_barrier_or_a_short_allreduce_reads_a_domain_and_the_totals() {
+    for (collective, bytes) in [(Barrier, 0), (Allreduce, 8)] {
+        // Enough calls to go round the ring.
+        let (counts, _) = measure(collective, bytes, 40);
+        assert!(
+            (CACHES..PER_CACHE + CACHES).contains(&counts.flags),
+            "{collective}: {}",
+            counts.flags
+        );
     }
 }
 
 #[test]
-fn the_manual_has_the_counts() {
-    use Collective::*;
-    let Ok(manual) =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/algorithms.md"))
-    else {
-        return println!("skipped: the package has no manual");
-    };
+fn the_manual_has_the_counts_and_long_calls_keep_their_bounds() {
+    const MIB: usize = 1 << 20;
     let cases = [
         (Barrier, 0),
         (Allreduce, 8),
-        (Allreduce, 256),
-        (Allreduce, 2048),
-        (Allreduce, 256 << 10),
+        (Allreduce, 16 << 10),
+        (Allreduce, MIB),
         (Scan, 8),
-        (Scan, 256 << 10),
         (Bcast, 8),
-        (Bcast, 256 << 10),
+        (Bcast, MIB),
         (Allgather, 8),
         (Alltoall, 8),
         (Alltoall, 2048),
     ];
     let table = String::from_iter(cases.map(|(collective, bytes)| {
-        let (counts, algorithm) = measure(collective, bytes, 2);
-        let counts = String::from_iter(counts.map(|count| format!(" {count} |")));
-        format!("| {collective} | {bytes} | `{algorithm}` |{counts}\n")
+        let (Counts { flags, lines_read, crossings }, algorithm) = measure(collective, bytes, 2);
+        if bytes == MIB {
+            // A cache needs the result, and for an allreduce its share of the other caches' totals.
+            let needed = if collective == Allreduce {
+                2 * (CACHES - 1) * (MIB / LINE) / CACHES
+            } else {
+                MIB / LINE
+            };
+            assert!(flags <= 300, "{collective} reads {flags} flags");
+            assert!(
+                (needed..needed * 102 / 100).contains(&crossings),
+                "{collective}: {crossings} lines"
+            );
+        }
+        format!(
+            "| {collective} | {bytes} | `{algorithm}` | {flags} | {lines_read} | {crossings} |\n"
+        )
     }));
+    let manual = include_str!("../../../docs/algorithms.md");
     assert!(manual.contains(&table), "the manual should say:\n{table}");
 }

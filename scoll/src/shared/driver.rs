@@ -1,82 +1,101 @@
-//! The two ways in which an algorithm can run: as a future in an arena, or at once.
+//! Runs an algorithm as a call of its team. A blocking call polls that future on the stack, and any
+//! other stores it in an arena.
 
 use core::future::poll_fn;
-use core::task::Poll;
+use core::pin::pin;
+use core::task::{Context, Poll, Waker};
 
-use super::exchange::Route;
-use super::lanes::Turn;
-use super::pipeline::{self, Stages};
-use super::varied;
-use crate::{Arena, Result, Task};
+use super::ring::{Operation, Ring};
+use crate::{Arena, Args, Result, SpanMut, Task};
 
-pub(super) trait Driver<'a> {
+/// A call that has not begun.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
+    pub(super) ring: &'a Ring<'a>,
+    pub(super) args: &'a Args<'a>,
+    pub(super) scratch: SpanMut<'a>,
+}
+
+impl<'a> Entry<'a> {
+    /// Joins the team's queue. The future waits for the earlier calls, and then runs `algorithm`.
+    #[inline(always)]
+    fn call<F: Future<Output = ()>>(
+        self,
+        algorithm: impl FnOnce(Operation<'a>) -> F,
+    ) -> impl Future<Output = Result<()>> {
+        let Self { ring, args, scratch } = self;
+        let ticket = ring.queue.join();
+        async move {
+            poll_fn(
+                |_| if ring.queue.is_serving(ticket) { Poll::Ready(()) } else { Poll::Pending },
+            )
+            .await;
+            let mut work = pin!(algorithm(ring.begin(args, scratch)?));
+            while poll_fn(|cx| Poll::Ready(work.as_mut().poll(cx))).await.is_pending() {
+                if ring.must_wait(&args.signature)? {
+                    yield_now().await;
+                }
+            }
+            ring.end();
+            ring.queue.leave(ticket);
+            Ok(())
+        }
+    }
+}
+
+/// Is pending once.
+#[inline(always)]
+fn yield_now() -> impl Future<Output = ()> {
+    let mut has_yielded = false;
+    poll_fn(move |_| match core::mem::replace(&mut has_yielded, true) {
+        true => Poll::Ready(()),
+        false => Poll::Pending,
+    })
+}
+
+/// What holds the future of a call.
+pub(super) trait Holder<'a> {
     type Output;
 
-    fn drive(self, turn: Turn<'a>, stages: impl Stages + 'a) -> Self::Output;
-
-    /// For a call in which only pairs of ranks know each block's length.
-    fn drive_varied(self, turn: Turn<'a>, route: impl Route + 'a) -> Self::Output;
+    fn hold<F: Future<Output = ()> + 'a>(
+        self,
+        entry: Entry<'a>,
+        algorithm: impl FnOnce(Operation<'a>) -> F + 'a,
+    ) -> Self::Output;
 }
 
-impl<'a> Driver<'a> for Arena<'a> {
+impl<'a> Holder<'a> for Arena<'a> {
     type Output = Result<Task<'a>>;
 
-    #[inline(always)]
-    fn drive(self, turn: Turn<'a>, stages: impl Stages + 'a) -> Self::Output {
-        let mut turn = turn.queued();
-        if pipeline::is_one_step(&turn, &stages) {
-            let mut posted = turn.take_over();
-            return self.place(poll_fn(
-                #[inline(always)]
-                move |_| {
-                    if let Some(stall) = pipeline::one_round(&mut turn, &stages, &mut posted, || ())
-                    {
-                        return turn.diagnose(stall);
-                    }
-                    turn.end(stages.hears_from_all(&turn));
-                    Poll::Ready(Ok(()))
-                },
-            ));
-        }
-        self.place(async move {
-            poll_fn(|_| if turn.begin() { Poll::Ready(()) } else { Poll::Pending }).await;
-            stages.run(&turn).await?;
-            turn.end(stages.hears_from_all(&turn));
-            Ok(())
-        })
-    }
-
-    #[inline(always)]
-    fn drive_varied(self, turn: Turn<'a>, route: impl Route + 'a) -> Self::Output {
-        self.place(varied::run(turn.queued(), route, turn.take_over()))
+    #[inline(never)]
+    fn hold<F: Future<Output = ()> + 'a>(
+        self,
+        entry: Entry<'a>,
+        algorithm: impl FnOnce(Operation<'a>) -> F + 'a,
+    ) -> Self::Output {
+        self.place(entry.call(algorithm))
     }
 }
 
-/// Takes a call of one step as far as it goes without a long wait, and says whether it finished.
-/// Nothing here is called through a pointer, so the compiler folds it into its caller. It holds
-/// what is to be done between posting and reading.
-pub(super) struct AtOnce<F>(pub(super) F);
+/// The stack of a blocking call, with what the caller does whenever the call has to wait.
+pub(super) struct Stack<'i>(pub(super) &'i mut dyn FnMut() -> Result<()>);
 
-impl<'a, F: FnOnce()> Driver<'a> for AtOnce<F> {
-    type Output = bool;
+impl<'a> Holder<'a> for Stack<'_> {
+    type Output = Result<()>;
 
-    #[inline(always)]
-    fn drive(self, turn: Turn<'a>, stages: impl Stages + 'a) -> bool {
-        if !pipeline::is_one_step(&turn, &stages) {
-            return false;
+    #[inline(never)]
+    fn hold<F: Future<Output = ()> + 'a>(
+        self,
+        entry: Entry<'a>,
+        algorithm: impl FnOnce(Operation<'a>) -> F + 'a,
+    ) -> Result<()> {
+        let mut call = pin!(entry.call(algorithm));
+        loop {
+            if let Poll::Ready(result) = call.as_mut().poll(&mut Context::from_waker(Waker::noop()))
+            {
+                return result;
+            }
+            self.0()?;
         }
-        let (mut turn, mut posted) = (turn.queued(), turn.take_over());
-        if pipeline::one_round(&mut turn, &stages, &mut posted, self.0).is_some() {
-            turn.hand_over(posted);
-            turn.end(false);
-            return false;
-        }
-        turn.end(stages.hears_from_all(&turn));
-        true
-    }
-
-    #[inline(always)]
-    fn drive_varied(self, turn: Turn<'a>, route: impl Route + 'a) -> bool {
-        varied::attempt(turn, route)
     }
 }

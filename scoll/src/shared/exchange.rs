@@ -1,221 +1,203 @@
 //! The collectives that only move data. Each byte is copied into a post once, and out of it by
-//! every rank that wants it.
+//! every rank that wants it, so a line crosses to each cache at most once.
+//!
+//! Each function moves these `bytes` of every block. Their end is that of the longest block, which
+//! all ranks must know.
 
 use core::ops::Range;
 
-use super::lanes::Turn;
-use super::pipeline::{Stage, Stages};
-use super::pull;
-use crate::{Args, Result, Span, SpanMut};
+use super::pipeline::{Pieces, Pipeline, among_others, cell, others};
+use super::ring::{Audience, Operation};
 
-/// Who writes for whom.
-pub(super) trait Route: Copy {
-    const FROM_ROOT: bool = false;
-    const TO_ROOT: bool = false;
-    /// Whether a post has a cell for each other rank, or one for all.
-    const PERSONAL: bool = false;
-    const IS_BCAST: bool = Self::FROM_ROOT && !Self::PERSONAL;
-
-    #[inline(always)]
-    fn data<'a>(args: &Args<'a>, to: usize) -> Span<'a> {
-        if Self::PERSONAL { args.input.block(to) } else { args.input.all }
-    }
-
-    #[inline(always)]
-    fn room<'a>(args: &Args<'a>, from: usize) -> SpanMut<'a> {
-        if Self::FROM_ROOT { args.output.all } else { args.output.block(from) }
-    }
-
-    #[inline(always)]
-    fn writes(turn: &Turn<'_>) -> bool {
-        let is_root = turn.is_root();
-        turn.size() > 1 && if Self::FROM_ROOT { is_root } else { !(Self::TO_ROOT && is_root) }
-    }
-
-    /// How far behind this rank, round the ring, the ranks are that write for it.
-    #[inline(always)]
-    fn writers(turn: &Turn<'_>) -> Range<usize> {
-        match turn.ring().behind(turn.rank(), turn.args.root_rank()) {
-            // In this form the compiler sees that a pair needs no loop.
-            _ if Self::FROM_ROOT && turn.size() == 2 => 1..2 - usize::from(turn.is_root()),
-            root if Self::FROM_ROOT => root.max(1)..root + 1,
-            _ if Self::TO_ROOT && !turn.is_root() => 1..1,
-            _ => 1..turn.size(),
+pub(super) async fn bcast(mut op: Operation<'_>, bytes: Range<usize>) {
+    let (args, root) = (op.args, op.args.root_rank());
+    let pieces = Pieces::one_way(&op, bytes, op.limits().fragment);
+    for round in 0..pieces.count {
+        let piece = pieces.get(round);
+        if op.rank() == root {
+            let claim = op.claim(round, piece.len()).await;
+            op.copy_in(claim.room(), args.input.all.clip(piece));
+            claim.publish(Audience { readers: 0..op.size(), together: 0..0 });
+        } else {
+            let posts = op.wait(root..root + 1, round).await;
+            op.copy_out(args.output.all.clip(piece), posts.of(root));
         }
-    }
-
-    /// Whether what a rank receives takes the place of what it has yet to send.
-    #[inline(always)]
-    fn overwrites_input(turn: &Turn<'_>) -> bool {
-        Self::PERSONAL && !Self::FROM_ROOT && turn.args.in_place
-    }
-
-    #[inline(always)]
-    fn cells(turn: &Turn<'_>) -> usize {
-        if Self::PERSONAL { turn.size() - 1 } else { 1 }
-    }
-
-    #[inline(always)]
-    fn longest_cell(turn: &Turn<'_>) -> usize {
-        if Self::PERSONAL { turn.cell_bytes() } else { turn.chunk_bytes() }
-    }
-
-    /// Publishes a post with cells of `len` bytes, each of which `fill` writes from its readers' block.
-    #[inline(always)]
-    fn publish_cells<'a>(
-        stage: &Stage<'_, 'a>,
-        stages: &impl Stages,
-        len: usize,
-        fill: impl Fn(SpanMut<'a>, Span<'a>),
-    ) {
-        let turn = stage.turn;
-        stage.publish(
-            stages,
-            #[inline(always)]
-            |post| {
-                for distance in 1..Self::cells(turn) + 1 {
-                    let block = Self::data(turn.args, turn.ring().ahead(turn.rank(), distance));
-                    fill(post.clip(cell(distance, len)), block);
-                }
-            },
-        );
-    }
-
-    /// Copies a part of the block that this rank has for itself, if it has one.
-    #[inline(always)]
-    fn keep_own(turn: &Turn<'_>, part: Range<usize>) {
-        let (args, rank) = (turn.args, turn.rank());
-        if !(Self::FROM_ROOT || Self::TO_ROOT) || turn.is_root() && !Self::IS_BCAST {
-            turn.deliver(
-                Self::room(args, rank).clip(part.clone()),
-                Self::data(args, rank).clip(part),
-            );
-        }
+        op.acknowledge(round + 1);
     }
 }
 
-macro_rules! routes {
-    ($($name:ident $($flag:ident)*;)*) => {$(
-        #[derive(Clone, Copy)]
-        pub(super) struct $name;
-
-        impl Route for $name {
-            $(const $flag: bool = true;)*
-        }
-    )*};
-}
-
-routes! {
-    Bcast FROM_ROOT;
-    Gather TO_ROOT;
-    Scatter FROM_ROOT PERSONAL;
-    Allgather;
-    Alltoall PERSONAL;
-}
-
-/// The part of a post that is for the rank `distance` ahead of its writer.
-#[inline(always)]
-pub(super) fn cell(distance: usize, len: usize) -> Range<usize> {
-    (distance - 1) * len..distance * len
-}
-
-/// The ranks at these distances behind the caller.
-#[inline(always)]
-pub(super) fn behind(
-    turn: &Turn<'_>,
-    distances: Range<usize>,
-) -> impl Iterator<Item = usize> + use<> {
-    let (ring, rank) = (turn.ring(), turn.rank());
-    distances.map(move |distance| ring.behind(rank, distance))
-}
-
-/// Moves these bytes of every block. Their end is that of the longest block, which all must know.
-pub(super) struct Exchange<R>(pub(super) R, pub(super) Range<usize>);
-
-impl<R: Route> Stages for Exchange<R> {
-    const ONE_WAY: bool = R::FROM_ROOT || R::TO_ROOT;
-
-    #[inline(always)]
-    fn bytes(&self, _: &Turn<'_>) -> Range<usize> {
-        self.1.clone()
-    }
-
-    #[inline(always)]
-    fn longest_piece(&self, turn: &Turn<'_>) -> usize {
-        R::longest_cell(turn)
-    }
-
-    #[inline(always)]
-    fn post_len(&self, stage: &Stage<'_, '_>) -> Option<usize> {
-        (stage.index == 0 && R::writes(stage.turn)).then(|| R::cells(stage.turn) * stage.len)
-    }
-
-    #[inline(always)]
-    fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize> {
-        behind(stage.turn, R::writers(stage.turn))
-    }
-
-    #[inline(always)]
-    fn work(&self, stage: &Stage<'_, '_>) {
-        let (turn, args) = (stage.turn, stage.turn.args);
-        if stage.index == 0 {
-            R::publish_cells(
-                stage,
-                self,
-                stage.len,
-                #[inline(always)]
-                |cell, block| turn.stage(cell, block.clip(stage.piece.clone())),
-            );
-            // This is done while the post is on its way, and while the input is in the cache. The
-            // root of a gather would only wait at first, so it does it all then.
-            if R::TO_ROOT && stage.is_first {
-                R::keep_own(turn, self.1.clone());
-            } else if !Self::ONE_WAY {
-                R::keep_own(turn, stage.piece.clone());
+/// A gather, or with no root an allgather.
+pub(super) async fn gather(mut op: Operation<'_>, bytes: Range<usize>) {
+    let (args, rank, size, longest) = (op.args, op.rank(), op.size(), op.limits().fragment);
+    let (readers, pieces) = match args.collective.has_root() {
+        true => (args.root_rank()..args.root_rank() + 1, Pieces::one_way(&op, bytes, longest)),
+        false => (0..size, Pieces::new(&op, bytes, longest)),
+    };
+    let mut pipeline = Pipeline::new(&op, pieces.count);
+    while let Some((posted, read)) = pipeline.next() {
+        if let Some(round) = posted {
+            let data = args.input.all.clip(pieces.get(round));
+            if readers != (rank..rank + 1) {
+                let claim = op.claim(round, data.len()).await;
+                op.copy_in(claim.room(), data);
+                claim.publish(Audience { readers: readers.clone(), together: 0..size });
             }
-            return;
+            // The post is on its way meanwhile, and the input is in the cache.
+            if readers.contains(&rank) {
+                op.copy_out(args.output.block(rank).clip(pieces.get(round)), data);
+            }
         }
-        for distance in R::writers(turn) {
-            let from = turn.ring().behind(turn.rank(), distance);
-            let ours =
-                stage.read_part(from, cell(if R::PERSONAL { distance } else { 1 }, stage.len));
-            turn.deliver(R::room(args, from).clip(stage.piece.clone()), ours);
+        let Some(round) = read else { continue };
+        if readers.contains(&rank) {
+            for from in others(0..size, rank) {
+                let posts = op.wait(from..from + 1, round).await;
+                op.copy_out(args.output.block(from).clip(pieces.get(round)), posts.of(from));
+            }
+            op.heard_from_all(pipeline.acknowledged_before(round));
         }
+        op.acknowledge(round + 1);
     }
+}
 
+/// How the cells of one piece, one for each of several readers, are shared out among posts. A cell
+/// is never cut to fit more into a fragment, so a large team takes more posts and not shorter copies.
+#[derive(Clone, Copy)]
+struct Batches {
+    cells: usize,
+    /// The most cells in a post.
+    width: usize,
+    count: usize,
+}
+
+impl Batches {
     #[inline(always)]
-    fn joins(&self, turn: &Turn<'_>, len: usize) -> bool {
-        !Self::ONE_WAY && turn.interleaves(len)
-    }
-
-    /// Only a pair's do.
-    fn work_together<'a>(&self, writing: &Stage<'_, 'a>, reading: Option<&Stage<'_, 'a>>) {
-        let (turn, rank) = (writing.turn, writing.turn.rank());
-        let room = |stage: &Stage<'_, '_>, from| R::room(turn.args, from).clip(stage.piece.clone());
-        let [own, sent] =
-            [rank, 1 - rank].map(|to| R::data(turn.args, to).clip(writing.piece.clone()));
-        let arrived = reading.map(|stage| (room(stage, 1 - rank), stage.read(1 - rank)));
-        let delivered = [Some((room(writing, rank), own)), arrived];
-        writing.publish(self, |post| turn.interleave((post, sent), delivered));
-    }
-
-    fn run(&self, turn: &Turn<'_>) -> impl Future<Output = Result<()>> {
-        pull::or_stage(turn, self)
-    }
-
-    /// The root of a scatter serves itself last.
-    #[inline(always)]
-    fn finish(&self, turn: &Turn<'_>) {
-        if R::FROM_ROOT {
-            R::keep_own(turn, self.1.clone());
+    fn new(op: &Operation<'_>, cells: usize, len: usize) -> Self {
+        if cells * len <= op.limits().fragment {
+            return Self { cells, width: cells, count: 1 };
         }
-        if Self::ONE_WAY && !R::PERSONAL && R::writes(turn) {
-            turn.push_out();
-        }
+        let width = op.limits().fragment / len;
+        Self { cells, width, count: cells.div_ceil(width) }
     }
 
+    /// The piece that a round moves, and the cells of it.
     #[inline(always)]
-    fn hears_from_all(&self, turn: &Turn<'_>) -> bool {
-        R::writers(turn).len() == turn.size() - 1
+    fn of_round(&self, round: usize) -> (usize, Range<usize>) {
+        if self.count == 1 {
+            return (round, 0..self.cells);
+        }
+        let first = round % self.count * self.width;
+        (round / self.count, first..self.cells.min(first + self.width))
+    }
+}
+
+/// A reader takes no more than `sent` bytes, the length of its block at the root.
+pub(super) async fn scatter(mut op: Operation<'_>, bytes: Range<usize>, sent: usize) {
+    let (args, rank, size, root) = (op.args, op.rank(), op.size(), op.args.root_rank());
+    let pieces = Pieces::one_way(&op, bytes.clone(), op.limits().fragment);
+    let batches = Batches::new(&op, size - 1, pieces.len);
+    let own_cell = among_others(rank, root);
+    for round in 0..pieces.count * batches.count {
+        let (piece, cells) = batches.of_round(round);
+        let piece = pieces.get(piece);
+        if rank == root {
+            let claim = op.claim(round, cells.len() * pieces.len).await;
+            for (index, other) in cells.clone().enumerate() {
+                let block = args.input.block(other + usize::from(other >= root));
+                op.copy_in(claim.room().clip(cell(index, pieces.len)), block.clip(piece.clone()));
+            }
+            let readers = if round == 0 { 0..size } else { cells.start..size.min(cells.end + 1) };
+            claim.publish(Audience { readers, together: 0..0 });
+        } else if cells.contains(&own_cell) {
+            let posts = op.wait(root..root + 1, round).await;
+            let data = posts.part(root, cell(own_cell - cells.start, pieces.len));
+            op.copy_out(args.output.all.clip(0..sent).clip(piece), data);
+        } else if round == 0 {
+            // If the root makes another call, it may never come to this rank's round.
+            op.wait(root..root + 1, round).await;
+        }
+        op.acknowledge(round + 1);
+    }
+    if rank == root {
+        op.copy_out(args.output.all.clip(bytes.clone()), args.input.block(root).clip(bytes));
+    }
+}
+
+/// The turns of a round-robin tournament, in which every two ranks meet once.
+#[inline(always)]
+fn turns(size: usize) -> usize {
+    (size - 1) | 1
+}
+
+/// Whom `rank` meets in a turn. In a team of an odd size, that is once the rank itself.
+#[inline(always)]
+fn partner(size: usize, rank: usize, turn: usize) -> usize {
+    let turns = turns(size);
+    if rank == turns {
+        return turn;
+    }
+    if rank == turn {
+        return if turns < size { turns } else { rank };
+    }
+    // This is `2 * turn - rank`, modulo the number of turns.
+    match (2 * turn).checked_sub(rank) {
+        Some(other) if other >= turns => other - turns,
+        Some(other) => other,
+        None => 2 * turn + turns - rank,
+    }
+}
+
+/// Two ranks swap their blocks in the same round. So a rank that works in place has posted a piece
+/// before it overwrites it.
+pub(super) async fn alltoall(mut op: Operation<'_>, bytes: Range<usize>) {
+    let (args, rank, size) = (op.args, op.rank(), op.size());
+    let pieces = Pieces::new(&op, bytes, op.limits().fragment);
+    let batches = Batches::new(&op, turns(size), pieces.len);
+    let mut pipeline = Pipeline::new(&op, pieces.count * batches.count);
+    while let Some((posted, read)) = pipeline.next() {
+        if let Some(round) = posted {
+            let (piece, turns) = batches.of_round(round);
+            let piece = pieces.get(piece);
+            let claim = op.claim(round, turns.len() * pieces.len).await;
+            for (index, turn) in turns.clone().enumerate() {
+                let to = partner(size, rank, turn);
+                if to != rank {
+                    let room = claim.room().clip(cell(index, pieces.len));
+                    op.copy_in(room, args.input.block(to).clip(piece.clone()));
+                }
+            }
+            claim.publish(Audience { readers: 0..size, together: 0..size });
+            if turns.start == 0 {
+                let own = args.input.block(rank).clip(piece.clone());
+                op.copy_out(args.output.block(rank).clip(piece), own);
+            }
+        }
+        let Some(round) = read else { continue };
+        let (piece, turns) = batches.of_round(round);
+        for (index, turn) in turns.clone().enumerate() {
+            let from = partner(size, rank, turn);
+            if from != rank {
+                let data = op.wait(from..from + 1, round).await.part(from, cell(index, pieces.len));
+                op.copy_out(args.output.block(from).clip(pieces.get(piece)), data);
+            }
+        }
+        if turns.end == batches.cells {
+            op.heard_from_all(pipeline.acknowledged_before(round + 1 - batches.count));
+        }
+        op.acknowledge(round + 1);
+    }
+}
+
+#[test]
+fn every_two_ranks_meet_in_one_turn() {
+    for size in 2..40 {
+        for rank in 0..size {
+            let mut met = [0; 40];
+            for turn in 0..turns(size) {
+                let other = partner(size, rank, turn);
+                assert_eq!(partner(size, other, turn), rank);
+                met[other] += 1;
+            }
+            assert!((0..size).all(|other| other == rank || met[other] == 1), "{rank} of {size}");
+        }
     }
 }

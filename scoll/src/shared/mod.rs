@@ -1,189 +1,164 @@
 //! The `shared` component: collectives among ranks that share memory, with no send or receive.
 //!
-//! Each member of a team owns one *lane*, in which it writes and all may read. The team counts
-//! *steps* together. In a step a rank may publish one post: a flag, the call's signature and some
-//! data. Short data lies in the flag's own cache line and those after it, and longer data in a
-//! chunk. A long call takes many steps, which are pipelined. Readers copy or reduce straight out
-//! of a post, and one post serves any number of them.
-//!
-//! A short call is inlined into one function for each collective. Debug builds and firmware leave
-//! its larger parts out of line, which makes them smaller and much quicker to compile.
+//! The members of a team share a *ring* of slots. In each step of a call a member may publish one
+//! *post* there: a flag, the call's signature and some data. Short data lies in the slot, starting in
+//! the flag's own cache line, and longer data in a *fragment*. Readers copy or reduce straight out
+//! of a post, and one post serves any number of them. A long call is a pipeline of many steps.
 //!
 //! A host provides the memory by implementing [`Region`].
 
-mod board;
-mod contest;
 #[cfg(test)]
 mod counts;
-mod deal;
+mod direct;
+mod domains;
 mod driver;
 mod exchange;
-mod grouping;
-mod lanes;
+mod fenwick;
 mod pipeline;
-#[doc(hidden)]
 pub mod prefetch;
-mod pull;
-mod reduce;
-mod rounds;
-mod scan;
+mod region;
+mod ring;
+mod split;
 mod touch;
 mod varied;
+mod vector;
 
-pub use board::{Board, Lane, Place, Region};
-#[doc(hidden)]
-pub use board::{Pace, ShortCopy, Source};
-use driver::{AtOnce, Driver};
-pub(crate) use lanes::Lanes;
-use lanes::Turn;
-#[doc(hidden)]
-pub use pull::Puller;
-use scoll_core_types::logging::{self, ALGORITHM};
+use domains::Domains;
+use driver::{Entry, Holder, Stack};
+pub use region::{FRAGMENTS, Place, Region, Target};
+pub use ring::Board;
+use ring::LINE;
+pub(crate) use ring::Ring;
+use scoll_core_types::logging::ALGORITHM;
 
-use crate::component::{Setting, SettingKind};
+use crate::Collective::{self, *};
 use crate::fold::Fold;
 use crate::select::builtin_component;
 use crate::tuned::{Rules, TeamRules};
-use crate::{
-    Arena, Args, CallFacts, Choice, Collective, Context, Module, Result, Slots, SpanMut, Task,
-    TeamFacts, verbose,
-};
-use exchange::Exchange;
-use reduce::{ALL, Butterfly, NOBODY, OWNER, ROOT, Split};
+use crate::{Arena, Args, Call, CallFacts, Choice, Context, Module, Result, Slots, SpanMut, Task};
+use crate::{TeamFacts, verbose};
 
-/// The most ranks in a team that `shared` takes.
-const MAX_RANKS: usize = grouping::RADIX.pow(pipeline::MAX_HOPS as u32);
-
-builtin_component!(
-    SHARED: Shared, "shared", 50,
-    [Setting::new("pull", SettingKind::Flag, 1, "long blocks may be read straight from a peer's memory")],
-    |team| {
-        let fits = team.size <= MAX_RANKS && shortest_cell(team) >= board::LINE;
-        fits.then_some(&SHARED)
-    }
-);
-
-fn may_pull() -> bool {
-    SHARED.0[1].get() != 0
-}
-
-/// The bytes that a post in a chunk of this length can hold for each other rank.
-#[inline]
-fn cell_bytes(size: usize, chunk_bytes: usize) -> usize {
-    chunk_bytes / (size - 1).max(1) / board::LINE * board::LINE
-}
-
-#[inline]
-fn shortest_cell(team: &TeamFacts) -> usize {
-    cell_bytes(team.size, team.chunk_bytes.unwrap_or(0))
-}
-
-/// The longest operand for which the scratch memory holds a fold and its result.
-fn fold_bytes(team: &TeamFacts) -> usize {
-    team.scratch_bytes / (Fold::buffers(team.size) + 1)
-}
-
-/// The longest element that both a post and a fold have room for.
-fn longest_element(team: &TeamFacts) -> usize {
-    shortest_cell(team).min(fold_bytes(team))
-}
-
-/// Whether a call is left to the modules below: a rule names an algorithm of theirs, or one
-/// element is too long for a post or a fold.
-fn passes_on(team: &TeamFacts, call: &CallFacts, rules: &TeamRules<'_>) -> bool {
-    call.element_size > longest_element(team) || rules.choose(team, call).is_some()
-}
-
-fn choice(team: &TeamFacts, call: &CallFacts) -> Choice {
-    use Collective::*;
-    let to = match call.collective {
-        Reduce => ROOT,
-        Scan | Exscan => reduce::ABOVE,
-        _ => ALL,
-    };
-    let is_long = call.bytes > reduce::longest_butterfly(team, to);
-    let (algorithm, reason) = match call.collective {
-        Allreduce | Reduce if is_long => {
-            ("split", "the message is long, so every rank reduces a share")
-        }
-        Scan | Exscan if is_long => {
-            ("fenwick", "the message is long, so ranks build on each other's totals")
-        }
-        Allreduce | Reduce | Scan | Exscan => {
-            ("butterfly", "sharing out the work would cost more than it saves")
-        }
-        Barrier => ("butterfly", "it is the one for shared memory"),
-        ReduceScatter | ReduceScatterBlock => ("split", "it is the one for shared memory"),
-        _ => ("exchange", "it is the one for shared memory"),
-    };
-    Choice { algorithm, reason }
-}
-
-#[inline(never)]
-fn start_unusual<'a>(cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
-    let team = cx.selected()?;
-    match &team.lanes {
-        Some(lanes) if !passes_on(cx.team(), &cx.facts(), &team.rules) => {
-            verbose!(
-                ALGORITHM,
-                "{} runs {}",
-                cx.args.signature,
-                choice(cx.team(), &cx.facts()).algorithm
-            );
-            STARTS[cx.args.collective as usize](lanes, cx.args, cx.scratch(), arena)
-        }
-        _ => cx.pass_on(arena),
-    }
-}
-
-type Start = for<'a> fn(&'a Lanes<'a>, &'a Args<'a>, SpanMut<'a>, Arena<'a>) -> Result<Task<'a>>;
-
-/// An array with the instance of a function for each slot, so that each is compiled for its own
-/// collective.
-macro_rules! for_each_slot {
-    ($function:ident) => {
-        $crate::shared::for_each_slot!($function; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16)
-    };
-    ($function:ident; $($slot:literal)*) => { [$($function::<$slot>),*] };
-}
-pub(crate) use for_each_slot;
-
-static STARTS: [Start; Collective::ALL.len()] = for_each_slot!(start);
-
-fn start<'a, const SLOT: u8>(
-    lanes: &'a Lanes<'a>,
-    args: &'a Args<'a>,
-    scratch: SpanMut<'a>,
-    arena: Arena<'a>,
-) -> Result<Task<'a>> {
-    dispatch::<SLOT, _>(Turn::new(lanes, args, scratch), arena)
-}
-
-/// Hands the algorithm for a collective to `driver`.
+/// Temporary.
+pub static TUNE: [core::sync::atomic::AtomicUsize; 24] =
+    [const { core::sync::atomic::AtomicUsize::new(0) }; 24];
+/// Temporary.
 #[inline(always)]
-fn dispatch<'a, const SLOT: u8, D: Driver<'a>>(turn: Turn<'a>, driver: D) -> D::Output {
-    // With a `match`, the compiler would inline every algorithm and then discard all but one.
-    macro_rules! select {
-        ($($($name:ident)|+ => $then:expr,)+ _ => $otherwise:expr,) => {
-            $(if const { $(SLOT == Collective::$name as u8)||+ } { $then } else)+ { $otherwise }
+pub fn tune(index: usize, default: usize) -> usize {
+    TUNE[index].load(core::sync::atomic::Ordering::Relaxed).checked_sub(1).unwrap_or(default)
+}
+
+/// The most ranks in a team that `shared` takes. Several domains need an atomic addition.
+const MAX_RANKS: usize = if cfg!(target_has_atomic = "32") {
+    domains::MOST * domains::MOST
+} else {
+    domains::USUAL_WIDTH
+};
+
+/// About the bytes that a rank could read in the time of one more hop, with a core to itself and
+/// without.
+const HOP_BYTES: [usize; 2] = [8 << 10, 32 << 10];
+
+/// Up to this length, ranks that take turns on cores lose more by waiting for each other than a root
+/// does by reducing alone.
+const OVERSUBSCRIBED_REDUCE_BYTES: usize = 256 << 10;
+
+builtin_component!(SHARED: Shared, "shared", 50, |team| {
+    let fits = (2..=MAX_RANKS).contains(&team.size) && Limits::of(team).cell >= LINE;
+    fits.then_some(&SHARED)
+});
+
+/// The lengths, in bytes, that a team's algorithms keep to.
+pub(crate) struct Limits {
+    /// The longest post.
+    fragment: usize,
+    /// What a post can hold for each other rank.
+    cell: usize,
+    /// The longest operand that both a post and the scratch memory of a fold have room for.
+    operand: usize,
+    /// The longest element that every reduction has room for.
+    element: usize,
+    /// The longest operand of which it is quicker to read a whole one from each peer than to share
+    /// out the work.
+    direct: usize,
+    /// The limit that takes the place of `direct` if only a root reads.
+    direct_to_root: usize,
+}
+
+impl Limits {
+    fn of(team: &TeamFacts) -> Self {
+        let (fragment, domains) = (team.chunk_bytes.unwrap_or(0), Domains::usual(team.size));
+        let cell = |cells: usize| fragment / cells.max(1) / LINE * LINE;
+        let (cells, operands) = match domains.count {
+            1 => (team.size, team.size),
+            count => (domains.width, domains.width + count),
         };
+        let scratch = team.scratch_bytes / Fold::buffers(team.size.min(domains::MOST));
+        let hops = HOP_BYTES[usize::from(team.is_crowded)] * domains.count.min(2);
+        let direct = hops.checked_div(operands.saturating_sub(2)).unwrap_or(tune(11, usize::MAX));
+        Self {
+            fragment,
+            cell: cell(team.size - 1),
+            operand: fragment.min(scratch),
+            element: cell(cells - usize::from(team.size == 2)).min(scratch),
+            direct,
+            direct_to_root: match team.is_crowded {
+                true => direct.max(OVERSUBSCRIBED_REDUCE_BYTES),
+                false => direct,
+            },
+        }
     }
-    let block = 0..turn.block_bytes();
-    select! {
-        Barrier => driver.drive(turn, Butterfly::<NOBODY>),
-        Allreduce => reduce::dispatch::<ALL, D>(turn, driver),
-        Reduce => reduce::dispatch::<ROOT, D>(turn, driver),
-        Scan | Exscan => scan::dispatch(turn, driver),
-        ReduceScatter | ReduceScatterBlock => driver.drive(turn, Split::<OWNER>::new(&turn)),
-        Bcast => driver.drive(turn, Exchange(exchange::Bcast, block)),
-        Gather => driver.drive(turn, Exchange(exchange::Gather, block)),
-        Scatter => driver.drive(turn, Exchange(exchange::Scatter, block)),
-        Allgather => driver.drive(turn, Exchange(exchange::Allgather, block)),
-        Alltoall => driver.drive(turn, Exchange(exchange::Alltoall, block)),
-        Allgatherv => driver.drive(turn, Exchange(exchange::Allgather, 0..turn.args.output.longest())),
-        Gatherv => driver.drive_varied(turn, exchange::Gather),
-        Scatterv => driver.drive_varied(turn, exchange::Scatter),
-        _ => driver.drive_varied(turn, exchange::Alltoall),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Algorithm {
+    Direct,
+    Split,
+    Fenwick,
+    Exchange,
+}
+
+/// The algorithm for a call whose whole operand, if it has one, is `bytes` long.
+#[inline(always)]
+fn choose(limits: &Limits, size: usize, collective: Collective, bytes: usize) -> Algorithm {
+    let is_one_domain = size <= domains::USUAL_WIDTH;
+    match collective {
+        Barrier => Algorithm::Direct,
+        ReduceScatter | ReduceScatterBlock if is_one_domain => Algorithm::Direct,
+        Reduce if bytes <= limits.direct_to_root => Algorithm::Direct,
+        Allreduce | ReduceScatter | ReduceScatterBlock if bytes <= limits.direct => {
+            Algorithm::Direct
+        }
+        Allreduce | Reduce | ReduceScatter | ReduceScatterBlock => Algorithm::Split,
+        Scan | Exscan if is_one_domain && bytes <= limits.direct => Algorithm::Direct,
+        Scan | Exscan => Algorithm::Fenwick,
+        _ => Algorithm::Exchange,
+    }
+}
+
+/// Gives `holder` the future of a call. Where `collective` is a constant, only its own algorithms
+/// are left of this.
+#[inline(always)]
+fn dispatch<'a, H: Holder<'a>>(collective: Collective, entry: Entry<'a>, holder: H) -> H::Output {
+    let (args, size) = (entry.args, entry.ring.size());
+    let operand = if collective == ReduceScatterBlock { size * args.bytes } else { args.bytes };
+    let block = 0..args.bytes;
+    match (collective, choose(&entry.ring.limits, size, collective, operand)) {
+        (_, Algorithm::Split) => holder.hold(entry, split::reduce),
+        (_, Algorithm::Fenwick) => holder.hold(entry, fenwick::scan),
+        (Barrier, _) => holder.hold(entry, direct::barrier),
+        (Scan | Exscan, _) => holder.hold(entry, direct::scan),
+        (ReduceScatter | ReduceScatterBlock, _) if size <= domains::USUAL_WIDTH => {
+            holder.hold(entry, direct::reduce_scatter)
+        }
+        (_, Algorithm::Direct) => holder.hold(entry, direct::reduce),
+        (Bcast, _) => holder.hold(entry, |op| exchange::bcast(op, block)),
+        (Gather | Allgather | Allgatherv, _) => {
+            let longest = if collective == Allgatherv { args.output.longest() } else { args.bytes };
+            holder.hold(entry, move |op| exchange::gather(op, 0..longest))
+        }
+        (Scatter, _) => holder.hold(entry, |op| exchange::scatter(op, block, args.bytes)),
+        (Alltoall, _) => holder.hold(entry, |op| exchange::alltoall(op, block)),
+        _ => holder.hold(entry, varied::exchange),
     }
 }
 
@@ -197,20 +172,48 @@ pub(crate) fn own_slots(slots: &Slots, rules: &TeamRules<'_>) -> u32 {
     Collective::ALL.iter().filter(is_own).map(|&collective| 1 << collective as u32).sum()
 }
 
-/// Tries to finish a short call of one of the [`own_slots`] at once. If that fails, the call must
-/// be started in the usual way before any other, and goes on from where this stopped.
-/// `SLOT` is the collective of `args`.
+/// Whether no call is ahead of this one, and the ring has room for its elements.
 #[inline(always)]
-pub(crate) fn attempt<'a, const SLOT: u8>(
-    lanes: &'a Lanes<'a>,
-    args: &'a Args<'a>,
-    scratch: SpanMut<'a>,
-) -> bool {
-    args.element_size() <= lanes.longest_element
-        && dispatch::<SLOT, _>(Turn::new(lanes, args, scratch), AtOnce(|| ()))
+pub(crate) fn takes(ring: &Ring<'_>, call: &Call<'_>) -> bool {
+    ring.queue.is_empty() && call.unit <= ring.limits.element
 }
 
-// SAFETY: its futures hold only their context and their turn at the lanes, and make no transfer.
+/// Makes a blocking call of one of the [`own_slots`], which it [`takes`]. Whenever the call has to
+/// wait it calls `idle`.
+#[inline(always)]
+pub(crate) fn run<'a>(
+    collective: Collective,
+    ring: &'a Ring<'a>,
+    args: &'a Args<'a>,
+    scratch: SpanMut<'a>,
+    idle: &mut dyn FnMut() -> Result<()>,
+) -> Result<()> {
+    dispatch(collective, Entry { ring, args, scratch }, Stack(idle))
+}
+
+fn explain(team: &TeamFacts, call: &CallFacts) -> Choice {
+    let is_divided = matches!(call.collective, ReduceScatter | ReduceScatterBlock);
+    let operand = call.bytes.saturating_mul(if is_divided { team.size } else { 1 });
+    match choose(&Limits::of(team), team.size, call.collective, operand) {
+        Algorithm::Direct
+            if call.collective == Barrier || is_divided && team.size <= domains::USUAL_WIDTH =>
+        {
+            Choice::new("direct", "it is the one for shared memory")
+        }
+        Algorithm::Direct => {
+            Choice::new("direct", "sharing out the work would cost more than it saves")
+        }
+        Algorithm::Split => {
+            Choice::new("split", "the message is long, so every rank reduces a share")
+        }
+        Algorithm::Fenwick => {
+            Choice::new("fenwick", "there is much to reduce, so ranks build on each other's totals")
+        }
+        Algorithm::Exchange => Choice::new("exchange", "it is the one for shared memory"),
+    }
+}
+
+// SAFETY: its futures hold only their call and the team's ring, and make no transfer.
 #[allow(unsafe_code)]
 unsafe impl Module for Shared {
     fn provides(&self, _: Collective) -> bool {
@@ -219,19 +222,28 @@ unsafe impl Module for Shared {
 
     fn start<'a>(&self, cx: Context<'a>, arena: Arena<'a>) -> Result<Task<'a>> {
         let (team, args) = (cx.selected()?, cx.args);
-        match &team.lanes {
-            Some(lanes)
-                if !team.rules.cover(args.collective)
-                    && args.element_size() <= lanes.longest_element
-                    && !logging::enabled(ALGORITHM) =>
-            {
-                STARTS[args.collective as usize](lanes, args, cx.scratch(), arena)
+        let is_ruled = || {
+            team.rules.cover(args.collective) && team.rules.choose(cx.team(), &cx.facts()).is_some()
+        };
+        match &team.ring {
+            Some(ring) if args.element_size() <= ring.limits.element && !is_ruled() => {
+                verbose!(
+                    ALGORITHM,
+                    "{} runs {}",
+                    args.signature,
+                    explain(cx.team(), &cx.facts()).algorithm
+                );
+                dispatch(args.collective, Entry { ring, args, scratch: cx.scratch() }, arena)
             }
-            _ => start_unusual(cx, arena),
+            _ => cx.pass_on(arena),
         }
     }
 
+    /// A call is left to the modules below if a rule names an algorithm of theirs, or if one element
+    /// is too long.
     fn explain(&self, team: &TeamFacts, call: &CallFacts, rules: &Rules) -> Option<Choice> {
-        (!passes_on(team, call, &rules.for_team(team))).then(|| choice(team, call))
+        let is_taken = call.element_size <= Limits::of(team).element
+            && rules.for_team(team).choose(team, call).is_none();
+        is_taken.then(|| explain(team, call))
     }
 }

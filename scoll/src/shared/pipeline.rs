@@ -1,214 +1,145 @@
-//! What an algorithm on the lanes is, and how a call of one step runs. All waiting is done here and
-//! in [`rounds`], so an algorithm only says what it reads and writes.
+//! How a long call is cut into pieces, and how their posts and reads overlap.
 //!
-//! A call is cut into *rounds*, each of which moves one piece over a few *hops*. Stage 0 of a
-//! round posts the first hop, each later stage reads one hop and may post the next, and the last
-//! only reads. Later stages lag some rounds behind, so that what they read is already there.
+//! Each *round* moves one piece. A rank posts a few rounds ahead of the one that it reads, so that
+//! what it reads is usually there already.
 
 use core::ops::Range;
 
-use super::board::INLINE;
-use super::lanes::{Stall, Turn};
-use super::rounds::rounds;
-use crate::{Result, Span, SpanMut};
-
-pub(super) const MAX_HOPS: usize = if cfg!(loom) { 1 } else { 3 };
+use super::ring::{LINE, Operation};
+use super::tune;
 
 /// Below this a piece is not worth its flag.
-pub(super) const SHORTEST_PIECE: usize = 16 << 10;
+const SHORTEST_PIECE: usize = 16 << 10;
+/// Where some ranks only write and others only read, both are busy only if there are several pieces.
+const FEWEST_ONE_WAY_PIECES: usize = 8;
+/// The rounds by which reading follows posting, with a core for each rank and without.
+const LAG: [usize; 2] = if cfg!(loom) { [1, 1] } else { [4, 6] };
 
-/// An algorithm. All ranks must give the same hops, laps, bytes and longest piece.
-pub(super) trait Stages: Sized {
-    /// Whether some ranks only write or only read, so that a call needs several pieces to keep
-    /// both busy. Otherwise the longest pieces are quickest.
-    const ONE_WAY: bool;
-
-    /// Whether stage 0 has sources too: lower ranks, whose posts of the same step it builds on.
-    const RELAYS: bool = false;
-
-    /// At most [`MAX_HOPS`].
-    #[inline(always)]
-    fn hops(&self, _turn: &Turn<'_>) -> usize {
-        1
-    }
-
-    /// How many times the rounds go through all pieces.
-    #[inline(always)]
-    fn laps(&self, _turn: &Turn<'_>) -> usize {
-        1
-    }
-
-    /// The bytes of each block that are to be cut into pieces.
-    fn bytes(&self, turn: &Turn<'_>) -> Range<usize>;
-
-    fn longest_piece(&self, turn: &Turn<'_>) -> usize;
-
-    /// The length of the stage's post, if it makes one.
-    fn post_len(&self, stage: &Stage<'_, '_>) -> Option<usize>;
-
-    /// A guess at the length of the posts that a call of one step reads.
-    #[inline(always)]
-    fn likely_len(&self, turn: &Turn<'_>) -> usize {
-        self.bytes(turn).len()
-    }
-
-    /// Whether a call of one step is likely to gain by traded slots. All ranks must say the same.
-    #[inline(always)]
-    fn trades_slots(&self, turn: &Turn<'_>) -> bool {
-        self.bytes(turn).len() <= INLINE
-    }
-
-    /// The ranks whose posts a stage reads.
-    fn sources(&self, stage: &Stage<'_, '_>) -> impl Iterator<Item = usize>;
-
-    /// Does the stage's work, which includes [publishing](Stage::publish) its post.
-    fn work(&self, stage: &Stage<'_, '_>);
-
-    /// Whether the two stages of a call of one hop, whose pieces have `len` bytes,
-    /// [work together](Self::work_together).
-    #[inline(always)]
-    fn joins(&self, _turn: &Turn<'_>, _len: usize) -> bool {
-        false
-    }
-
-    /// Does the work of stage 0 of one round, and of stage 1 of an earlier one if that is due.
-    fn work_together<'a>(&self, writing: &Stage<'_, 'a>, reading: Option<&Stage<'_, 'a>>) {
-        [writing].into_iter().chain(reading).for_each(|stage| self.work(stage));
-    }
-
-    /// Takes all rounds.
-    fn run(&self, turn: &Turn<'_>) -> impl Future<Output = Result<()>> {
-        rounds(turn, self)
-    }
-
-    /// Does what no other rank waits for, after the last round.
-    #[inline(always)]
-    fn finish(&self, _turn: &Turn<'_>) {}
-
-    /// Whether this rank reads a post of every other, directly or not.
-    fn hears_from_all(&self, turn: &Turn<'_>) -> bool;
-}
-
-/// One stage of one round.
-pub(super) struct Stage<'t, 'a> {
-    pub(super) turn: &'t Turn<'a>,
-    /// From 0 to `hops`.
-    pub(super) index: usize,
-    pub(super) hops: usize,
-    pub(super) lap: usize,
-    /// The round's bytes of each block. It may reach past their ends.
-    pub(super) piece: Range<usize>,
-    /// The most bytes that the piece has in any block.
+/// A range of bytes in pieces of one length, but for the last. Even an empty range has one piece,
+/// so that the call's signature travels.
+#[derive(Clone, Copy)]
+pub(super) struct Pieces {
+    start: usize,
+    end: usize,
     pub(super) len: usize,
-    /// Whether it is of the first round.
-    pub(super) is_first: bool,
-    /// The step in which it posts. It reads the one before.
-    pub(super) step: usize,
+    pub(super) count: usize,
 }
 
-impl<'t, 'a> Stage<'t, 'a> {
-    /// One of the two stages of a [`first_step`].
+impl Pieces {
+    /// As few pieces of whole elements as can be, of at most `longest` bytes.
     #[inline(always)]
-    fn first(turn: &'t Turn<'a>, stages: &impl Stages, index: usize) -> Self {
-        let len = stages.bytes(turn).len();
-        let piece = 0..usize::MAX;
-        Self { turn, index, hops: 1, lap: 0, piece, len, is_first: true, step: index }
-    }
-
-    /// What a source, or this rank itself, posted in the stage before.
-    #[inline(always)]
-    pub(super) fn read(&self, rank: usize) -> Span<'a> {
-        self.read_part(rank, 0..usize::MAX)
-    }
-
-    #[inline(always)]
-    pub(super) fn read_part(&self, rank: usize, part: Range<usize>) -> Span<'a> {
-        self.turn.post(rank, self.step - 1, part)
-    }
-
-    /// What a source of stage 0 has posted, in an algorithm that [relays](Stages::RELAYS).
-    pub(super) fn relayed(&self, rank: usize) -> Span<'a> {
-        self.turn.post(rank, self.step, 0..usize::MAX)
-    }
-
-    /// Lets `fill` write the post, if `stages` says that there is one, and publishes it.
-    #[inline(always)]
-    pub(super) fn publish<S: Stages>(&self, stages: &S, fill: impl FnOnce(SpanMut<'a>)) {
-        if let Some(len) = stages.post_len(self) {
-            self.turn.publish(self.step, len, S::ONE_WAY, fill);
+    pub(super) fn new(op: &Operation<'_>, bytes: Range<usize>, longest: usize) -> Self {
+        let (start, end, len) = (bytes.start, bytes.end, bytes.len());
+        let longest = longest.min(tune(5, 1 << 20));
+        match len <= longest {
+            true => Self { start, end, len, count: 1 },
+            false => Self::several(bytes, longest, op.args.element_size()),
         }
     }
 
-    /// Ends a last stage, before its step is retired.
+    /// Pieces for a call in which some ranks only write or only read.
     #[inline(always)]
-    pub(super) fn hand_back<S: Stages>(&self, stages: &S) {
-        if S::ONE_WAY && self.turn.hands_back(self.len) {
-            // Only pairs do. A closure here would keep the whole turn out of the registers.
-            if let Some(rank) = stages.sources(self).next() {
-                self.turn.hand_back(rank, self.step - 1);
+    pub(super) fn one_way(op: &Operation<'_>, bytes: Range<usize>, longest: usize) -> Self {
+        // Ranks that take turns on a core get further in one turn with fewer pieces.
+        let fewest = if op.is_oversubscribed() { 1 } else { tune(6, FEWEST_ONE_WAY_PIECES) };
+        let wanted = match bytes.len() <= tune(7, SHORTEST_PIECE) {
+            true => longest,
+            false => {
+                (bytes.len() / fewest).max(tune(7, SHORTEST_PIECE)).max(op.args.element_size())
             }
-        }
+        };
+        Self::new(op, bytes, longest.min(wanted))
+    }
+
+    #[inline(never)]
+    fn several(bytes: Range<usize>, longest: usize, element: usize) -> Self {
+        let longest = longest / element * element;
+        // A short last piece would cost a whole round.
+        let even = bytes.len().div_ceil(bytes.len().div_ceil(longest));
+        let len = longest.min(even.next_multiple_of(LINE).next_multiple_of(element));
+        Self { start: bytes.start, end: bytes.end, len, count: bytes.len().div_ceil(len) }
+    }
+
+    /// The bytes of a piece.
+    #[inline(always)]
+    pub(super) fn get(&self, index: usize) -> Range<usize> {
+        let index = if tune(9, 0) == 1 && self.count > 1 {
+            let run = 1 << (self.count / 8).max(1).ilog2();
+            let within = index & (run - 1);
+            (self.count - (index - within)).saturating_sub(run) + within
+        } else {
+            index
+        };
+        let start = self.start + index * self.len;
+        start..self.end.min(start + self.len)
     }
 }
 
+/// The rounds of a call in which every round takes one step.
+#[derive(Clone, Copy)]
+pub(super) struct Pipeline {
+    rounds: usize,
+    lag: usize,
+    tick: usize,
+}
+
+impl Pipeline {
+    #[inline(always)]
+    pub(super) fn new(op: &Operation<'_>, rounds: usize) -> Self {
+        let lag = (rounds - 1).min(tune(8, LAG[usize::from(op.is_oversubscribed())]));
+        Self { rounds, lag, tick: 0 }
+    }
+
+    /// The steps that any rank has acknowledged by the time that it posts `round`.
+    #[inline(always)]
+    pub(super) fn acknowledged_before(&self, round: usize) -> usize {
+        round.saturating_sub(self.lag)
+    }
+}
+
+impl Iterator for Pipeline {
+    /// The round to post now, and the round to read after that.
+    type Item = (Option<usize>, Option<usize>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let tick = self.tick;
+        self.tick += 1;
+        (tick < self.rounds + self.lag)
+            .then_some(((tick < self.rounds).then_some(tick), tick.checked_sub(self.lag)))
+    }
+}
+
+/// These columns, but for the caller's own.
 #[inline(always)]
-pub(super) fn is_one_step<S: Stages>(turn: &Turn<'_>, stages: &S) -> bool {
-    !S::RELAYS
-        && stages.hops(turn) == 1
-        && stages.bytes(turn).len() <= stages.longest_piece(turn).min(SHORTEST_PIECE)
+pub(super) fn others(columns: Range<usize>, own: usize) -> Others {
+    Others { columns, own }
 }
 
-/// Begins a call and takes its first step, as far as that is possible now. It is all of a short
-/// call. It is no `async fn`, so that the compiler can keep it in registers and fold it flat.
-#[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
-pub(super) fn one_round<S: Stages>(
-    turn: &mut Turn<'_>,
-    stages: &S,
-    posted: &mut bool,
-    meanwhile: impl FnOnce(),
-) -> Option<Stall> {
-    let stall = first_step(turn, stages, posted, meanwhile);
-    if stall.is_none() {
-        Stage::first(turn, stages, 1).hand_back(stages);
-        turn.retire_first();
-        stages.finish(turn);
-    }
-    stall
+/// The compiler would not inline a `filter`.
+pub(super) struct Others {
+    columns: Range<usize>,
+    own: usize,
 }
 
-/// The same without retiring the step, so that a later turn of the call may read it again.
-#[cfg_attr(not(any(debug_assertions, target_os = "none")), inline(always))]
-pub(super) fn first_step<S: Stages>(
-    turn: &mut Turn<'_>,
-    stages: &S,
-    posted: &mut bool,
-    meanwhile: impl FnOnce(),
-) -> Option<Stall> {
-    if !turn.begin() {
-        return Some(Stall::Queue);
+impl Iterator for Others {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        self.columns.start += usize::from(self.columns.start == self.own);
+        self.columns.next()
     }
-    if stages.trades_slots(turn) {
-        let posts = stages.post_len(&Stage::first(turn, stages, 0)).is_some();
-        let reads = stages.sources(&Stage::first(turn, stages, 1)).next().is_some();
-        turn.trade_slots(posts, reads);
-    }
-    let turn = &{ *turn };
-    let stage = |index| Stage::first(turn, stages, index);
-    if !*posted {
-        if let Some(stall) = stages.post_len(&stage(0)).and_then(|len| turn.claim(0, len)) {
-            return Some(stall);
-        }
-        stages.work(&stage(0));
-        *posted = true;
-        if !S::ONE_WAY {
-            turn.look_early(stages.sources(&stage(1)), stages.likely_len(turn));
-        }
-    }
-    meanwhile();
-    if let Some(stall) = turn.arrivals(stages.sources(&stage(1)), 0, stages.likely_len(turn)) {
-        return Some(stall);
-    }
-    turn.look_beyond(0);
-    stages.work(&stage(1));
-    None
+}
+
+/// The part of a post that is the `index`th of its cells of `len` bytes.
+#[inline(always)]
+pub(super) fn cell(index: usize, len: usize) -> Range<usize> {
+    index * len..(index + 1) * len
+}
+
+/// The place of `rank` among the ranks other than `own`.
+#[inline(always)]
+pub(super) fn among_others(rank: usize, own: usize) -> usize {
+    rank - usize::from(rank > own)
 }

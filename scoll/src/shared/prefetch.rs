@@ -1,5 +1,5 @@
-//! Hints that start a cache line on its way, or wait for one. They never fault, and do nothing on
-//! other CPUs.
+//! Hints that start a cache line on its way. They never fault, and do nothing on CPUs other than
+//! x86-64 and AArch64.
 #![allow(unsafe_code)]
 
 macro_rules! hint {
@@ -14,7 +14,7 @@ macro_rules! hint {
                 core::arch::asm!($x86, in(reg) line.addr(), options(nomem, nostack, preserves_flags));
             }
             #[cfg(target_arch = "aarch64")]
-            // SAFETY: as above.
+            // SAFETY: a prefetch has no effect that a program can see, whatever its address.
             unsafe {
                 core::arch::asm!($arm, in(reg) line.addr(), options(nomem, nostack, preserves_flags));
             }
@@ -28,18 +28,3 @@ to_read, "prefetcht0 [{}]", "prfm pldl1keep, [{}]");
 hint!(
 /// Takes the line from every other core.
 to_write, "prefetchw [{}]", "prfm pstl1keep, [{}]");
-hint!(
-/// Moves a line that this core has written to the cache that it shares with others.
-demote, "cldemote [{}]", "/* {} */");
-
-/// Waits for earlier loads, and a few cycles more for each fence: a finer delay than spins make.
-#[inline(always)]
-pub fn fences(count: usize) {
-    for _ in 0..count {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: it only delays.
-        unsafe {
-            core::arch::asm!("lfence", options(nomem, nostack, preserves_flags));
-        }
-    }
-}

@@ -1,4 +1,4 @@
-//! Names each access to a lane, for the model checker and for the tests that count cache lines.
+//! Names each access to shared memory, for the model checker and for the tests that count cache lines.
 //! In any other build these are empty.
 
 #[cfg(test)]
@@ -19,7 +19,7 @@ pub(super) fn writes(start: *const u8, len: usize) {
     note(Access::Write, start.addr(), len);
 }
 
-/// The caller is about to load a peer's word.
+/// The caller loads a peer's acknowledgement, or a flag that is set.
 #[inline(always)]
 pub(super) fn polls(_word: &sync::AtomicU32) {
     #[cfg(test)]

@@ -6,13 +6,13 @@ use std::task::Poll;
 
 use scoll::component::{Available, Filter, Threading};
 use scoll::kernels::builtin;
-use scoll::shared::Region;
 use scoll::tuned::{Plan, Rule, Rules};
 use scoll::{
     BareTeam, Call, CollComponent, Collective, Framework, Group, Result, Running, Team, TeamSpec,
     Workspace,
 };
 
+use crate::heap::{Heap, HeapRegion};
 use crate::model::{Algebra, Case, Place};
 use crate::network::{Endpoint, Links, Network};
 
@@ -48,7 +48,7 @@ pub(crate) struct Job<'a> {
     pub(crate) second_group: Option<usize>,
     pub(crate) links: Links,
     pub(crate) scratch_bytes: usize,
-    pub(crate) region: Option<&'a dyn Region>,
+    pub(crate) heap: Option<&'a Heap>,
     /// If set, the even ranks make a team's first call with this plan, on a [`BareTeam`].
     pub(crate) named: Option<Plan>,
 }
@@ -61,8 +61,8 @@ pub(crate) struct Report {
 
 impl<'a> Job<'a> {
     pub(crate) fn new(framework: &'a Framework, size: usize, links: Links) -> Self {
-        let (second_group, region, named) = (None, None, None);
-        Self { framework, size, second_group, links, scratch_bytes: 4096, region, named }
+        let (second_group, heap, named) = (None, None, None);
+        Self { framework, size, second_group, links, scratch_bytes: 4096, heap, named }
     }
 
     fn place(&self, address: usize) -> Place {
@@ -85,7 +85,9 @@ impl<'a> Job<'a> {
         let network = RefCell::new(Network::new(self.size, self.links));
         let endpoints =
             Vec::from_iter((0..self.size).map(|address| Endpoint { network: &network, address }));
-        let team = |address| {
+        let region = |rank| Some(HeapRegion { heap: self.heap?, rank });
+        let regions = Vec::from_iter((0..self.size).map(region));
+        let team = |address: usize| {
             let place = self.place(address);
             let group = Group::strided(address - place.rank, 1, place.size).unwrap();
             let mut spec =
@@ -93,8 +95,11 @@ impl<'a> Job<'a> {
             spec.remote = place
                 .between
                 .map(|(own, size)| Group::strided((1 - own) * place.size, 1, size).unwrap());
-            spec.region = self.region;
-            Team::new(self.framework, spec).unwrap()
+            match &regions[address] {
+                // SAFETY: each test uses its heap for one set of teams.
+                Some(region) => unsafe { Team::with_region(self.framework, spec, region) }.unwrap(),
+                None => Team::new(self.framework, spec).unwrap(),
+            }
         };
         body(&Vec::from_iter((0..self.size).map(team)), &network)
     }
@@ -136,7 +141,7 @@ impl<'a> Job<'a> {
         let mut rng = fastrand::Rng::with_seed(self.links.seed.unwrap_or(0));
         let mut due = Vec::from_iter(0..teams.len());
         // Nothing announces a write to shared memory, so then all ranks are polled again and again.
-        let mut sweeps = if self.region.is_some() { 2000 } else { 0 };
+        let mut sweeps = if self.heap.is_some() { 2000 } else { 0 };
         loop {
             rng.shuffle(&mut due);
             for rank in due {

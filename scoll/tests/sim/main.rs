@@ -5,11 +5,11 @@
 mod algorithms;
 mod bare;
 mod costs;
+#[path = "../support/heap.rs"]
 mod heap;
 mod job;
 #[path = "../support/model.rs"]
 mod model;
 mod network;
-mod pulls;
 mod selection;
 mod shared;

@@ -138,7 +138,7 @@ fn the_built_in_components_take_the_teams_that_they_can() {
         "shared tuned basic"
     );
     assert_eq!(
-        stack(|team| (team.chunk_bytes, team.size) = (Some(1 << 20), 513), Collective::Bcast),
+        stack(|team| (team.chunk_bytes, team.size) = (Some(1 << 20), 1025), Collective::Bcast),
         "tuned basic"
     );
     assert_eq!(stack(|team| team.size = 1, Collective::Bcast), "basic");

@@ -84,7 +84,7 @@ fn ranks_that_cannot_make_a_job_say_why() {
     let differing = [
         ("SCOLL_ALGO=scan:linear", "rules"),
         ("SCOLL_COLL=^tuned", "collective components"),
-        ("SCOLL_COLL_SHARED_PULL=off", "collective components"),
+        ("SCOLL_COLL_SHARED_PRIORITY=51", "collective components"),
         ("SCOLL_SCRATCH=64k", "values of SCOLL_SCRATCH"),
     ];
     for (setting, what) in differing {

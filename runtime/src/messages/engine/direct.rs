@@ -8,8 +8,8 @@ use crate::messages::Messages;
 use crate::messages::frames::WHOLE;
 use crate::messages::link::Link;
 use crate::messages::peer::Moved;
-use crate::shm::{self, Frame};
 use crate::sync::lock;
+use scoll_shm::Frame;
 
 /// How often a receive looks at its pipe before it declines: for a few microseconds.
 const LOOKS: usize = 4096;
@@ -90,7 +90,7 @@ impl Messages {
         if kind != WHOLE || len > room.len() || !pattern.accepts(from, &header) {
             return None;
         }
-        reader.read(|_, payload| shm::deliver(room, payload, false));
+        reader.read(|_, payload| scoll_shm::copy::from_shared(room, payload, 0));
         node.bell.count();
         node.bell.wake(*index);
         Some(Delivery { peer: from, header, len })

@@ -61,12 +61,12 @@ impl SharedTeam {
 
     /// The ranks that the members of the caller's group have in the whole job.
     pub fn addresses(&self) -> &[u32] {
-        &self.parts().members
+        &self.parts().groups.members
     }
 
     /// The same for the other group.
     pub fn remote_addresses(&self) -> Option<&[u32]> {
-        self.parts().remote.as_deref()
+        self.parts().groups.remote.as_deref()
     }
 
     /// Checks a call's arguments without making it.

@@ -1,0 +1,107 @@
+//! The words at the front of a segment: those of the whole host, and those of each rank.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use scoll::{Departure, sync};
+
+/// The most ranks on one host.
+pub const MAX_RANKS: usize = 1024;
+/// The length of [`RankHeader::will`].
+pub const WILL_WORDS: usize = 256;
+
+/// Keeps words that are often written from those that every call reads. CPUs fetch lines in pairs.
+#[repr(C, align(128))]
+pub(crate) struct Apart<T>(pub(crate) T);
+
+/// Who sleeps.
+#[repr(C)]
+pub(crate) struct Sleepers {
+    /// A bit for each rank that wants its doorbell rung.
+    pub(crate) ranks: [AtomicU32; MAX_RANKS / 32],
+    /// The word that ranks with no network sleep on. Each ring changes it.
+    pub(crate) futex: AtomicU32,
+}
+
+/// What the members of a team share before they have a board. A free one is all zero.
+#[repr(C)]
+pub(crate) struct AnchorWords {
+    /// It belongs to the list of free anchors.
+    _link: AtomicU64,
+    /// The block that holds the board, or 0.
+    pub(crate) board: AtomicU64,
+    /// The members that have left.
+    pub(crate) left: AtomicU32,
+}
+
+/// The state of the pool.
+#[repr(C)]
+pub(crate) struct Pool {
+    /// The offset from which on nothing has been allocated, or 0 before the first allocation.
+    pub(crate) top: AtomicU64,
+    pub(crate) first_anchor: AnchorWords,
+    pub(crate) free_anchors: AtomicU64,
+    /// The free boards for each size of team.
+    pub(crate) free_boards: [AtomicU64; MAX_RANKS + 1],
+}
+
+/// What the ranks of a host have in common.
+#[repr(C)]
+pub struct HostHeader {
+    /// Counts the news of ranks that have gone. Every call reads it.
+    pub alarms: AtomicU32,
+    /// The first rank that the job has lost, or 0.
+    pub casualty: AtomicU32,
+    /// When some rank last looked for dead ones, in tenths of a second.
+    pub last_roll_call: AtomicU32,
+    /// The number of bits in `sleepers`. Every post reads it.
+    pub(crate) sleeper_count: Apart<AtomicU32>,
+    pub(crate) sleepers: Apart<Sleepers>,
+    pub(crate) pool: Apart<Pool>,
+}
+
+/// What the other ranks of a host can know of one rank.
+#[repr(C)]
+pub struct RankHeader {
+    departure: sync::AtomicU32,
+    /// A bit for each rank that has ever written to this one. Looking into any other's pipe would
+    /// only fill pages with zeros.
+    senders: [AtomicU32; MAX_RANKS / 32],
+    /// What the rank leaves for the others when it goes.
+    pub will: [AtomicU64; WILL_WORDS],
+    /// How much of `will` is in use. It is stored last.
+    pub will_pages: AtomicU32,
+}
+
+impl RankHeader {
+    /// How the rank left the job, if it has.
+    pub fn departure(&self) -> Option<Departure> {
+        match self.departure.load(Acquire) {
+            0 => None,
+            1 => Some(Departure::Left),
+            _ => Some(Departure::Died),
+        }
+    }
+
+    /// The ranks that have ever written to this one.
+    pub fn senders(&self, ranks: usize) -> impl Iterator<Item = usize> {
+        let words = self.senders[..ranks.div_ceil(32)].iter().enumerate();
+        words.flat_map(|(word, bits)| ones(bits.load(Acquire)).map(move |bit| 32 * word + bit))
+    }
+
+    pub(crate) fn add_sender(&self, rank: usize) {
+        self.senders[rank / 32].fetch_or(1 << (rank % 32), Release);
+    }
+
+    /// Says how the rank has left. Only the first word of that counts.
+    pub fn depart(&self, how: Departure) {
+        let how = if how == Departure::Left { 1 } else { 2 };
+        _ = self.departure.compare_exchange(0, how, Release, Acquire);
+    }
+}
+
+/// The places of the bits that are set, from the lowest on.
+pub(crate) fn ones(bits: u32) -> impl Iterator<Item = usize> {
+    let rests = std::iter::successors(Some(bits), |bits| Some(bits & bits.wrapping_sub(1)));
+    rests.take_while(|&bits| bits != 0).map(|bits| bits.trailing_zeros() as usize)
+}

@@ -1,0 +1,36 @@
+#![doc = include_str!("../README.md")]
+
+mod anchor;
+mod copier;
+pub mod copy;
+mod doorbell;
+mod fragments;
+mod free_list;
+mod header;
+#[cfg(all(test, loom))]
+mod models;
+mod node;
+mod pipe;
+mod region;
+mod segment;
+mod single_copy;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use anchor::{Anchor, AnchorId};
+pub use copier::Copier;
+pub use doorbell::Doorbell;
+pub use fragments::FRAGMENT_BYTES;
+pub use header::{HostHeader, MAX_RANKS, RankHeader, WILL_WORDS};
+pub use node::Node;
+pub use pipe::{Frame, Reader, Writer};
+pub use region::TeamRegion;
+pub use segment::{Host, Offset, Segment};
+pub use single_copy::SingleCopy;
+
+/// Locks a mutex even after a panic: a rank that panicked must still be able to leave.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

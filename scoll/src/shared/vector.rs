@@ -1,0 +1,58 @@
+//! The operand of a reduction as one run of bytes, and the part of the result that a rank gets.
+
+use core::ops::Range;
+
+use super::ring::Operation;
+use crate::{Collective, Span, SpanMut};
+
+/// The length of the operand. That of a reduce-scatter is its blocks, one after the other.
+#[inline(always)]
+pub(super) fn len(op: &Operation<'_>) -> usize {
+    let input = &op.args.input;
+    if input.are_equal() { input.all.len() } else { op.args.bytes }
+}
+
+/// The bytes of the result that fill this rank's output.
+#[inline(always)]
+pub(super) fn wanted(op: &Operation<'_>) -> Range<usize> {
+    let (args, len) = (op.args, op.args.output.all.len());
+    let start = match args.collective {
+        Collective::ReduceScatterBlock => op.rank() * len,
+        Collective::ReduceScatter => args.input.lengths().take(op.rank()).sum(),
+        _ => 0,
+    };
+    start..start + len
+}
+
+/// These bytes of the operand, unless it has listed blocks, which may lie anywhere.
+#[inline(always)]
+pub(super) fn part<'a>(op: &Operation<'a>, bytes: Range<usize>) -> Option<Span<'a>> {
+    op.args.input.are_equal().then(|| op.args.input.all.clip(bytes))
+}
+
+/// Copies these bytes of the operand into a claimed room.
+#[inline(always)]
+pub(super) fn copy_in(op: &Operation<'_>, room: SpanMut<'_>, bytes: Range<usize>) {
+    match part(op, bytes.clone()) {
+        Some(data) => op.copy_in(room, data),
+        None => pack(op, room, bytes),
+    }
+}
+
+#[inline(never)]
+fn pack(op: &Operation<'_>, room: SpanMut<'_>, bytes: Range<usize>) {
+    let mut start = 0;
+    for block in (0..op.size()).map(|rank| op.args.input.block(rank)) {
+        let (of_block, of_room) = overlap(&(start..start + block.len()), &bytes);
+        op.copy_in(room.clip(of_room), block.clip(of_block));
+        start += block.len();
+    }
+}
+
+/// The bytes that two ranges share, counted from the start of the one and of the other.
+#[inline(always)]
+pub(super) fn overlap(one: &Range<usize>, other: &Range<usize>) -> (Range<usize>, Range<usize>) {
+    let start = one.start.max(other.start);
+    let end = one.end.min(other.end).max(start);
+    (start - one.start..end - one.start, start - other.start..end - other.start)
+}
