@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use crate::wait::YIELD_FOR;
-
+/// How long a wait yields its core before it sleeps.
+pub(crate) const YIELD_FOR: Duration = Duration::from_millis(2);
 /// No rank falls asleep even if going home doubles such a gap. To the scheduler all ranks then look
 /// busy, so it knows no better place for them.
 const LONGEST_GAP: Duration = YIELD_FOR.checked_div(2).unwrap();

@@ -1,29 +1,29 @@
 #![doc = include_str!("../README.md")]
 
 mod bootstrap;
-/// For the `scoll` command, and no part of the promised API.
-#[doc(hidden)]
 pub mod cpus;
 mod crowd;
+mod endpoint;
 mod error;
 mod fork;
 #[cfg(any(test, fuzzing))]
-#[doc(hidden)]
 pub mod fuzz;
 mod health;
+mod limits;
 mod messages;
 mod net;
 mod process;
 mod requests;
-#[doc(hidden)]
+mod session;
 pub mod settings;
 pub mod symmetric;
 mod sync;
 mod team;
 mod wait;
 
-pub use bootstrap::{MAX_RANKS, MAX_RANKS_ON_HOST, Store, abort};
+pub use bootstrap::{Store, abort};
 pub use error::{Error, Result};
+pub use limits::{MAX_RANKS, MAX_RANKS_ON_HOST};
 pub use messages::Traffic;
 pub use scoll;
 pub use scoll::kernels::{
@@ -33,6 +33,7 @@ pub use scoll::kernels::{
     Complex, ExactSum, F128, Located, LongDouble, Operator, Pod, UserOp, bf16, f16,
 };
 pub use scoll::{Call, Root};
+pub use session::Session;
 #[doc(inline)]
 pub use settings::Config;
 #[doc(hidden)]
@@ -42,7 +43,8 @@ pub use team::{InFlight, Persistent, Received, Request, Scope, Team};
 /// Joins the job that this process was started in, and returns the team of all its ranks.
 /// With no launcher, the process is a job of one rank. Dropping the last team leaves the job.
 ///
-/// It reads the `SCOLL_*` settings; [`Config`] sets them from the program.
+/// It reads the `SCOLL_*` settings; [`Config`] sets them from the program, and a [`Session`] can
+/// start in other ways.
 pub fn init() -> Result<Team> {
     Config::from_env().init()
 }

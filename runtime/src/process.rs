@@ -1,12 +1,12 @@
-//! What one rank has for all its teams.
+//! What one rank of a job, which MPI calls a process, has for all its teams. A `Session` owns it.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use scoll::Departure;
 
-use crate::health::{Station, Watcher};
+use crate::endpoint::{Endpoint, Watcher};
 use crate::messages::Messages;
 use crate::requests::Requests;
 use crate::settings::Settings;
@@ -21,7 +21,7 @@ pub(crate) struct Presence {
 }
 
 pub(crate) struct Process {
-    pub(crate) station: Arc<Station>,
+    pub(crate) endpoint: Arc<Endpoint>,
     /// The host of each rank. Hosts are numbered in the order of their lowest ranks.
     pub(crate) hosts: Vec<u32>,
     /// Whether its machine has more ranks than CPUs for them.
@@ -29,32 +29,46 @@ pub(crate) struct Process {
     /// Which of the launcher's programs the rank runs, if the launcher numbers them.
     pub(crate) application: Option<usize>,
     pub(crate) requests: Requests,
+    /// The rank is in its job while either of these two counts is above 0.
+    pub(crate) sessions: AtomicUsize,
     pub(crate) live_teams: AtomicUsize,
+    pub(crate) has_world: AtomicBool,
     pub(crate) teams_made: AtomicU64,
     pub(crate) presence: Mutex<Option<Presence>>,
 }
 
 impl Process {
     pub(crate) fn new(
-        station: Station,
+        endpoint: Endpoint,
         hosts: Vec<u32>,
         is_crowded: bool,
         application: Option<usize>,
     ) -> Self {
-        let requests = Requests::new(station.first_mismatch.clone());
-        let (station, presence) = (Arc::new(station), Mutex::new(Some(Presence::default())));
-        let (live_teams, teams_made) = Default::default();
-        Self { station, hosts, is_crowded, application, requests, live_teams, teams_made, presence }
+        let requests = Requests::new(endpoint.monitor.first_mismatch.clone());
+        let (endpoint, presence) = (Arc::new(endpoint), Mutex::new(Some(Presence::default())));
+        let (sessions, live_teams, has_world, teams_made) = Default::default();
+        Self {
+            endpoint,
+            hosts,
+            is_crowded,
+            application,
+            requests,
+            sessions,
+            live_teams,
+            has_world,
+            teams_made,
+            presence,
+        }
     }
 
     #[inline(always)]
     pub(crate) fn settings(&self) -> &Settings {
-        &self.station.settings
+        &self.endpoint.settings
     }
 
     #[inline(always)]
     pub(crate) fn messages(&self) -> &Messages {
-        &self.station.messages
+        &self.endpoint.messages
     }
 
     /// Leaves the job, as dead if the thread is panicking.
@@ -62,8 +76,8 @@ impl Process {
         let Some(Presence { watcher, launcher }) = lock(&self.presence).take() else { return };
         // The launcher hears first, so that it can tell this rank from those that fail after it.
         drop(launcher);
-        watcher.into_iter().for_each(|watcher| watcher.stop(&self.station));
-        self.station.depart(if std::thread::panicking() {
+        watcher.into_iter().for_each(|watcher| watcher.stop(&self.endpoint));
+        self.endpoint.depart(if std::thread::panicking() {
             Departure::Died
         } else {
             Departure::Left

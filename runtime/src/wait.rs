@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::crowd::YIELD_FOR;
 use crate::health::{Inquiry, Journal, Subject};
 use crate::process::Process;
 use crate::sync::BiasedLock;
@@ -12,7 +13,6 @@ const POLLS_PER_LOOK: u32 = 16;
 const SPIN_FOR: Duration = Duration::from_micros(30);
 /// Among ranks that take turns on a CPU, a wait with fewer looks is short however long they took.
 const FEW_LOOKS: u32 = 4;
-pub(crate) const YIELD_FOR: Duration = Duration::from_millis(2);
 /// Writers look for sleepers with no fence. So a rank that has armed its doorbell goes on polling
 /// for this long, in which any store that came before such a look becomes visible.
 const ARMING: Duration = Duration::from_micros(5);
@@ -64,22 +64,22 @@ impl Wait<'_> {
     /// Advances the rank's other work, and returns for how long nothing has moved.
     fn advance(&self, stall: &mut Option<Stall>) -> scoll::Result<Duration> {
         let Self { process, journal, subject, is_blocked } = *self;
-        let (station, now) = (&process.station, Instant::now());
+        let (endpoint, now) = (&process.endpoint, Instant::now());
         let waited = stall.as_ref().map_or(Duration::ZERO, |stall| now - stall.since);
         process.requests.progress();
         let unchanged =
-            stall.as_ref().filter(|stall| stall.activity == station.node.bell.activity());
+            stall.as_ref().filter(|stall| stall.activity == endpoint.node.bell.activity());
         let takes_in = !is_blocked || unchanged.is_some_and(|stall| stall.is_suspect(waited));
         match subject {
-            _ if !takes_in => station.messages.advance(),
+            _ if !takes_in => endpoint.messages.advance(),
             // Ranks that all send before they receive go on only as fast as they take in.
-            Subject::Send { .. } if is_blocked => station.serve(),
-            _ => station.serve_briefly(),
+            Subject::Send { .. } if is_blocked => endpoint.serve(),
+            _ => endpoint.serve_briefly(),
         }
-        let activity = station.node.bell.activity();
+        let activity = endpoint.node.bell.activity();
         let Some(stall) = stall.as_mut().filter(|stall| stall.activity == activity) else {
             if is_blocked && process.is_crowded {
-                crate::crowd::count_wait(station.node.index, now);
+                crate::crowd::count_wait(endpoint.node.index, now);
             }
             *stall = Some(Stall {
                 since: now,
@@ -93,10 +93,10 @@ impl Wait<'_> {
         };
         stall.looks = stall.looks.saturating_add(1);
         if waited >= YIELD_FOR {
-            station.fates.check()?;
+            endpoint.failures.check()?;
         }
         if waited >= Inquiry::BEGINS {
-            let new = || Box::new(Inquiry::new(station.clone(), activity));
+            let new = || Box::new(Inquiry::new(endpoint.clone(), activity));
             stall.inquiry.get_or_insert_with(new).pursue(journal, subject, waited, is_blocked)?;
         }
         Ok(waited)
@@ -126,11 +126,11 @@ impl<'p> Waiter<'p> {
         match &mut self.stall {
             _ if waited < SPIN_FOR && !process.is_crowded => self.spins = POLLS_PER_LOOK,
             Some(stall) if waited >= YIELD_FOR => {
-                if !process.station.node.bell.arm() {
+                if !process.endpoint.node.bell.arm() {
                     stall.armed_after = waited;
                 } else if waited >= stall.armed_after + ARMING {
                     let until_inquiry = Inquiry::BEGINS.checked_sub(waited);
-                    process.station.sleep(until_inquiry.unwrap_or(waited.min(LONGEST_SLEEP)));
+                    process.endpoint.sleep(until_inquiry.unwrap_or(waited.min(LONGEST_SLEEP)));
                 }
             }
             _ => std::thread::yield_now(),

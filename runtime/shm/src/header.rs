@@ -7,8 +7,8 @@ use scoll::{Departure, sync};
 
 /// The most ranks on one host.
 pub const MAX_RANKS: usize = 1024;
-/// The length of [`RankHeader::will`].
-pub const WILL_WORDS: usize = 256;
+/// The length of [`RankHeader::farewell`].
+pub const FAREWELL_WORDS: usize = 256;
 
 /// Keeps words that are often written from those that every call reads. CPUs fetch lines in pairs.
 #[repr(C, align(128))]
@@ -51,13 +51,15 @@ pub struct HostHeader {
     /// Counts the news of ranks that have gone. Every call reads it.
     pub alarms: AtomicU32,
     /// The first rank that the job has lost, or 0.
-    pub casualty: AtomicU32,
+    pub first_loss: AtomicU32,
     /// When some rank last looked for dead ones, in tenths of a second.
-    pub last_roll_call: AtomicU32,
+    pub last_probe: AtomicU32,
     /// The number of bits in `sleepers`. Every post reads it.
     pub(crate) sleeper_count: Apart<AtomicU32>,
     pub(crate) sleepers: Apart<Sleepers>,
     pub(crate) pool: Apart<Pool>,
+    /// A bit for each rank of the job, on any host, that is known to be lost.
+    pub lost: [AtomicU32; (1 << 16) / 32],
 }
 
 /// What the other ranks of a host can know of one rank.
@@ -68,9 +70,9 @@ pub struct RankHeader {
     /// only fill pages with zeros.
     senders: [AtomicU32; MAX_RANKS / 32],
     /// What the rank leaves for the others when it goes.
-    pub will: [AtomicU64; WILL_WORDS],
-    /// How much of `will` is in use. It is stored last.
-    pub will_pages: AtomicU32,
+    pub farewell: [AtomicU64; FAREWELL_WORDS],
+    /// How much of `farewell` is in use. It is stored last.
+    pub farewell_pages: AtomicU32,
 }
 
 impl RankHeader {

@@ -23,7 +23,7 @@ pub use anchor::{Anchor, AnchorId};
 pub use copier::Copier;
 pub use doorbell::Doorbell;
 pub use fragments::FRAGMENT_BYTES;
-pub use header::{HostHeader, MAX_RANKS, RankHeader, WILL_WORDS};
+pub use header::{FAREWELL_WORDS, HostHeader, MAX_RANKS, RankHeader};
 pub use node::Node;
 pub use pipe::{Frame, Reader, Writer};
 pub use region::TeamRegion;

@@ -5,14 +5,12 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::MAX_RANKS;
 use crate::error::{Error, Result, While};
 
 /// The longest card of one rank, and the longest verdict on all.
 pub(super) const MOST_CARD: usize = 4 << 10;
 pub(super) const MOST_VERDICT: usize = 16 << 20;
-
-/// The most ranks in a job.
-pub const MAX_RANKS: usize = 1 << 16;
 
 pub(super) fn check_place(rank: usize, size: usize) -> Result<()> {
     match size {

@@ -10,9 +10,9 @@ use scoll::shared::Place;
 use super::exchange::{Exchange, Launch};
 use super::roster::{Card, Roster};
 use super::{handoff, launcher};
+use crate::endpoint::{Endpoint, Watcher};
 use crate::error::{Error, Result, While};
 use crate::fork::close_in_children;
-use crate::health::{Station, Watcher};
 use crate::net::{self, Contact, Directory, Door, Key, Network, interfaces, verbs};
 use crate::process::Process;
 use crate::settings::{Settings, Transport};
@@ -97,7 +97,7 @@ impl Port {
 pub(super) fn join(
     settings: Arc<Settings>,
     launch: &mut Launch<dyn Exchange + '_>,
-) -> Result<Process> {
+) -> Result<Arc<Process>> {
     let (rank, size) = (launch.rank, launch.size);
     let garbled = || Error::Start("the ranks disagree on the size of their job".into());
     let mut salt = [0; 32];
@@ -173,14 +173,14 @@ pub(super) fn join(
         .unzip();
     // SAFETY: the memory is this node's, and no other rank has bound this one's bell.
     #[allow(unsafe_code)]
-    let station = unsafe { Station::new(size, settings, node, network.transpose()?) };
+    let endpoint = unsafe { Endpoint::new(size, settings, node, network.transpose()?) };
     let is_crowded = crowded[hosts[rank] as usize];
-    let process = Process::new(station, hosts, is_crowded, launch.application);
+    let process = Process::new(endpoint, hosts, is_crowded, launch.application);
     let watcher = (size > 1)
-        .then(|| Watcher::start(process.station.clone(), door, &neighbours))
+        .then(|| Watcher::start(process.endpoint.clone(), door, &neighbours))
         .transpose()?;
     if let Some(presence) = &mut *lock(&process.presence) {
         presence.watcher = watcher;
     }
-    Ok(process)
+    Ok(Arc::new(process))
 }

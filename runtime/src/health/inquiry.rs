@@ -8,10 +8,10 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 use scoll::{Departure, Error, Group, Result, Signature};
 
-use super::answers::Stuck;
 use super::journal::LEFT;
 use super::notes::{Probe, Waiting};
-use super::{Awaited, Journal, Station};
+use super::queries::Stuck;
+use super::{Awaited, Health, Journal, Peers};
 use crate::error::warn;
 use crate::sync::lock;
 
@@ -20,7 +20,7 @@ const INTERVAL: Duration = Duration::from_millis(200);
 /// A circle that some other thread might yet break is reported once it has stood this long.
 const DOUBTFUL_DEADLOCK: Duration = Duration::from_secs(3);
 
-/// What a wait is for. Peers are addresses.
+/// What a wait is for. Peers are world ranks.
 #[derive(Clone, Copy)]
 pub(crate) enum Subject<'a> {
     /// The team's latest collective.
@@ -55,7 +55,7 @@ impl Subject<'_> {
 
 /// One stretch of a wait in which nothing moves.
 pub(crate) struct Inquiry {
-    station: Arc<Station>,
+    peers: Arc<dyn Peers>,
     wait: u64,
     activity: u32,
     /// When to ask again.
@@ -72,11 +72,11 @@ impl Inquiry {
     /// A wait gets one once nothing has moved for this long.
     pub(crate) const BEGINS: Duration = Duration::from_millis(20);
 
-    pub(crate) fn new(station: Arc<Station>, activity: u32) -> Self {
+    pub(crate) fn new(peers: Arc<dyn Peers>, activity: u32) -> Self {
         Awaited::take(true);
-        let (wait, due, asked) = (station.serial(), Duration::ZERO, Vec::new());
+        let (wait, due, asked) = (Health::of(&*peers).serial(), Duration::ZERO, Vec::new());
         Self {
-            station,
+            peers,
             wait,
             activity,
             due,
@@ -85,6 +85,10 @@ impl Inquiry {
             has_warned: false,
             has_reported_circle: false,
         }
+    }
+
+    fn health(&self) -> Health<'_> {
+        Health::of(&*self.peers)
     }
 
     /// Called after each poll once the wait has lasted for `waited`. If the rank `is_blocked`, it
@@ -96,7 +100,8 @@ impl Inquiry {
         waited: Duration,
         is_blocked: bool,
     ) -> Result<()> {
-        let (station, awaited) = (&*self.station.clone(), Awaited::take(true));
+        let links = self.peers.clone();
+        let (health, awaited) = (Health::of(&*links), Awaited::take(true));
         let sequence = match subject {
             Subject::Latest => Some(journal.latest()),
             Subject::Call(sequence) => Some(sequence),
@@ -119,23 +124,20 @@ impl Inquiry {
             };
             let call =
                 sequence.and_then(|sequence| journal.call(sequence)).unwrap_or(Signature::zeroed());
-            let (rank, team, tag) = (
-                station.address as u32,
-                journal.member.team,
-                tag.map_or(0, |tag| tag.wrapping_add(1)),
-            );
+            let (rank, team, tag) =
+                (health.rank as u32, journal.member.team, tag.map_or(0, |tag| tag.wrapping_add(1)));
             Waiting { rank, peer: peer as u32, team, call, is_send, tag }
         };
         self.declare(awaited.only().filter(|_| is_blocked).map(waiting));
 
         for (peer, serial) in self.asked.clone() {
-            let Some(answer) = lock(&station.desk).collect(serial) else { continue };
+            let Some(answer) = lock(&health.queries).collect(serial) else { continue };
             self.asked.retain(|asked| asked.1 != serial);
             // Whatever the peer sent before its answer has come, and has changed the activity.
-            if station.node.bell.activity() != self.activity {
+            if self.peers.activity() != self.activity {
                 return Ok(());
             }
-            station.judge(journal, peer, &answer.page, sequence)?;
+            health.judge(journal, peer, &answer.page, sequence)?;
             // A program that only tests may yet cancel.
             if answer.page.state == LEFT
                 && is_blocked
@@ -148,23 +150,19 @@ impl Inquiry {
         self.take_returned_probe(waited)?;
         if waited >= self.due && !peers.is_empty() {
             if self.due.is_zero() {
-                station.check_strays()?;
+                health.check_strays()?;
             }
             self.due = waited + INTERVAL.min(waited);
             for &peer in &peers {
                 if self.asked.iter().all(|asked| asked.0 != peer) {
                     self.asked.push((
                         peer,
-                        station.ask(
-                            peer,
-                            journal.member.team,
-                            sequence.unwrap_or(journal.latest()),
-                        ),
+                        health.ask(peer, journal.member.team, sequence.unwrap_or(journal.latest())),
                     ));
                 }
             }
         }
-        if let (Some(limit), false) = (station.settings.warn_after, self.has_warned)
+        if let (Some(limit), false) = (health.settings.warn_after, self.has_warned)
             && waited >= limit
         {
             self.has_warned = true;
@@ -178,18 +176,15 @@ impl Inquiry {
     /// Some sender that has not left. It is an error if there is none, unless another thread may send
     /// on the same team.
     fn next_sender(&self, senders: Group<'_>, is_blocked: bool) -> Result<Option<usize>> {
-        let station = &self.station;
+        let health = self.health();
         let mut others = (0..senders.size())
             .map(|rank| senders.address(rank))
-            .filter(|&peer| peer != station.address);
-        match (
-            others.clone().find(|&peer| station.messages.departure(peer).is_none()),
-            others.next_back(),
-        ) {
+            .filter(|&peer| peer != health.rank);
+        match (others.clone().find(|&peer| !self.peers.has_left(peer)), others.next_back()) {
             (None, Some(peer))
                 if is_blocked
-                    && station.node.bell.activity() == self.activity
-                    && (!station.settings.shares_teams || station.is_single_threaded()) =>
+                    && self.peers.activity() == self.activity
+                    && (!health.settings.shares_teams || health.is_single_threaded()) =>
             {
                 Err(Error::PeerLost { peer, departure: Departure::Left })
             }
@@ -199,7 +194,7 @@ impl Inquiry {
 
     /// Lets other ranks learn that this one is stuck, or no longer.
     fn declare(&self, waiting: Option<Waiting>) {
-        let stuck = &mut lock(&self.station.desk).stuck;
+        let stuck = &mut lock(&self.peers.monitor().queries).stuck;
         let own = stuck.take_if(|stuck| stuck.wait == self.wait);
         if let Some(waiting) = waiting {
             let new = Stuck {
@@ -217,19 +212,20 @@ impl Inquiry {
     fn probe(&self, peer: usize, peers_wait: u64) {
         let is_own =
             |stuck: &&mut Stuck| stuck.wait == self.wait && stuck.waiting.peer as usize == peer;
-        let stuck = lock(&self.station.desk).stuck.as_mut().filter(is_own).map(|stuck| {
-            stuck.peers_wait = peers_wait;
-            *stuck
-        });
+        let stuck =
+            lock(&self.peers.monitor().queries).stuck.as_mut().filter(is_own).map(|stuck| {
+                stuck.peers_wait = peers_wait;
+                *stuck
+            });
         if let Some(stuck) = stuck.filter(|_| peers_wait <= self.wait) {
-            self.station.pass_probe(stuck, Probe { origin: self.wait, ..Probe::zeroed() });
+            self.health().pass_probe(stuck, Probe { origin: self.wait, ..Probe::zeroed() });
         }
     }
 
     /// A circle counts once two probes in a row have found the very same waits.
     fn take_returned_probe(&mut self, waited: Duration) -> Result<()> {
-        let desk = &mut *lock(&self.station.desk);
-        let stuck = desk.stuck.as_mut().filter(|stuck| stuck.wait == self.wait);
+        let queries = &mut *lock(&self.peers.monitor().queries);
+        let stuck = queries.stuck.as_mut().filter(|stuck| stuck.wait == self.wait);
         let Some(probe) = stuck.and_then(|stuck| stuck.returned.take()) else { return Ok(()) };
         if self.circle.replace(probe.digest) != Some(probe.digest) {
             return Ok(());
@@ -244,7 +240,7 @@ impl Inquiry {
         };
         let circle = format!("{}{more}", hops.join(", while "));
         if probe.is_doubtful == 0 {
-            desk.deadlock =
+            queries.deadlock =
                 Some(format!("deadlock: {circle}; make the calls in the same order on all ranks"));
             return Err(Error::Deadlock { peer: probe.first_hops[0].peer as usize });
         }
@@ -259,7 +255,9 @@ impl Drop for Inquiry {
     fn drop(&mut self) {
         Awaited::take(false);
         self.declare(None);
-        self.asked.iter().for_each(|&(_, serial)| lock(&self.station.desk).forget(serial));
+        self.asked
+            .iter()
+            .for_each(|&(_, serial)| lock(&self.peers.monitor().queries).forget(serial));
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) const FAILED: u32 = 2;
 pub(crate) struct Member {
     pub(crate) team: u64,
     pub(crate) is_between_groups: bool,
-    /// The number of the other members if this is the one with the lowest address, and else -1.
+    /// The number of the other members if this is the one with the lowest world rank, and else -1.
     pub(crate) weight: i64,
 }
 
@@ -122,7 +122,8 @@ impl Journal {
             .last()
     }
 
-    /// The same on all members if they have made the same calls. The latest carry the trail of all.
+    /// A digest that all members share if they have made the same calls. The latest calls carry the
+    /// trail of all earlier ones.
     pub(crate) fn digest(&self) -> u64 {
         self.page(None).calls().fold(0, |digest, call| {
             let call = if self.member.is_between_groups { call.outline() } else { call };
@@ -141,7 +142,7 @@ pub(crate) struct Journals {
     by_team: BTreeMap<u64, Arc<Journal>>,
     /// The oldest first. The first team is never forgotten, and is not among them.
     freed: VecDeque<u64>,
-    /// The shares of those that have been forgotten.
+    /// The shares of the journals that have been forgotten.
     forgotten: u64,
 }
 

@@ -1,24 +1,25 @@
 //! Finds the reason for a wait that does not end: a rank that is gone, ranks that disagree, or
 //! ranks that wait for each other. None of it is on the path of a call that succeeds.
+//!
+//! It owns no transport: it reaches other ranks through [`Peers`], which the endpoint implements.
 
 mod answers;
-mod fates;
+mod failures;
 mod inquiry;
 mod journal;
-mod lifelines;
+mod monitor;
 mod notes;
-mod station;
-mod watcher;
+mod queries;
 
 use std::cell::Cell;
 
-pub(crate) use fates::{Alarms, Fates};
+pub(crate) use failures::{Alarms, Failures};
 pub(crate) use inquiry::{Inquiry, Subject};
 pub(crate) use journal::{Journal, Member};
+pub(crate) use monitor::{Health, Monitor, Peers};
 #[cfg(any(test, fuzzing))]
 pub(crate) use notes::describe;
-pub(crate) use station::Station;
-pub(crate) use watcher::{Watcher, with_signals_blocked};
+pub(crate) use notes::{Loss, MOST_NOTE, Note};
 
 /// The peers that this thread's polls have found themselves waiting for.
 #[derive(Clone, Copy, Default)]

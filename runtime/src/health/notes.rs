@@ -4,7 +4,16 @@ use bytemuck::{Pod, Zeroable};
 use scoll::Signature;
 
 use super::journal::Page;
-use crate::messages::{MOST_NOTE, Note};
+
+/// The longest note, which every link has room for.
+pub(crate) const MOST_NOTE: usize = 256;
+
+/// Something about the ranks themselves, from the rank `from`.
+pub(crate) struct Note {
+    pub(crate) from: usize,
+    pub(crate) kind: u32,
+    pub(crate) bytes: Box<[u8]>,
+}
 
 pub(super) trait Kind: Pod {
     const KIND: u32;
@@ -24,8 +33,8 @@ macro_rules! kinds {
     )*};
 }
 
-// A page on its own is a part of the will of a rank that is leaving.
-kinds! { 0 Question, 1 Answer, 2 Probe, 3 Page, 4 Casualty, }
+// A page on its own is a part of the farewell of a rank that is leaving.
+kinds! { 0 Question, 1 Answer, 2 Probe, 3 Page, 4 Loss, }
 
 /// Asks for a page of a journal, and whether the rank is stuck.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -77,10 +86,10 @@ pub(super) struct Waiting {
     pub(super) tag: u32,
 }
 
-/// The first rank known to be lost to the job, and how: never zero.
+/// A rank that is lost to the job, and how: never zero.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Casualty(pub(super) u32);
+pub(crate) struct Loss(pub(crate) u32);
 
 /// Reads a note of any kind, and puts into words what would be shown of it.
 #[cfg(any(test, fuzzing))]
@@ -91,5 +100,5 @@ pub(crate) fn describe(note: &Note) {
         .iter()
         .flat_map(|probe| probe.first_hops)
         .for_each(|hop| _ = hop.to_string());
-    _ = Casualty::from_note(note).and_then(Casualty::error).map(|error| error.to_string());
+    _ = Loss::from_note(note).and_then(Loss::error).map(|error| error.to_string());
 }

@@ -17,9 +17,9 @@ use scoll::{Delivery, Departure, Error, Header, Pattern, Result, Span, SpanMut, 
 use super::frames::{GOODBYE, NOTE};
 use super::link::Link;
 use super::peer::Peer;
-use super::transfers::{Claimed, Later, Note, Transfers};
+use super::transfers::{Claimed, Later, Transfers};
 use super::{Ending, Traffic};
-use crate::health::{self, Fates};
+use crate::health::{self, Failures, Note};
 use crate::net::{Broken, Network};
 use scoll_shm::{Node, Reader, Writer};
 
@@ -60,7 +60,7 @@ pub(super) struct Engine {
     pub(super) traffic: Traffic,
     node: Arc<Node>,
     network: Option<Arc<Network>>,
-    fates: Arc<Fates>,
+    failures: Arc<Failures>,
 }
 
 /// # Safety
@@ -82,7 +82,7 @@ impl Engine {
         size: usize,
         node: Arc<Node>,
         network: Option<Arc<Network>>,
-        fates: Arc<Fates>,
+        failures: Arc<Failures>,
     ) -> Self {
         let (peers, (listed, connected, is_leaving, reports, bursts, traffic)) =
             ((0..size).map(|_| None).collect(), Default::default());
@@ -98,7 +98,7 @@ impl Engine {
             traffic,
             node,
             network,
-            fates,
+            failures,
         }
     }
 

@@ -24,8 +24,6 @@ pub(super) const RECALL: u32 = 8;
 
 /// The longest message that any link sends without asking first.
 pub(super) const MOST_WHOLE: usize = 128 << 10;
-/// The longest note, which every link has room for.
-pub(crate) const MOST_NOTE: usize = 256;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

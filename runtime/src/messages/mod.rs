@@ -17,11 +17,10 @@ use std::task::Poll;
 
 pub(crate) use engine::MORSEL;
 use engine::{Appetite, Engine};
-pub(crate) use frames::MOST_NOTE;
 use scoll::{Delivery, Departure, Header, Pattern, Result, Span, SpanMut, Ticket, Transport};
-pub(crate) use transfers::{Claimed, Note};
+pub(crate) use transfers::Claimed;
 
-use crate::health::Fates;
+use crate::health::{Failures, Note};
 use crate::net::Network;
 use crate::sync::{lock, try_lock};
 use scoll_shm::Node;
@@ -80,10 +79,10 @@ impl Messages {
         size: usize,
         node: Arc<Node>,
         network: Option<Arc<Network>>,
-        fates: Arc<Fates>,
+        failures: Arc<Failures>,
     ) -> Self {
         // SAFETY: the caller's promise.
-        Self(Mutex::new(unsafe { Engine::new(size, node, network, fates) }))
+        Self(Mutex::new(unsafe { Engine::new(size, node, network, failures) }))
     }
 
     /// Advances the posted transfers, unless another thread is doing so.

@@ -12,6 +12,7 @@ use slab::Slab;
 
 use super::frames::*;
 use super::matching::Matcher;
+use crate::health::{MOST_NOTE, Note};
 use crate::net::Broken;
 use crate::net::verbs::Registration;
 use scoll_shm::Frame;
@@ -90,13 +91,6 @@ impl Early {
         };
         Delivery { peer, header, len }
     }
-}
-
-/// Something about the ranks themselves, from the rank `from`.
-pub(crate) struct Note {
-    pub(crate) from: usize,
-    pub(crate) kind: u32,
-    pub(crate) bytes: Box<[u8]>,
 }
 
 /// What takes its turn after all sends and acceptances.

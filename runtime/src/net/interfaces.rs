@@ -4,31 +4,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-/// One item of `SCOLL_INTERFACE`.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Wanted {
-    Name(String),
-    Network(IpNet),
-}
+use crate::settings::interfaces::Wanted;
 
 /// The most addresses that a host offers.
 const MOST_ADDRESSES: usize = 16;
-
-/// Reads a list of interface names, addresses and networks such as `10.1.0.0/16`.
-pub(crate) fn parse(text: &str) -> Result<Vec<Wanted>, String> {
-    let item = |item: &str| match (item.parse::<IpNet>(), item.parse::<IpAddr>()) {
-        (Ok(network), _) => Ok(Wanted::Network(network)),
-        (_, Ok(address)) => Ok(Wanted::Network(address.into())),
-        _ if item.contains('/') => {
-            Err(format!("{item:?} is not a network: write it like 10.1.0.0/16"))
-        }
-        _ => Ok(Wanted::Name(item.into())),
-    };
-    text.split(|c: char| c == ',' || c.is_whitespace())
-        .filter(|item| !item.is_empty())
-        .map(item)
-        .collect()
-}
 
 /// The addresses that this rank offers to its peers, each with the length of its network's prefix.
 /// If the job has one host, that is loopback.
@@ -90,6 +69,7 @@ pub(super) fn rank(theirs: &mut [IpAddr], own: &[IpNet]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::settings::interfaces::parse;
 
     #[test]
     fn a_shared_network_comes_first_and_a_twin_bridge_last() {

@@ -45,3 +45,11 @@ impl From<rustix::io::Errno> for Broken {
         }
     }
 }
+
+impl crate::settings::Settings {
+    /// The RDMA device that a rank would use, with its port and address, or why there is none.
+    pub fn verbs_device(&self) -> crate::Result<String> {
+        let device = verbs::Device::open(&self.cluster.verbs);
+        device.map(|device| device.describe()).map_err(crate::Error::Setting)
+    }
+}

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::interfaces::{self, Wanted};
 use super::{Reader, parse};
 use crate::Result;
-use crate::net::interfaces::{self, Wanted};
 
 /// The kernel's keepalive counts in seconds, and takes no longer times.
 const HOST_TIMEOUTS: RangeInclusive<Duration> =
@@ -21,7 +21,7 @@ pub(crate) enum Transport {
 }
 
 impl Transport {
-    /// Whether the ranks of one host do.
+    /// Whether the ranks of one host share memory.
     pub(crate) fn shares_memory(self) -> bool {
         matches!(self, Self::Auto | Self::Shm)
     }

@@ -1,8 +1,10 @@
 //! The `SCOLL_*` settings and tuning files. This is the only place that reads them.
 
 mod cluster;
+mod components;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+pub(crate) mod interfaces;
 mod parse;
 mod pretence;
 mod symmetric;
@@ -14,10 +16,11 @@ use std::io::Write;
 use std::time::Duration;
 
 pub(crate) use cluster::{Cluster, Transport, Verbs};
+use components::Writer;
 pub use parse::{bytes as parse_bytes, collective as parse_collective, duration as parse_duration};
 pub(crate) use pretence::Pretence;
 use scoll::active::SetComponent;
-use scoll::component::{Available, Component, Filter, SettingKind, Threading, same_name};
+use scoll::component::{Available, Component, Filter, Setting, SettingKind, Threading, same_name};
 use scoll::kernels::{OpComponent, builtin};
 use scoll::{CollComponent, Framework, TeamFacts};
 
@@ -70,6 +73,8 @@ pub struct Settings {
     /// Whether the program has said that several threads make calls at once.
     pub(crate) shares_teams: bool,
     listed: Vec<Listed>,
+    /// The value of each setting of each component.
+    values: Vec<(&'static Setting, i32)>,
 }
 
 /// Digests of what all ranks must have set alike.
@@ -95,7 +100,7 @@ impl Config {
         Self { values: BTreeMap::new(), collectives, operators, sets, threading: None }
     }
 
-    /// The same with the `SCOLL_*` variables of the environment.
+    /// The built-in components, with the `SCOLL_*` variables of the environment.
     pub fn from_env() -> Self {
         std::env::vars_os().fold(Self::new(), |config, (name, value)| {
             let name = name.to_string_lossy().to_ascii_uppercase();
@@ -137,11 +142,15 @@ impl Config {
         Self { threading: Some(threading), ..self }
     }
 
-    /// Checks every setting, and finds the components. A component's own settings and the
-    /// verbosity hold for the whole process.
-    #[doc(hidden)]
+    /// Checks every setting and finds the components, as a session does at its start. The verbosity
+    /// holds for the whole process.
     pub fn resolve(&self) -> Result<Settings> {
-        let mut reader = Reader { unread: self.values.clone(), listed: Vec::new() };
+        let mut reader = Reader {
+            unread: self.values.clone(),
+            listed: Vec::new(),
+            values: Vec::new(),
+            writer: Writer::lock(),
+        };
         let help = "log lines up to this level: 10 selection and calls, 12 algorithms, 14 messages";
         if let verbosity @ 1.. = reader.read("SCOLL_VERBOSE", "0", help, parse::level)? {
             scoll::logging::set_verbosity(verbosity);
@@ -190,6 +199,7 @@ impl Config {
             shares_teams: threading.multiple,
             is_single_threaded: self.threading.is_some_and(|threading| !threading.multiple),
             listed: reader.listed,
+            values: reader.values,
         })
     }
 }
@@ -216,6 +226,8 @@ fn log_to_stderr() {
 struct Reader {
     unread: BTreeMap<String, String>,
     listed: Vec<Listed>,
+    values: Vec<(&'static Setting, i32)>,
+    writer: Writer,
 }
 
 impl Reader {
@@ -257,22 +269,19 @@ impl Reader {
                 .try_for_each(|given| parse::one_of("component", given, names()).map(drop))?;
             Ok(text.to_owned())
         })?;
-        for component in known {
+        for &component in known {
             for setting in component.settings() {
                 let variable =
                     format!("{name}_{}_{}", component.name(), setting.name).to_ascii_uppercase();
-                let current = if setting.kind == SettingKind::Flag {
-                    (setting.get() != 0).to_string()
-                } else {
-                    setting.get().to_string()
+                let default = match (self.writer.default(setting), setting.kind) {
+                    (value, SettingKind::Flag) => (value != 0).to_string(),
+                    (value, _) => value.to_string(),
                 };
-                let given = self.unread.contains_key(&variable);
-                let value = self.read(&variable, &current, setting.help, |text| {
+                let value = self.read(&variable, &default, setting.help, |text| {
                     parse::setting(setting.kind, text)
                 })?;
-                if given {
-                    setting.set(value);
-                }
+                self.writer.write(setting, value);
+                self.values.push((setting, value));
             }
         }
         Ok(Available::find(known, Filter::new(&list), threading)?)
@@ -286,6 +295,13 @@ impl Settings {
         &self.framework
     }
 
+    /// Gives the components these settings' values, which last at least as long as the result.
+    pub(crate) fn configure_components(&self) -> Writer {
+        let mut writer = Writer::lock();
+        self.values.iter().for_each(|&(setting, value)| writer.write(setting, value));
+        writer
+    }
+
     /// Every setting with its value.
     pub fn list(&self) -> &[Listed] {
         &self.listed
@@ -297,12 +313,6 @@ impl Settings {
         let shares = self.uses_rings() && self.cluster.transport.shares_memory();
         facts.chunk_bytes = shares.then_some(scoll_shm::FRAGMENT_BYTES);
         facts
-    }
-
-    /// The RDMA device that a rank would use, with its port and address, or why there is none.
-    pub fn verbs_device(&self) -> Result<String> {
-        let device = crate::net::verbs::Device::open(&self.cluster.verbs);
-        device.map(|device| device.describe()).map_err(Error::Setting)
     }
 
     /// Without the `shared` component, teams count as sharing no memory.
@@ -321,6 +331,7 @@ impl Settings {
 
     /// Operator components are left out: all give the same bits, so ranks may differ in them.
     pub(crate) fn fingerprint(&self) -> Fingerprint {
+        let _configured = self.configure_components();
         let describe = |component: &&dyn CollComponent| {
             (
                 component.name(),
@@ -336,6 +347,12 @@ impl Settings {
             digest((self.scratch_bytes, env!("CARGO_PKG_VERSION"))),
             digest(self.cluster.transport),
         ]
+    }
+
+    /// A digest of the settings of active sets, which all PEs must share.
+    pub(crate) fn symmetric_fingerprint(&self) -> u64 {
+        let _configured = self.configure_components();
+        self.symmetric.fingerprint()
     }
 
     /// An error that names what `rank` has set otherwise than rank 0.

@@ -55,8 +55,8 @@ impl Symmetric {
         })
     }
 
-    /// All PEs must have the same.
-    pub(crate) fn fingerprint(&self) -> u64 {
+    /// A digest that all PEs must share. The components must have been configured.
+    pub(super) fn fingerprint(&self) -> u64 {
         let components = self.components.components().iter().map(|component| {
             (component.name(), Vec::from_iter(component.settings().iter().map(|one| one.get())))
         });

@@ -8,8 +8,8 @@ use std::thread::JoinHandle;
 
 use rustix::event::EventfdFlags;
 
+use crate::endpoint::{Endpoint, with_signals_blocked};
 use crate::error::{Result, While};
-use crate::health::{Station, with_signals_blocked};
 
 /// Tells the thread when to stop.
 pub(super) struct Stop {
@@ -27,12 +27,12 @@ impl Stop {
 pub(super) struct Helper {
     stop: Arc<Stop>,
     thread: Option<JoinHandle<()>>,
-    station: Arc<Station>,
+    endpoint: Arc<Endpoint>,
 }
 
 /// A deadlock is certain only in a process whose threads are all known.
-fn count_threads(station: &Station, change: isize) {
-    _ = station.lone_threads.fetch_update(Relaxed, Relaxed, |count| {
+fn count_threads(endpoint: &Endpoint, change: isize) {
+    _ = endpoint.monitor.lone_threads.fetch_update(Relaxed, Relaxed, |count| {
         (count > 0).then(|| count.wrapping_add_signed(change))
     });
 }
@@ -40,7 +40,7 @@ fn count_threads(station: &Station, change: isize) {
 impl Helper {
     pub(super) fn start(
         name: &str,
-        station: &Arc<Station>,
+        endpoint: &Arc<Endpoint>,
         work: impl FnOnce(&Arc<Stop>) + Send + 'static,
     ) -> Result<Self> {
         let descriptor = rustix::event::eventfd(0, EventfdFlags::CLOEXEC)
@@ -49,8 +49,8 @@ impl Helper {
         let (thread, theirs) = (std::thread::Builder::new().name(name.into()), stop.clone());
         let thread = with_signals_blocked(|| thread.spawn(move || work(&theirs)))
             .during("starting a thread")?;
-        count_threads(station, 1);
-        Ok(Self { stop, thread: Some(thread), station: station.clone() })
+        count_threads(endpoint, 1);
+        Ok(Self { stop, thread: Some(thread), endpoint: endpoint.clone() })
     }
 }
 
@@ -60,6 +60,6 @@ impl Drop for Helper {
         _ = rustix::io::write(&self.stop.descriptor, &1u64.to_ne_bytes());
         // If it has panicked, that has been reported.
         _ = self.thread.take().map(JoinHandle::join);
-        count_threads(&self.station, -1);
+        count_threads(&self.endpoint, -1);
     }
 }

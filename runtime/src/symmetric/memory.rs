@@ -47,7 +47,7 @@ impl Memory {
         is_threaded: bool,
     ) -> Self {
         let process = team.process().clone();
-        let node = &process.station.node;
+        let node = &process.endpoint.node;
         let place_of = |pe| node.index_of(pe).map_or(ELSEWHERE, |place| place as u32);
         let (places, pe, place) =
             ((0..team.size()).map(place_of).collect(), team.rank(), node.index);
@@ -98,7 +98,7 @@ impl Memory {
         if self.process.is_crowded {
             std::thread::yield_now();
         }
-        self.process.station.fates.check()
+        self.process.endpoint.failures.check()
     }
 
     /// [`wait`](OneSided::wait) for a change on another PE, of which this one is not told.
@@ -123,7 +123,7 @@ impl Memory {
                 _ => Subject::ReceiveAny { senders: Group::all(self.pes())?, tag: None },
             };
             let mut waiter = Waiter::new(&self.process, self.team.journal(), subject);
-            let (station, start) = (&self.process.station, Instant::now());
+            let (endpoint, start) = (&self.process.endpoint, Instant::now());
             loop {
                 if is_over() {
                     return Ok(());
@@ -145,7 +145,7 @@ impl Memory {
                     self.wake(self.pe);
                 }
                 let outcome = waiter.idle().and_then(|()| match subject {
-                    Subject::Receive { from: peer, .. } if waited > LONG => station
+                    Subject::Receive { from: peer, .. } if waited > LONG => endpoint
                         .messages
                         .departure(peer)
                         .map_or(Ok(()), |departure| Err(Error::PeerLost { peer, departure })),
@@ -183,7 +183,7 @@ impl OneSided for Memory {
         let target = self.mapping.bytes(place.unwrap_or(self.place), to, data.len())?;
         let Some(place) = place else { return self.network(pe)?.put(pe, to, data) };
         transfer(target, data);
-        self.process.station.node.bell.wake(place);
+        self.process.endpoint.node.bell.wake(place);
         Ok(())
     }
 
@@ -227,7 +227,7 @@ impl OneSided for Memory {
         };
         let old = self.mapping.atomic(place, word, operation)?;
         if operation != Atomic::Fetch {
-            self.process.station.node.bell.wake(place);
+            self.process.endpoint.node.bell.wake(place);
         }
         Ok(old)
     }
@@ -269,7 +269,7 @@ impl OneSided for Memory {
     #[inline]
     fn wake(&self, pe: usize) {
         if let Some(place) = self.place_of(pe) {
-            self.process.station.node.bell.wake(place);
+            self.process.endpoint.node.bell.wake(place);
         }
     }
 

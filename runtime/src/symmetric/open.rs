@@ -23,9 +23,9 @@ pub(super) unsafe fn open(
     is_threaded: bool,
 ) -> Result<Memory> {
     let team = world.dup()?;
-    let station = team.process().station.clone();
-    let is_world = (team.rank(), team.size()) == (station.address, station.size);
-    let settings = station.settings.symmetric.fingerprint();
+    let endpoint = team.process().endpoint.clone();
+    let is_world = (team.rank(), team.size()) == (endpoint.address, endpoint.size);
+    let settings = endpoint.settings.symmetric_fingerprint();
     // The greatest of the complements is the least.
     let mut facts = [
         bytes as u64,
@@ -58,7 +58,7 @@ pub(super) unsafe fn open(
     let mut secret = [0u8; 32];
     getrandom::fill(&mut secret).during("drawing a random number")?;
     team.bcast(&mut secret, 0)?;
-    let (key, node) = (Key::derive(&secret, b"symmetric"), &station.node);
+    let (key, node) = (Key::derive(&secret, b"symmetric"), &endpoint.node);
     let (name, secret) =
         (format!("scoll.{}.{}", key.word("name"), node.members[0]), key.word("memory"));
     let (place, regions) = (node.index, node.members.len());
@@ -86,7 +86,7 @@ pub(super) unsafe fn open(
         // SAFETY: the caller's promise.
         unsafe { image.share(file, place * layout.region + layout.statics) }?;
     }
-    let remote = station
+    let remote = endpoint
         .network
         .clone()
         .map(|network| Remote::open(&team, network, &mapping, key))

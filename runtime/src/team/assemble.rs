@@ -48,7 +48,7 @@ impl Parts {
         let (process, mut seen) = (&self.process, bitvec![u32, Lsb0; 0; self.process.hosts.len()]);
         let group = Group::listed(&self.groups.members, &mut seen)?;
         let rank = group
-            .rank_of(process.station.address)
+            .rank_of(process.endpoint.address)
             .ok_or(Error::Invalid("this rank is not in the team"))?;
         let mut spec =
             TeamSpec::new(group, rank, process.messages(), process.settings().scratch_bytes());
@@ -106,7 +106,7 @@ impl Team {
         groups: Groups,
         anchor: Option<AnchorId>,
     ) -> Result<Self> {
-        let (Groups { members, remote }, node) = (&groups, &process.station.node);
+        let (Groups { members, remote }, node) = (&groups, &process.endpoint.node);
         let seating = Seating::of(&process, members).filter(|_| remote.is_none());
         let sharers = seating.as_ref().map_or(members, |seating| &seating.local);
         let is_near = |&member: &u32| node.index_of(member as usize).is_some();
@@ -123,13 +123,15 @@ impl Team {
         });
         let region = region.filter(|_| has_ring);
         let all = || members.iter().chain(remote.iter().flat_map(|remote| remote.iter()));
-        let is_first = all().min() == Some(&(process.station.address as u32));
+        let is_first = all().min() == Some(&(process.endpoint.address as u32));
         let weight = if is_first { all().count() as i64 - 1 } else { -1 };
         let member = Member { team: id, is_between_groups: remote.is_some(), weight };
-        let journal = lock(&process.station.journals).open(member);
+        let journal = lock(&process.endpoint.monitor.journals).open(member);
         process.live_teams.fetch_add(1, Relaxed);
         let (alarms, duplications) = (Alarms::new(node), 0.into());
+        let settings = process.endpoint.settings.clone();
         let parts = Parts { groups, seating, region, duplications, journal, process };
+        let _configured = settings.configure_components();
         // SAFETY: a team with levels does not use the region itself.
         let base = Base::try_new(parts, |parts| unsafe { parts.levels(id) })?;
         let core = Core::try_new(base, |base| {

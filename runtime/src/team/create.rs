@@ -47,7 +47,7 @@ impl Entry {
         let is_full = process.live_teams.load(Relaxed) >= MAX_TEAMS;
         let flags = color.map_or(0, |_| if is_full { JOINS | IS_FULL } else { JOINS });
         let serial = process.teams_made.fetch_add(1, Relaxed) + 1;
-        let id = serial * crate::MAX_RANKS as u64 + process.station.address as u64;
+        let id = serial * crate::MAX_RANKS as u64 + process.endpoint.address as u64;
         let (color, key) = (color.unwrap_or(0) as u64, key as u64);
         Self { color, key, id_and_flags: id << FLAG_BITS | flags, anchor: AnchorId::zeroed() }
     }
@@ -67,7 +67,7 @@ pub(super) struct Offer(Option<Anchor>);
 impl Offer {
     /// An offer, and the entry that tells the others of it.
     pub(super) fn new(process: &Process, color: Option<usize>, key: usize) -> (Self, Entry) {
-        let (mut entry, node) = (Entry::new(process, color, key), &process.station.node);
+        let (mut entry, node) = (Entry::new(process, color, key), &process.endpoint.node);
         let may_share =
             color.is_some() && node.members.len() > 1 && process.settings().uses_rings();
         // If shared memory has run out, the team uses messages.
@@ -128,7 +128,7 @@ impl Team {
     pub(super) fn of_entries(&self, entries: &[Entry], color: usize, offer: Offer) -> Result<Self> {
         let (process, (members, entries)) = (self.process(), self.of_color(entries, color));
         let is_near =
-            |&(&member, _): &(&u32, _)| process.station.node.index_of(member as usize).is_some();
+            |&(&member, _): &(&u32, _)| process.endpoint.node.index_of(member as usize).is_some();
         let first_near = members.iter().zip(&entries).find(is_near).map(|(_, entry)| entry);
         let room = check_room(&entries);
         let anchor = first_near

@@ -13,17 +13,6 @@ use crate::sync::lock;
 const TEAMS_COMPARED: usize = 128;
 
 impl Team {
-    /// Ends the whole job at once, whichever team this is: see [`abort`](crate::abort).
-    pub fn abort(&self, code: i32) -> ! {
-        crate::abort(code)
-    }
-
-    /// Which of the launcher's programs this rank runs, counted from 0, as in `mpiexec a : b`.
-    /// It is `None` with no launcher, or one that does not number its programs.
-    pub fn application_number(&self) -> Option<usize> {
-        self.process().application
-    }
-
     /// Returns once all ranks have called it on the team that [`init`](crate::init) gave them.
     ///
     /// Dropping that team waits for nobody. This does, and so can give as an error what no other
@@ -40,15 +29,15 @@ impl Team {
                 Error::Invalid("only the team of all ranks is finalized: drop any other").into()
             );
         }
-        let journals = &self.process().station.journals;
+        let journals = &self.process().endpoint.monitor.journals;
         let mut balance = [lock(journals).balance()];
         let mut own = Vec::from_iter(lock(journals).digests().take(TEAMS_COMPARED));
         let world = self.journal().all();
         self.run(Call::finalize(&mut balance))?;
         if balance == [0] {
             // Between groups the digests leave out the roots.
-            self.process().station.serve();
-            return Ok(self.process().station.check_strays()?);
+            self.process().endpoint.serve();
+            return Ok(self.process().endpoint.health().check_strays()?);
         }
 
         own.resize(TEAMS_COMPARED, own[0]);

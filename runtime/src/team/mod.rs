@@ -3,6 +3,7 @@
 mod assemble;
 mod create;
 mod derive;
+mod failure;
 mod finalize;
 mod nonblocking;
 mod operation;
@@ -97,7 +98,7 @@ impl Team {
             return Ok(());
         }
         let next = self.inner().next_sequence();
-        let verdict = self.process().station.heed(&self.alarms, self.journal(), next);
+        let verdict = self.process().endpoint.health().heed(&self.alarms, self.journal(), next);
         verdict.map_err(|error| self.trace(self.inner().fail(error)))
     }
 
@@ -106,7 +107,7 @@ impl Team {
     fn trace(&self, error: scoll::Error) -> Error {
         match self.inner().failure() {
             Some(first) if first == error => {
-                self.process().station.trace_failure(self.journal(), error)
+                self.process().endpoint.health().trace_failure(self.journal(), error)
             }
             _ => error.into(),
         }
@@ -198,8 +199,8 @@ impl Drop for Team {
         if self.inner().failure().is_some() {
             self.journal().note_failure();
         }
-        lock(&process.station.journals).close(self.journal());
-        if process.live_teams.load(Relaxed) == 1 {
+        lock(&process.endpoint.monitor.journals).close(self.journal());
+        if process.live_teams.load(Relaxed) == 1 && process.sessions.load(Relaxed) == 0 {
             process.depart();
         }
     }

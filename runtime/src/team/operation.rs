@@ -217,7 +217,7 @@ impl<'t> Operation<'t> {
             }
             State::Transfer(Transfer(ticket)) => {
                 team.messages().cancel(ticket);
-                process.station.trace(error)
+                process.endpoint.health().trace(error)
             }
             _ => return,
         };

@@ -20,7 +20,7 @@ impl Seating {
     /// The seating of a team, if it is to have two levels: it spans hosts, and some host has several members.
     pub(super) fn of(process: &Process, members: &[u32]) -> Option<Self> {
         let (host, own) =
-            (|&address: &u32| process.hosts[address as usize], process.station.address as u32);
+            (|&address: &u32| process.hosts[address as usize], process.endpoint.address as u32);
         if !process.settings().uses_levels()
             || members.iter().all(|member| host(member) == host(&own))
         {

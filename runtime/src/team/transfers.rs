@@ -124,7 +124,7 @@ impl Team {
     #[inline(always)]
     fn enter(&self) -> Result<()> {
         if !self.alarms.are_quiet() {
-            self.process().station.check_casualty()?;
+            self.process().endpoint.health().check_losses()?;
         }
         self.advance_in_flight();
         Ok(())
@@ -215,7 +215,7 @@ impl Team {
             Ending::Withdrawn => (Outcome::Withdrawn, Ok(())),
             Ending::Lost { peer, departure } => {
                 let error = Error::PeerLost { peer, departure };
-                (Outcome::Nothing, Err(self.process().station.trace(error)))
+                (Outcome::Nothing, Err(self.process().endpoint.health().trace(error)))
             }
         }
     }
@@ -251,7 +251,7 @@ impl Team {
             }
         };
         drop((unfinished, waiter));
-        (Outcome::Nothing, Err(self.process().station.trace(error)))
+        (Outcome::Nothing, Err(self.process().endpoint.health().trace(error)))
     }
 
     /// Returns once `data` may be changed.

@@ -92,7 +92,7 @@ impl Engine {
                     self.traffic.connections += 1;
                 }
                 Err(broken) => {
-                    self.fates.doubt(address);
+                    self.failures.doubt(address);
                     self.close(address, broken);
                 }
             }
@@ -178,11 +178,11 @@ impl Engine {
         broken.departure = if is_doubtful { Departure::Left } else { broken.departure };
         peer.close(transfers, broken.departure);
         // A rank that gave up because another died has said so, and must not be blamed instead.
-        self.transfers.notes.retain(|note| !self.fates.take_note(note));
+        self.transfers.notes.retain(|note| !self.failures.take_note(note));
         if is_doubtful {
-            self.fates.doubt(address);
+            self.failures.doubt(address);
         }
-        self.fates.record(address, broken);
+        self.failures.record(address, broken);
         self.node.bell.wake(self.node.index);
     }
 }

@@ -25,7 +25,7 @@ impl Space {
     pub(super) fn watch_for_exit(&self, flush: fn(), exit: fn(i32) -> !) -> Result<Helper> {
         let (mapping, place, process) =
             (self.memory.mapping.clone(), self.memory.place, self.memory.process.clone());
-        Helper::start("scoll exit", &self.memory.process.station, move |stop| {
+        Helper::start("scoll exit", &self.memory.process.endpoint, move |stop| {
             while !stop.is_due() {
                 let apply =
                     |operation| mapping.atomic(place, Word::Narrow(mapping.layout.exit), operation);

@@ -66,11 +66,12 @@ fn select(memory: &Memory, set: ActiveSet, place: Option<usize>) -> Result<Table
     let settings = &process.settings().symmetric;
     let board = if memory.is_threaded { place } else { Some(0) };
     let board = board.map(|board| {
-        memory.mapping.layout.boards + board * board_bytes(process.station.node.members.len())
+        memory.mapping.layout.boards + board * board_bytes(process.endpoint.node.members.len())
     });
     facts.board = board.filter(|_| set.members().all(|pe| memory.mapped(pe).is_some()));
     facts.is_on_one_host = set.members().all(|pe| process.hosts[pe] == process.hosts[memory.pe()]);
     facts.forced = settings.forced;
+    let _configured = process.settings().configure_components();
     Ok(Table::select(&settings.components, facts, memory.pe())?)
 }
 
@@ -116,7 +117,7 @@ impl Space {
     unsafe fn open(world: &Team, bytes: usize, image: Image, is_threaded: bool) -> Result<Self> {
         // SAFETY: the caller's promise.
         let memory = unsafe { super::open::open(world, bytes, &image, is_threaded) }?;
-        let (pes, members) = (memory.pes(), &memory.process.station.node.members);
+        let (pes, members) = (memory.pes(), &memory.process.endpoint.node.members);
         let stride = members.get(1).map_or(1, |second| second - members[0]);
         let node = match members.windows(2).all(|pair| pair[1] - pair[0] == stride) {
             true => ActiveSet::strided(
@@ -148,7 +149,7 @@ impl Space {
     /// The first cause of a failed operation.
     #[cold]
     pub fn trace(&self, error: scoll::Error) -> Error {
-        self.memory.process.station.trace(error)
+        self.memory.process.endpoint.health().trace(error)
     }
 
     /// The caller's own bytes of a buffer.
@@ -212,7 +213,7 @@ impl Space {
             return Err(failure.clone());
         }
         let run = |scratch: SpanMut<'_>| {
-            self.memory.process.station.fates.check()?;
+            self.memory.process.endpoint.failures.check()?;
             table.run(&self.memory, call, sync, scratch)
         };
         match call {

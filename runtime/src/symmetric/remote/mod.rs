@@ -28,8 +28,8 @@ use wire::{Line, Request, receive, receive_value};
 use super::helper::Helper;
 use super::mapping::Mapping;
 use crate::Team;
+use crate::endpoint::Endpoint;
 use crate::error::{While, warn};
-use crate::health::Station;
 use crate::net::{self, Broken, Door, Key, Network, Purpose, interfaces};
 use crate::settings::Transport;
 use crate::sync::lock;
@@ -59,7 +59,7 @@ pub(super) struct Remote {
     _server: Helper,
     rdma: Option<Arc<Rdma>>,
     has_device_atomics: bool,
-    station: Arc<Station>,
+    endpoint: Arc<Endpoint>,
     network: Arc<Network>,
 }
 
@@ -95,7 +95,7 @@ impl Remote {
         key: Key,
     ) -> crate::Result<Self> {
         let (process, pe, pes) = (team.process(), team.rank(), team.size());
-        let (station, cluster) = (process.station.clone(), &process.settings().cluster);
+        let (endpoint, cluster) = (process.endpoint.clone(), &process.settings().cluster);
         let own = interfaces::own(&cluster.interfaces, process.hosts.iter().all(|&host| host == 0));
         let address = interfaces::listening_address(&own.map_err(crate::Error::Setting)?);
         let doing = "listening for one-sided operations";
@@ -106,7 +106,7 @@ impl Remote {
         let rdma = network
             .device_for(pe)
             .filter(|_| has_devices)
-            .map(|device| Rdma::new(device, mapping, &station));
+            .map(|device| Rdma::new(device, mapping, &endpoint));
         let rdma = match rdma.transpose() {
             Err(cause) if cluster.transport == Transport::Verbs => {
                 return Err(crate::Error::Symmetric(format!(
@@ -131,7 +131,7 @@ impl Remote {
         let server = Server {
             rdma: rdma.clone(),
             mapping: mapping.clone(),
-            station: station.clone(),
+            endpoint: endpoint.clone(),
             door: door(Some(listener), pe),
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).during(doing)?,
         };
@@ -141,10 +141,10 @@ impl Remote {
             flushing: Mutex::default(),
             door: Mutex::new(door(None, pes + pe)),
             ports: all.iter().map(|[port, _]| *port).collect(),
-            _server: Helper::start("scoll server", &station, |stop| server.run(stop))?,
+            _server: Helper::start("scoll server", &endpoint, |stop| server.run(stop))?,
             rdma,
             has_device_atomics: ability == Some(2),
-            station,
+            endpoint,
             network,
         })
     }
@@ -161,7 +161,7 @@ impl Remote {
     }
 
     fn connect(&self, pe: usize) -> io::Result<Link> {
-        let (mut door, fates) = (lock(&self.door), self.station.fates.clone());
+        let (mut door, failures) = (lock(&self.door), self.endpoint.failures.clone());
         let addresses = self
             .network
             .addresses(pe)
@@ -171,10 +171,10 @@ impl Remote {
             pe,
             Purpose::Messages,
             addresses.collect(),
-            self.station.settings.cluster.connect_timeout,
+            self.endpoint.settings.cluster.connect_timeout,
         );
         let outcome = loop {
-            fates.check().map_err(io::Error::other)?;
+            failures.check().map_err(io::Error::other)?;
             if let Some((.., outcome)) =
                 door.step(&[], Duration::from_millis(100)).into_iter().find(|one| one.0 == pe)
             {
@@ -185,28 +185,28 @@ impl Remote {
         let stream = self.network.judge(pe, outcome).map_err(|broken| {
             broken.detail.map_or(ErrorKind::ConnectionReset.into(), io::Error::other)
         })?;
-        let mut line = Line::new(stream, move || fates.check().is_err())?;
+        let mut line = Line::new(stream, move || failures.check().is_err())?;
         let queue = self.rdma.as_ref().map(|rdma| rdma.connect(&mut line)).transpose()?;
         Ok(Link { line, queue, is_dirty: false })
     }
 
     #[cold]
     fn explain(&self, peer: usize, error: io::Error) -> Error {
-        let fates = &self.station.fates;
+        let failures = &self.endpoint.failures;
         let departure = match error.kind() {
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
-                fates.doubt(peer);
+                failures.doubt(peer);
                 Departure::Left
             }
             ErrorKind::TimedOut | ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable => {
                 Departure::Silent
             }
             _ => {
-                fates.record(peer, Broken::unreachable(error));
+                failures.record(peer, Broken::unreachable(error));
                 Departure::Unreachable
             }
         };
-        fates.check().err().unwrap_or(Error::PeerLost { peer, departure })
+        failures.check().err().unwrap_or(Error::PeerLost { peer, departure })
     }
 
     /// Does `work` on the link to `pe`. Unless it `is_answered`, the next `quiet` sees to it.

@@ -7,7 +7,7 @@ use scoll::active::Atomic;
 use scoll::{Span, SpanMut};
 
 use super::wire::Line;
-use crate::health::Station;
+use crate::endpoint::Endpoint;
 use crate::net::verbs::Device;
 use crate::symmetric::mapping::Mapping;
 
@@ -16,7 +16,7 @@ pub(super) enum Served {}
 pub(super) enum Queue {}
 
 impl Rdma {
-    pub(super) fn new(device: &Device, _: &Arc<Mapping>, _: &Station) -> Result<Self> {
+    pub(super) fn new(device: &Device, _: &Arc<Mapping>, _: &Endpoint) -> Result<Self> {
         match *device {}
     }
 

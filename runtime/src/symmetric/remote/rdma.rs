@@ -16,7 +16,8 @@ use scoll_transport_verbs::{
 };
 
 use super::wire::{self, Line, Request, receive_value};
-use crate::health::{Fates, Station};
+use crate::endpoint::Endpoint;
+use crate::health::Failures;
 use crate::net::verbs::Device;
 use crate::symmetric::mapping::{Mapping, transfer};
 
@@ -32,7 +33,7 @@ pub(super) struct Rdma {
     mapping: Arc<Mapping>,
     place: usize,
     device: verbs::Device,
-    fates: Arc<Fates>,
+    failures: Arc<Failures>,
 }
 
 /// The end at the target, which only has to exist.
@@ -55,19 +56,20 @@ impl Rdma {
     pub(super) fn new(
         Device(device): &Device,
         mapping: &Arc<Mapping>,
-        station: &Station,
+        endpoint: &Endpoint,
     ) -> Result<Self> {
-        let (place, len) = (station.node.index, mapping.layout.boards);
+        let (place, len) = (endpoint.node.index, mapping.layout.boards);
         // SAFETY: it keeps the mapping, whose bytes any PE may change at any time.
         let registration =
             unsafe { device.register(mapping.region(place).as_ptr(), len, Access::Shared) };
-        let (mapping, device, fates) = (mapping.clone(), device.clone(), station.fates.clone());
+        let (mapping, device, failures) =
+            (mapping.clone(), device.clone(), endpoint.failures.clone());
         Ok(Self {
             registration: registration.map_err(Error::other)?,
             mapping,
             place,
             device,
-            fates,
+            failures,
         })
     }
 
@@ -127,7 +129,7 @@ impl Rdma {
 
 impl Queue {
     fn check_peer(&self) -> Result<()> {
-        self.rdma.fates.check().map_err(Error::other)?;
+        self.rdma.failures.check().map_err(Error::other)?;
         match rustix::net::recv(&self.lifeline, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT) {
             Ok((_, 0)) | Err(rustix::io::Errno::CONNRESET) => Err(ErrorKind::UnexpectedEof.into()),
             _ => Ok(()),

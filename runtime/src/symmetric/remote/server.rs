@@ -14,7 +14,7 @@ use slab::Slab;
 
 use super::rdma::{Rdma, Served};
 use super::wire::{self, Line, Request, receive, receive_value};
-use crate::health::Station;
+use crate::endpoint::Endpoint;
 use crate::net::Door;
 use crate::symmetric::helper::Stop;
 use crate::symmetric::mapping::Mapping;
@@ -25,7 +25,7 @@ const BURST: usize = 64;
 pub(super) struct Server {
     pub(super) rdma: Option<Arc<Rdma>>,
     pub(super) mapping: Arc<Mapping>,
-    pub(super) station: Arc<Station>,
+    pub(super) endpoint: Arc<Endpoint>,
     pub(super) door: Door,
     pub(super) epoll: OwnedFd,
 }
@@ -87,7 +87,7 @@ impl Server {
     }
 
     fn answer(&self, Client { reader, queue }: &mut Client, request: Request) -> io::Result<()> {
-        let (node, nonsense) = (&self.station.node, ErrorKind::InvalidData);
+        let (node, nonsense) = (&self.endpoint.node, ErrorKind::InvalidData);
         let bytes =
             |len| self.mapping.bytes(node.index, request.at as usize, len).or(Err(nonsense));
         let len = request.values[0] as usize;

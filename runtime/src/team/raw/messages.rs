@@ -225,7 +225,7 @@ impl SharedTeam {
 
     /// Has every thread of this rank that waits look again at what it waits for.
     pub fn wake(&self) {
-        let node = &self.process().station.node;
+        let node = &self.process().endpoint.node;
         node.bell.count();
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         node.bell.wake(node.index);
@@ -237,7 +237,7 @@ impl SharedTeam {
         waits: bool,
         mut find: impl FnMut() -> scoll::Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let station = &self.process().station;
+        let endpoint = &self.process().endpoint;
         let mut search = || {
             let mut waiter = Waiter::new(self.process(), self.journal(), subject);
             loop {
@@ -246,7 +246,7 @@ impl SharedTeam {
                     None => {
                         return self
                             .poll_in_vain(subject)
-                            .and(station.fates.check())
+                            .and(endpoint.failures.check())
                             .map(|()| None);
                     }
                     found => return Ok(found),
@@ -254,6 +254,6 @@ impl SharedTeam {
             }
         };
         self.advance_in_flight();
-        search().map_err(|error| station.trace(error))
+        search().map_err(|error| endpoint.health().trace(error))
     }
 }

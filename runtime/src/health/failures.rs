@@ -1,7 +1,8 @@
 //! What a rank knows of the ranks that are gone.
 //!
-//! The first to be lost is the job's *casualty*, which fails every later call. A rank that leaves
-//! in good order leaves a *will*: the last page of a few journals. Either raises the node's alarm.
+//! The ranks of a node share one set of lost ranks. The first of them fails every later call. A rank
+//! that leaves in good order leaves a *farewell*: the last page of a few journals. Either raises the
+//! node's alarm.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicU32;
@@ -12,33 +13,36 @@ use std::time::UNIX_EPOCH;
 use scoll::{Departure, Error};
 
 use super::journal::Page;
-use super::notes::{Casualty, Kind};
-use crate::messages::Note;
+use super::notes::{Kind, Loss, Note};
 use crate::net::Broken;
 use crate::sync::lock;
 use scoll_shm::{Host, Node};
 
-pub(super) const WILL_PAGES: usize = 4;
+pub(super) const FAREWELL_PAGES: usize = 4;
 const PAGE_WORDS: usize = size_of::<Page>() / 8;
-static_assertions::const_assert!(WILL_PAGES * PAGE_WORDS <= scoll_shm::WILL_WORDS);
+static_assertions::const_assert!(FAREWELL_PAGES * PAGE_WORDS <= scoll_shm::FAREWELL_WORDS);
 const LOSSES: [Departure; 3] = [Departure::Died, Departure::Silent, Departure::Unreachable];
 
-impl Casualty {
-    pub(super) fn new(peer: usize, departure: Departure) -> Self {
+impl Loss {
+    pub(crate) fn new(peer: usize, departure: Departure) -> Self {
         let loss = LOSSES.iter().position(|&loss| loss == departure).unwrap_or(0);
         Self((peer as u32) << 2 | (loss as u32 + 1))
     }
 
+    pub(crate) fn rank(self) -> usize {
+        self.0 as usize >> 2
+    }
+
     pub(super) fn error(self) -> Option<Error> {
         let departure = *LOSSES.get((self.0 as usize & 3).checked_sub(1)?)?;
-        Some(Error::PeerLost { peer: self.0 as usize >> 2, departure })
+        Some(Error::PeerLost { peer: self.rank(), departure })
     }
 }
 
 /// What is known of one rank on another node.
 #[derive(Default)]
 struct Remote {
-    will: Vec<Page>,
+    farewell: Vec<Page>,
     detail: Option<String>,
     /// It went before there was a connection, so it has not said how.
     is_doubtful: bool,
@@ -69,14 +73,15 @@ impl Alarms {
     }
 }
 
-pub(crate) struct Fates {
+pub(crate) struct Failures {
     node: Arc<Node>,
+    size: usize,
     remote: Mutex<HashMap<usize, Remote>>,
 }
 
-impl Fates {
-    pub(crate) fn new(node: Arc<Node>) -> Self {
-        Self { node, remote: Mutex::default() }
+impl Failures {
+    pub(crate) fn new(node: Arc<Node>, size: usize) -> Self {
+        Self { node, size, remote: Mutex::default() }
     }
 
     fn raise_alarm(&self) {
@@ -84,21 +89,34 @@ impl Fates {
         self.node.bell.wake_all();
     }
 
-    pub(super) fn casualty(&self) -> Casualty {
-        Casualty(self.node.segment.host().casualty.load(Acquire))
+    /// The first loss, or zero.
+    pub(crate) fn first(&self) -> Loss {
+        Loss(self.node.segment.host().first_loss.load(Acquire))
     }
 
     /// An error if the job has lost a rank.
     pub(crate) fn check(&self) -> scoll::Result<()> {
-        self.casualty().error().map_or(Ok(()), Err)
+        self.first().error().map_or(Ok(()), Err)
     }
 
-    pub(super) fn mourn(&self, casualty: Casualty) {
-        let first = &self.node.segment.host().casualty;
-        if casualty.error().is_some()
-            && first.compare_exchange(0, casualty.0, AcqRel, Acquire).is_ok()
-        {
-            self.raise_alarm();
+    pub(crate) fn is_lost(&self, rank: usize) -> bool {
+        self.node.segment.host().lost[rank / 32].load(Acquire) >> (rank % 32) & 1 == 1
+    }
+
+    /// The world ranks that are lost, in ascending order.
+    pub(crate) fn lost(&self) -> impl Iterator<Item = usize> {
+        (0..self.size).filter(|&rank| self.is_lost(rank))
+    }
+
+    /// Notes a loss, unless it is nonsense.
+    pub(crate) fn add(&self, loss: Loss) {
+        let (host, rank) = (self.node.segment.host(), loss.rank());
+        if loss.error().is_some() && rank < self.size {
+            // Whoever gets the error finds the rank in the set.
+            host.lost[rank / 32].fetch_or(1 << (rank % 32), AcqRel);
+            if host.first_loss.compare_exchange(0, loss.0, AcqRel, Acquire).is_ok() {
+                self.raise_alarm();
+            }
         }
     }
 
@@ -108,7 +126,7 @@ impl Fates {
             lock(&self.remote).entry(peer).or_default().detail = detail;
         }
         if matches!(departure, Departure::Died | Departure::Silent) {
-            self.mourn(Casualty::new(peer, departure));
+            self.add(Loss::new(peer, departure));
         }
     }
 
@@ -126,41 +144,41 @@ impl Fates {
 
     /// Says whether the note was about a departure.
     pub(crate) fn take_note(&self, note: &Note) -> bool {
-        let (casualty, page) = (Casualty::from_note(note), Page::from_note(note));
-        casualty.into_iter().for_each(|casualty| self.mourn(casualty));
+        let (loss, page) = (Loss::from_note(note), Page::from_note(note));
+        loss.into_iter().for_each(|loss| self.add(loss));
         if let Some(page) = page {
             let mut remote = lock(&self.remote);
-            let will = &mut remote.entry(note.from).or_default().will;
-            will.extend((will.len() < WILL_PAGES).then_some(page));
+            let farewell = &mut remote.entry(note.from).or_default().farewell;
+            farewell.extend((farewell.len() < FAREWELL_PAGES).then_some(page));
             self.raise_alarm();
         }
-        casualty.is_some() || page.is_some()
+        loss.is_some() || page.is_some()
     }
 
     /// Tells the node that this rank is leaving.
-    pub(super) fn depart(&self, how: Departure, will: &[Page]) {
+    pub(super) fn depart(&self, how: Departure, farewell: &[Page]) {
         let header = self.node.segment.rank(self.node.index);
-        let words: &[u64] = bytemuck::cast_slice(will);
-        header.will.iter().zip(words).for_each(|(word, &value)| word.store(value, Relaxed));
-        header.will_pages.store(will.len() as u32, Release);
+        let words: &[u64] = bytemuck::cast_slice(farewell);
+        header.farewell.iter().zip(words).for_each(|(word, &value)| word.store(value, Relaxed));
+        header.farewell_pages.store(farewell.len() as u32, Release);
         if how == Departure::Died {
-            self.mourn(Casualty::new(self.node.members[self.node.index] as usize, how));
+            self.add(Loss::new(self.node.members[self.node.index] as usize, how));
         }
         header.depart(how);
         self.raise_alarm();
     }
 
     /// Every page that other ranks have left, each with its rank.
-    pub(super) fn wills(&self) -> Vec<(usize, Page)> {
+    pub(super) fn farewells(&self) -> Vec<(usize, Page)> {
         let Node { segment, members, index, .. } = &*self.node;
         let local = (0..members.len()).filter(|other| other != index).flat_map(|other| {
             let header = segment.rank(other);
             let pages = header
-                .will
+                .farewell
                 .as_chunks::<PAGE_WORDS>()
                 .0
                 .iter()
-                .take(header.will_pages.load(Acquire) as usize);
+                .take(header.farewell_pages.load(Acquire) as usize);
             pages.map(move |words| {
                 (
                     members[other] as usize,
@@ -171,24 +189,26 @@ impl Fates {
         let remote = lock(&self.remote);
         local
             .chain(
-                remote
-                    .iter()
-                    .flat_map(|(&peer, remote)| remote.will.iter().map(move |&page| (peer, page))),
+                remote.iter().flat_map(|(&peer, remote)| {
+                    remote.farewell.iter().map(move |&page| (peer, page))
+                }),
             )
             .collect()
     }
 
     /// Looks for ranks of the node that have died.
-    pub(super) fn call_the_roll(&self) {
+    pub(crate) fn probe_local_ranks(&self) {
         let Node { segment, bell, members, .. } = &*self.node;
         // One rank at a time looks for all, or the work would grow with the square of their number.
         let now = (UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() / 100) as u32;
+        if segment.host().last_probe.swap(now, Relaxed) == now {
+            return;
+        }
         let is_present = |&index: &usize| segment.rank(index).departure().is_none();
-        if segment.host().last_roll_call.swap(now, Relaxed) != now
-            && let Some(index) =
-                bell.first_silent((0..members.len()).filter(is_present)).filter(is_present)
-        {
-            self.mourn(Casualty::new(members[index] as usize, Departure::Died));
+        let mut present = (0..members.len()).filter(is_present);
+        // A rank may have left in good order since it was found present.
+        for index in std::iter::from_fn(|| bell.first_silent(&mut present)).filter(is_present) {
+            self.add(Loss::new(members[index] as usize, Departure::Died));
             segment.rank(index).depart(Departure::Died);
         }
     }

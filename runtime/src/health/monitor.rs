@@ -1,5 +1,6 @@
-//! What a rank's own threads share with its watcher: its links, and what it knows of its peers.
+//! A rank's records of its calls, and how a failure is traced to its first cause.
 
+use std::ops::Deref;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -7,83 +8,113 @@ use std::time::{Duration, Instant};
 
 use scoll::{Departure, Error as CallError, Header, Signature};
 
-use super::answers::Desk;
-use super::fates::WILL_PAGES;
+use super::failures::FAREWELL_PAGES;
 use super::journal::{FAILED, Journals, Page, precedes};
-use super::lifelines::Lifelines;
-use super::notes::Kind;
-use super::{Alarms, Fates, Journal};
+use super::notes::{Kind, Question};
+use super::queries::Queries;
+use super::{Alarms, Failures, Journal};
 use crate::error::{Error, warn};
-use crate::messages::Messages;
-use crate::net::Network;
 use crate::settings::Settings;
 use crate::sync::lock;
-use scoll_shm::Node;
 
 /// How long a failed call goes on looking for a better explanation.
 const TRACING: Duration = Duration::from_millis(500);
 const NAP: Duration = Duration::from_millis(1);
 
-pub(crate) struct Station {
-    /// Its rank in the whole job.
-    pub(crate) address: usize,
-    pub(crate) size: usize,
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) node: Arc<Node>,
-    pub(crate) network: Option<Arc<Network>>,
-    pub(crate) messages: Messages,
-    pub(crate) fates: Arc<Fates>,
+/// What a rank knows of itself and its peers.
+pub(crate) struct Monitor {
+    /// Its world rank.
+    pub(super) rank: usize,
+    pub(super) size: usize,
+    pub(super) settings: Arc<Settings>,
+    pub(super) failures: Arc<Failures>,
     pub(crate) journals: Mutex<Journals>,
-    /// The threads of the process while the program has only one, if that is known.
+    /// The threads of the process while the program has only one, or 0 if that is not known.
     pub(crate) lone_threads: AtomicUsize,
-    /// The first that a non-blocking call has found, which the program may not have asked for.
+    /// The first mismatch that a non-blocking call has found, which the program may not have asked for.
     pub(crate) first_mismatch: Arc<OnceLock<CallError>>,
-    pub(super) desk: Mutex<Desk>,
-    pub(super) lifelines: Mutex<Lifelines>,
+    pub(super) queries: Mutex<Queries>,
 }
 
-impl Station {
-    /// # Safety
-    /// It is called once for each rank of a node.
-    #[allow(unsafe_code)]
-    pub(crate) unsafe fn new(
-        size: usize,
+impl Monitor {
+    pub(crate) fn new(
+        (rank, size): (usize, usize),
         settings: Arc<Settings>,
-        node: Node,
-        network: Option<Network>,
+        failures: Arc<Failures>,
     ) -> Self {
-        let (address, node, network) =
-            (node.members[node.index] as usize, Arc::new(node), network.map(Arc::new));
-        crate::sync::BiasedLock::<()>::prepare();
-        let fates = Arc::new(Fates::new(node.clone()));
-        // SAFETY: the caller's promise.
-        let messages = unsafe { Messages::new(size, node.clone(), network.clone(), fates.clone()) };
-        let (journals, lone_threads, first_mismatch, desk, lifelines) = Default::default();
-        Self {
-            address,
-            size,
-            settings,
-            node,
-            network,
-            messages,
-            fates,
-            journals,
-            lone_threads,
-            first_mismatch,
-            desk,
-            lifelines,
-        }
+        let (journals, lone_threads, first_mismatch, queries) = Default::default();
+        Self { rank, size, settings, failures, journals, lone_threads, first_mismatch, queries }
+    }
+}
+
+/// What the monitor needs of the rank that it belongs to, whatever transports that has.
+pub(crate) trait Peers: Send + Sync {
+    fn monitor(&self) -> &Monitor;
+
+    /// A count that changes whenever the rank does something for a call.
+    fn activity(&self) -> u32;
+
+    /// Takes in all that has come, and gives each note to [`Health::take_note`].
+    fn serve(&self);
+
+    /// Sends a note.
+    fn tell(&self, peer: usize, kind: u32, bytes: &[u8]);
+
+    /// Sends a note that may be dropped.
+    fn mention(&self, peer: usize, kind: u32, bytes: &[u8]);
+
+    /// Sends a note to each peer on another node to which there is a connection.
+    fn tell_connected(&self, kind: u32, bytes: &[u8]);
+
+    /// Passes the lost ranks on to the neighbouring nodes.
+    fn spread_losses(&self);
+
+    /// Whether the peer has left the job, in any way.
+    fn has_left(&self, peer: usize) -> bool;
+
+    /// The sender and the header of each message that no receive has taken.
+    fn unexpected(&self) -> Vec<(usize, Header)>;
+}
+
+/// A monitor with its way to the other ranks.
+#[derive(Clone, Copy)]
+pub(crate) struct Health<'a> {
+    monitor: &'a Monitor,
+    pub(super) peers: &'a dyn Peers,
+}
+
+impl Deref for Health<'_> {
+    type Target = Monitor;
+
+    #[inline(always)]
+    fn deref(&self) -> &Monitor {
+        self.monitor
+    }
+}
+
+impl<'a> Health<'a> {
+    #[inline(always)]
+    pub(crate) fn of(peers: &'a dyn Peers) -> Self {
+        Self { monitor: peers.monitor(), peers }
     }
 
-    /// Sleeps until some peer has news, or for at most `limit`. The bell must have been armed.
-    pub(crate) fn sleep(&self, limit: Duration) {
-        self.node.bell.sleep(self.network.as_ref().map(|network| &network.epoll), limit);
+    /// Not zero, and unlike any other in the job. The higher rank has the higher ones.
+    pub(super) fn serial(&self) -> u64 {
+        (self.rank as u64 + 1) << 32 | u64::from(lock(&self.queries).next_serial())
+    }
+
+    /// Asks for a page of a peer's journal. The answer is to be collected or forgotten.
+    pub(super) fn ask(&self, peer: usize, team: u64, sequence: u32) -> u64 {
+        let question = Question { serial: self.serial(), team, sequence: sequence.into() };
+        lock(&self.queries).expect(question.serial);
+        self.peers.tell(peer, Question::KIND, bytemuck::bytes_of(&question));
+        question.serial
     }
 
     /// Serves the peers until `found` gives something, for as long as tracing may take.
     fn trace_until<T>(&self, since: Instant, mut found: impl FnMut() -> Option<T>) -> Option<T> {
         loop {
-            self.serve();
+            self.peers.serve();
             match found() {
                 None if since.elapsed() < TRACING => std::thread::sleep(NAP),
                 found => return found,
@@ -93,21 +124,21 @@ impl Station {
 
     /// An error if the job has lost a rank.
     #[inline(always)]
-    pub(crate) fn check_casualty(&self) -> crate::Result<()> {
-        self.fates.check().map_err(|error| self.trace(error))
+    pub(crate) fn check_losses(&self) -> crate::Result<()> {
+        self.failures.check().map_err(|error| self.trace(error))
     }
 
     /// An error if the team's call number `next` cannot succeed, since a rank is gone.
     #[cold]
     pub(crate) fn heed(&self, alarms: &Alarms, journal: &Journal, next: u32) -> scoll::Result<()> {
         let raised = alarms.raised();
-        self.fates.check()?;
-        let mut wills = self.fates.wills();
-        wills.retain(|(_, page)| page.team == journal.member.team);
-        if wills.is_empty() {
+        self.failures.check()?;
+        let mut farewells = self.failures.farewells();
+        farewells.retain(|(_, page)| page.team == journal.member.team);
+        if farewells.is_empty() {
             alarms.heeded.store(raised, Relaxed);
         }
-        wills.iter().try_for_each(|(peer, page)| self.judge(journal, *peer, page, Some(next)))
+        farewells.iter().try_for_each(|(peer, page)| self.judge(journal, *peer, page, Some(next)))
     }
 
     /// An error if a peer's page contradicts the journal, or shows that the peer will never make
@@ -122,7 +153,7 @@ impl Station {
         if let Some([ours, theirs]) = journal.compare(page) {
             return Err(CallError::Mismatch {
                 team: page.team,
-                rank: self.address,
+                rank: self.rank,
                 ours,
                 peer,
                 theirs,
@@ -141,8 +172,8 @@ impl Station {
     /// its number. Its sender may have gone on so far that its journal no longer tells.
     pub(crate) fn check_strays(&self) -> scoll::Result<()> {
         let mut strays = self
-            .messages
-            .unclaimed()
+            .peers
+            .unexpected()
             .into_iter()
             .filter(|(_, header)| !header.signature.is_message());
         strays.try_for_each(|(peer, Header { channel, signature: theirs })| {
@@ -155,7 +186,7 @@ impl Station {
                 _ => ours.differs_from(&theirs),
             };
             ours.filter(differs).map_or(Ok(()), |ours| {
-                Err(CallError::Mismatch { team, rank: self.address, ours, peer, theirs })
+                Err(CallError::Mismatch { team, rank: self.rank, ours, peer, theirs })
             })
         })
     }
@@ -166,7 +197,7 @@ impl Station {
         journal.note_failure();
         let trace = || {
             // A peer that has freed the team or given up may have made another call.
-            let (CallError::PeerLost { peer, .. }, Ok(())) = (error, self.fates.check()) else {
+            let (CallError::PeerLost { peer, .. }, Ok(())) = (error, self.failures.check()) else {
                 return self.trace(error);
             };
             let page = self.page_of(peer, journal.member.team, journal.latest(), Instant::now());
@@ -182,33 +213,29 @@ impl Station {
     #[cold]
     pub(crate) fn trace(&self, mut error: CallError) -> Error {
         let start = Instant::now();
-        if let (CallError::PeerLost { .. }, Ok(())) = (error, self.fates.check()) {
+        if let (CallError::PeerLost { .. }, Ok(())) = (error, self.failures.check()) {
             error = *self.first_mismatch.get().unwrap_or(&error);
         }
         if let CallError::PeerLost { peer, .. } = error {
-            let is_doubtful = self.fates.is_doubtful(peer);
-            let casualty = self.trace_until(start, || {
-                self.fates.check().err().or((!is_doubtful).then_some(error))
+            let is_doubtful = self.failures.is_doubtful(peer);
+            let loss = self.trace_until(start, || {
+                self.failures.check().err().or((!is_doubtful).then_some(error))
             });
-            error = casualty.unwrap_or(error);
-            // The process may exit next, and its peers must not take it for the cause.
-            if self.fates.check().is_err() {
-                lock(&self.lifelines).tend(&self.fates);
-                self.tell_connected(self.fates.casualty());
-            }
+            error = loss.unwrap_or(error);
+            self.announce_losses();
         }
         match error {
             CallError::PeerLost { peer, departure: Departure::Unreachable } => {
-                match self.fates.detail(peer) {
+                match self.failures.detail(peer) {
                     Some(detail) => Error::Network(format!(
                         "rank {} cannot reach rank {peer}: {detail}",
-                        self.address
+                        self.rank
                     )),
                     None => error.into(),
                 }
             }
             CallError::Deadlock { .. } => {
-                lock(&self.desk).deadlock.clone().map_or(error.into(), Error::Deadlock)
+                lock(&self.queries).deadlock.clone().map_or(error.into(), Error::Deadlock)
             }
             CallError::Mismatch { team, rank, ours, peer, theirs } => {
                 let [ours, theirs] = self.first_difference(team, peer, [ours, theirs], start);
@@ -218,18 +245,19 @@ impl Station {
         }
     }
 
-    /// A page of a peer's journal, from its answer or its will.
+    /// A page of a peer's journal, from its answer or its farewell.
     fn page_of(&self, peer: usize, team: u64, newest: u32, start: Instant) -> Option<Page> {
         let serial = self.ask(peer, team, newest);
         let page = self.trace_until(start, || {
-            let is_gone = self.messages.departure(peer).is_some();
+            let is_gone = self.peers.has_left(peer);
             let is_its = |(from, page): &(usize, Page)| (*from, page.team) == (peer, team);
-            let will = || self.fates.wills().into_iter().find(is_its).map(|(_, page)| page);
-            let answer = lock(&self.desk).collect(serial);
-            let page = answer.map(|answer| answer.page).or_else(will);
+            let farewell =
+                || self.failures.farewells().into_iter().find(is_its).map(|(_, page)| page);
+            let answer = lock(&self.queries).collect(serial);
+            let page = answer.map(|answer| answer.page).or_else(farewell);
             (page.is_some() || is_gone).then_some(page)
         });
-        lock(&self.desk).forget(serial);
+        lock(&self.queries).forget(serial);
         page.flatten()
     }
 
@@ -259,45 +287,43 @@ impl Station {
     }
 
     fn tell_connected<N: Kind>(&self, note: N) {
-        self.messages.tell_connected(N::KIND, bytemuck::bytes_of(&note));
+        self.peers.tell_connected(N::KIND, bytemuck::bytes_of(&note));
     }
 
-    /// Leaves the job, once the watcher has stopped. It waits only for its last bytes to reach the
-    /// other hosts.
-    pub(crate) fn depart(&self, how: Departure) {
-        let will = Vec::from_iter(lock(&self.journals).last_pages().take(WILL_PAGES));
-        self.fates.depart(how, &will);
-        lock(&self.lifelines).cut(&self.fates);
-        if self.fates.check().is_err() {
-            self.tell_connected(self.fates.casualty());
+    /// Tells all who can hear it of any loss. The process may exit next, and its peers must not take
+    /// it for the cause.
+    fn announce_losses(&self) {
+        if self.failures.check().is_err() {
+            self.peers.spread_losses();
+            self.tell_connected(self.failures.first());
         }
-        will.iter().for_each(|&page| self.tell_connected(page));
-        self.messages.say_goodbye();
-        let start = Instant::now();
-        while !self.messages.drain() && (self.fates.check().is_ok() || start.elapsed() < TRACING) {
-            self.node.bell.arm();
-            self.sleep(NAP.max(start.elapsed() / 4).min(TRACING));
-        }
-        self.serve();
-        self.messages.hang_up();
+    }
+
+    /// Tells the peers that this rank is leaving, and returns the farewell that they get.
+    pub(crate) fn bid_farewell(&self, how: Departure) -> Vec<Page> {
+        let farewell = Vec::from_iter(lock(&self.journals).last_pages().take(FAREWELL_PAGES));
+        self.failures.depart(how, &farewell);
+        self.announce_losses();
+        farewell.iter().for_each(|&page| self.tell_connected(page));
+        farewell
+    }
+
+    /// Warns if a rank that has left made other calls. Of two that leave, the later one finds that.
+    pub(crate) fn compare_farewells(&self, own: &[Page]) {
         // Finalizing has compared the journals already.
         let is_finalize =
-            |call: &Signature| !call.with_sequence(0).differs_from(&Signature::FINALIZE);
-        let has_finalized =
-            will.first().is_some_and(|world| world.calls().any(|call| is_finalize(&call)));
-        if self.fates.check().is_ok() && !has_finalized {
-            self.read_wills(&will);
+            |call: Signature| !call.with_sequence(0).differs_from(&Signature::FINALIZE);
+        if self.failures.check().is_err()
+            || own.first().is_some_and(|world| world.calls().any(is_finalize))
+        {
+            return;
         }
-    }
-
-    /// Of two ranks that leave, the later one sees the other's will.
-    fn read_wills(&self, own: &[Page]) {
-        let mut errors = self.fates.wills().into_iter().filter_map(|(peer, page)| {
+        let mut errors = self.failures.farewells().into_iter().filter_map(|(peer, page)| {
             let own = own
                 .iter()
                 .find(|own| own.team == page.team && own.state != FAILED && page.state != FAILED)?;
             let journal = lock(&self.journals).find(page.team)?;
-            let (team, rank) = (CallError::team_name(page.team), self.address);
+            let (team, rank) = (CallError::team_name(page.team), self.rank);
             self.judge(&journal, peer, &page, None).err().map(|error| error.to_string()).or((own
                 .latest
                 != page.latest)

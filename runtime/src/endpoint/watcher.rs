@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 
 use scoll::Departure;
 
-use super::Station;
-use super::notes::Casualty;
+use super::Endpoint;
 use crate::error::{Error, Result, While};
 use crate::fork::close_in_children;
+use crate::health::Loss;
 use crate::net::{Broken, Door, Network, Purpose};
 use crate::sync::lock;
 
@@ -26,9 +26,9 @@ pub(crate) struct Watcher {
     is_stopped: Arc<AtomicBool>,
 }
 
-/// Opens what is wanted, for at most one tick. Returns the peers whose lifelines were settled.
+/// Opens what is wanted, for at most one tick. Returns the peers whose keepalives were settled.
 fn keep_door(
-    station: &Station,
+    endpoint: &Endpoint,
     network: &Network,
     door: &mut Door,
 ) -> Vec<(usize, Result<(), Broken>)> {
@@ -37,10 +37,10 @@ fn keep_door(
             peer,
             Purpose::Messages,
             network.addresses(peer),
-            station.settings.cluster.connect_timeout,
+            endpoint.settings.cluster.connect_timeout,
         );
     }
-    let lines = lock(&station.lifelines).streams();
+    let lines = lock(&endpoint.keepalives).streams();
     let watched = Vec::from_iter(lines.iter().map(AsFd::as_fd).chain([network.doorbell.as_fd()]));
     let mut settled = Vec::new();
     for (peer, purpose, outcome) in door.step(&watched, TICK) {
@@ -48,40 +48,40 @@ fn keep_door(
         stream.iter().for_each(close_in_children);
         if purpose == Purpose::Messages {
             network.add_arrival((peer, stream));
-            station.node.bell.wake(station.node.index);
+            endpoint.node.bell.wake(endpoint.node.index);
         } else {
-            settled.push((peer, stream.map(|stream| lock(&station.lifelines).add(peer, stream))));
+            settled.push((peer, stream.map(|stream| lock(&endpoint.keepalives).add(peer, stream))));
         }
     }
-    lock(&station.lifelines).tend(&station.fates);
+    lock(&endpoint.keepalives).tend(&endpoint.failures);
     settled
 }
 
-/// Returns once there is a lifeline to each of `neighbours`.
-fn tie_lifelines(
-    station: &Station,
+/// Returns once there is a keepalive to each of `neighbours`.
+fn open_keepalives(
+    endpoint: &Endpoint,
     network: &Network,
     door: &mut Door,
     neighbours: &[usize],
 ) -> Result<()> {
-    let (start, timeout) = (Instant::now(), station.settings.cluster.connect_timeout);
+    let (start, timeout) = (Instant::now(), endpoint.settings.cluster.connect_timeout);
     let mut missing = HashSet::<_>::from_iter(neighbours.iter().copied());
     missing
         .iter()
         .for_each(|&peer| door.dial(peer, Purpose::Lifeline, network.addresses(peer), timeout));
     while let Some(&peer) = missing.iter().next() {
-        let mut settled = keep_door(station, network, door);
+        let mut settled = keep_door(endpoint, network, door);
         if settled.is_empty() && start.elapsed() > timeout + 4 * TICK {
             settled.push((peer, Err(Broken::unreachable(door.tried(peer, Purpose::Lifeline)))));
         }
         for (peer, outcome) in settled {
             missing.remove(&peer);
             if let Err(Broken { detail, .. }) = outcome {
-                station.fates.mourn(Casualty::new(peer, Departure::Unreachable));
+                endpoint.failures.add(Loss::new(peer, Departure::Unreachable));
                 let detail = detail.unwrap_or("it has exited".into());
                 return Err(Error::Start(format!(
                     "rank {} cannot reach rank {peer}: {detail}",
-                    station.address
+                    endpoint.address
                 )));
             }
         }
@@ -104,28 +104,28 @@ pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
 }
 
 impl Watcher {
-    /// `door` is there if the station has a network.
+    /// `door` is there if the endpoint has a network.
     pub(crate) fn start(
-        station: Arc<Station>,
+        endpoint: Arc<Endpoint>,
         mut door: Option<Door>,
         neighbours: &[usize],
     ) -> Result<Self> {
-        if let Some((network, door)) = station.network.as_deref().zip(door.as_mut()) {
-            tie_lifelines(&station, network, door, neighbours)?;
+        if let Some((network, door)) = endpoint.network.as_deref().zip(door.as_mut()) {
+            open_keepalives(&endpoint, network, door, neighbours)?;
         }
         let is_stopped = Arc::new(AtomicBool::new(false));
         let stop = is_stopped.clone();
         let watch = move || {
             while !stop.load(Acquire) {
-                let activity = station.node.bell.activity();
-                match station.network.as_deref().zip(door.as_mut()) {
-                    Some((network, door)) => drop(keep_door(&station, network, door)),
+                let activity = endpoint.node.bell.activity();
+                match endpoint.network.as_deref().zip(door.as_mut()) {
+                    Some((network, door)) => drop(keep_door(&endpoint, network, door)),
                     None => std::thread::park_timeout(TICK),
                 }
-                station.fates.call_the_roll();
-                match station.node.bell.activity() == activity {
-                    true => station.serve(),
-                    false => station.serve_briefly(),
+                endpoint.failures.probe_local_ranks();
+                match endpoint.node.bell.activity() == activity {
+                    true => endpoint.serve(),
+                    false => endpoint.serve_briefly(),
                 }
             }
         };
@@ -136,10 +136,10 @@ impl Watcher {
         })
     }
 
-    pub(crate) fn stop(self, station: &Station) {
+    pub(crate) fn stop(self, endpoint: &Endpoint) {
         self.is_stopped.store(true, Release);
         self.thread.thread().unpark();
-        station.network.iter().for_each(|network| network.ring());
+        endpoint.network.iter().for_each(|network| network.ring());
         // If it has panicked, that has been reported.
         _ = self.thread.join();
     }
