@@ -10,6 +10,7 @@ mod model;
 mod programs;
 mod random;
 mod requests;
+mod sessions;
 mod settings;
 mod teams;
 
