@@ -6,7 +6,9 @@ pub mod copy;
 mod doorbell;
 mod fragments;
 mod free_list;
+pub mod handoff;
 mod header;
+mod join;
 #[cfg(all(test, loom))]
 mod models;
 mod node;
@@ -24,6 +26,7 @@ pub use copier::Copier;
 pub use doorbell::Doorbell;
 pub use fragments::FRAGMENT_BYTES;
 pub use header::{FAREWELL_WORDS, HostHeader, MAX_RANKS, RankHeader};
+pub use join::Joining;
 pub use node::Node;
 pub use pipe::{Frame, Reader, Writer};
 pub use region::TeamRegion;

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::exchange::{Exchange, FencedStore, Launch, MOST_CARD, MOST_VERDICT};
+use super::exchange::{Exchange, FencedStore, Launch, MAX_ENTRY, MAX_SUMMARY};
 use crate::error::Result;
 use crate::sync::lock;
 
@@ -58,26 +58,26 @@ impl Exchange for Lease {
         true
     }
 
-    fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+    fn gather(&mut self, entry: Vec<u8>) -> Result<Vec<Vec<u8>>> {
         ROUND.fetch_add(1, Relaxed);
         self.with_client(|&mut Launch { rank, size, exchange: ref mut store, .. }| {
             if rank != 0 {
-                store.put(&key(rank), &card)?;
+                store.put(&key(rank), &entry)?;
             }
             store.fence()?;
             let others = 1..if rank == 0 { size } else { 0 };
-            let others = others.map(|rank| store.get(rank, &key(rank), MOST_CARD));
-            [Ok(card)].into_iter().chain(others).collect()
+            let others = others.map(|rank| store.get(rank, &key(rank), MAX_ENTRY));
+            [Ok(entry)].into_iter().chain(others).collect()
         })
     }
 
-    fn broadcast(&mut self, verdict: Vec<u8>) -> Result<Vec<u8>> {
+    fn broadcast(&mut self, summary: Vec<u8>) -> Result<Vec<u8>> {
         self.with_client(|&mut Launch { rank, exchange: ref mut store, .. }| {
             if rank == 0 {
-                store.put(&key(0), &verdict)?;
+                store.put(&key(0), &summary)?;
             }
             store.fence()?;
-            if rank == 0 { Ok(verdict) } else { store.get(0, &key(0), MOST_VERDICT) }
+            if rank == 0 { Ok(summary) } else { store.get(0, &key(0), MAX_SUMMARY) }
         })
     }
 }

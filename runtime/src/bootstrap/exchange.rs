@@ -1,4 +1,4 @@
-//! How ranks talk before they have links: all to rank 0, and rank 0 to all.
+//! The address exchange: how ranks talk before they have links: all to rank 0, and rank 0 to all.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 
@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 use crate::MAX_RANKS;
 use crate::error::{Error, Result, While};
 
-/// The longest card of one rank, and the longest verdict on all.
-pub(super) const MOST_CARD: usize = 4 << 10;
-pub(super) const MOST_VERDICT: usize = 16 << 20;
+/// The longest entry of one rank, and the longest summary of all.
+pub(super) const MAX_ENTRY: usize = 4 << 10;
+pub(super) const MAX_SUMMARY: usize = 16 << 20;
 
 pub(super) fn check_place(rank: usize, size: usize) -> Result<()> {
     match size {
@@ -23,11 +23,11 @@ pub(super) fn check_place(rank: usize, size: usize) -> Result<()> {
 }
 
 pub(super) trait Exchange {
-    /// Gives rank 0 the card of every rank, in rank order.
-    fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>>;
+    /// Gives rank 0 the entry of every rank, in rank order.
+    fn gather(&mut self, entry: Vec<u8>) -> Result<Vec<Vec<u8>>>;
 
     /// Gives every rank the bytes of rank 0.
-    fn broadcast(&mut self, verdict: Vec<u8>) -> Result<Vec<u8>>;
+    fn broadcast(&mut self, summary: Vec<u8>) -> Result<Vec<u8>>;
 
     /// Whether a launcher is at its other end, so that it is to be kept until the rank leaves.
     fn says_goodbye(&self) -> bool {
@@ -57,28 +57,29 @@ pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
 }
 
 impl Launch<dyn Exchange + '_> {
-    /// Has rank 0 `decide` on the cards of all, and gives each rank the verdict. A rank with no card
+    /// Has rank 0 sum up the entries of all with `decide`, and gives each rank the summary. A rank with no entry
     /// says why, and that is then the error of all.
-    pub(super) fn consult<C, V>(
+    pub(super) fn agree<C, V>(
         &mut self,
-        card: Result<C, String>,
+        entry: Result<C, String>,
         decide: impl FnOnce(Vec<C>) -> V,
     ) -> Result<V>
     where
         C: Serialize + DeserializeOwned,
         V: Serialize + DeserializeOwned,
     {
-        let card = card.map_err(|cause| {
-            format!("rank {}: {}", self.rank, String::from_iter(cause.chars().take(MOST_CARD / 8)))
+        let entry = entry.map_err(|cause| {
+            format!("rank {}: {}", self.rank, String::from_iter(cause.chars().take(MAX_ENTRY / 8)))
         });
-        let cards = self.exchange.gather(postcard::to_stdvec(&card).during("writing a card")?)?;
-        let mut verdict = Vec::new();
+        let entries =
+            self.exchange.gather(postcard::to_stdvec(&entry).during("writing an entry")?)?;
+        let mut summary = Vec::new();
         if self.rank == 0 {
-            let cards =
-                cards.iter().map(|card| decode(card).flatten()).collect::<Result<Vec<C>, _>>();
-            verdict = postcard::to_stdvec(&cards.map(decide)).during("writing a verdict")?;
+            let entries =
+                entries.iter().map(|entry| decode(entry).flatten()).collect::<Result<Vec<C>, _>>();
+            summary = postcard::to_stdvec(&entries.map(decide)).during("writing a summary")?;
         }
-        decode(&self.exchange.broadcast(verdict)?).flatten().map_err(Error::Start)
+        decode(&self.exchange.broadcast(summary)?).flatten().map_err(Error::Start)
     }
 }
 
@@ -97,12 +98,12 @@ pub(super) trait FencedStore {
 pub(super) struct Gathered<F>(pub(super) F);
 
 impl<F: FnMut(&[u8]) -> Result<Vec<Vec<u8>>>> Exchange for Gathered<F> {
-    fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>> {
-        self.0(&card)
+    fn gather(&mut self, entry: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+        self.0(&entry)
     }
 
-    fn broadcast(&mut self, verdict: Vec<u8>) -> Result<Vec<u8>> {
-        Ok(self.0(&verdict)?.swap_remove(0))
+    fn broadcast(&mut self, summary: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(self.0(&summary)?.swap_remove(0))
     }
 }
 
@@ -118,22 +119,22 @@ pub(super) trait Line {
 }
 
 impl<L: Line> Exchange for Star<L> {
-    fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+    fn gather(&mut self, entry: Vec<u8>) -> Result<Vec<Vec<u8>>> {
         if self.is_centre {
-            [Ok(card)]
+            [Ok(entry)]
                 .into_iter()
-                .chain(self.lines.iter_mut().map(|line| line.receive(MOST_CARD)))
+                .chain(self.lines.iter_mut().map(|line| line.receive(MAX_ENTRY)))
                 .collect()
         } else {
-            self.lines[0].send(&card).map(|()| Vec::new())
+            self.lines[0].send(&entry).map(|()| Vec::new())
         }
     }
 
-    fn broadcast(&mut self, verdict: Vec<u8>) -> Result<Vec<u8>> {
+    fn broadcast(&mut self, summary: Vec<u8>) -> Result<Vec<u8>> {
         if self.is_centre {
-            self.lines.iter_mut().try_for_each(|line| line.send(&verdict)).map(|()| verdict)
+            self.lines.iter_mut().try_for_each(|line| line.send(&summary)).map(|()| summary)
         } else {
-            self.lines[0].receive(MOST_VERDICT)
+            self.lines[0].receive(MAX_SUMMARY)
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::io::{Read, Result, Write};
 
 use super::exchange::{FencedStore, decode};
+use super::job_map::{JobMap, RankInfo};
 use super::pmi::Pmi;
-use super::roster::{Card, Roster};
 use super::store::StoreExchange;
 use super::torch::Torch;
 use crate::net::{Contact, Directory};
@@ -46,18 +46,18 @@ pub fn launcher(bytes: &[u8]) {
         .filter_map(|replies| Pmi::connect(Script(replies)).ok())
         .for_each(exercise);
     _ = StoreExchange::open(Torch(Script(bytes)), "", (1, 2), std::time::Duration::ZERO);
-    if let Ok(Ok(roster)) = decode::<Vec<Card>>(bytes)
-        .map(|cards| (cards.len(), cards))
-        .map(|(size, cards)| Roster::new(cards, [0; 32]).map(|roster| roster.is_for(size)))
+    if let Ok(Ok(job_map)) = decode::<Vec<RankInfo>>(bytes)
+        .map(|entries| (entries.len(), entries))
+        .map(|(size, entries)| JobMap::new(entries, [0; 32]).map(|job_map| job_map.is_for(size)))
     {
-        assert!(roster);
+        assert!(job_map);
     }
     if let Ok(contacts) = decode::<Vec<Contact>>(bytes) {
         let size = contacts.len();
         assert!(Directory::new(contacts).is_for(size));
     }
     _ = (
-        decode::<Roster>(bytes).map(|roster| roster.is_for(2)),
+        decode::<JobMap>(bytes).map(|job_map| job_map.is_for(2)),
         decode::<Directory>(bytes).map(|directory| directory.is_for(2)),
     );
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use scoll::shared::Place;
+use scoll_shm::{self as shm, Joining};
 
 use super::exchange::{Exchange, Launch};
-use super::roster::{Card, Roster};
-use super::{handoff, launcher};
+use super::job_map::{JobMap, RankInfo};
+use super::launcher;
 use crate::endpoint::{Endpoint, Watcher};
 use crate::error::{Error, Result, While};
 use crate::fork::close_in_children;
@@ -17,7 +18,6 @@ use crate::net::{self, Contact, Directory, Door, Key, Network, interfaces, verbs
 use crate::process::Process;
 use crate::settings::{Settings, Transport};
 use crate::sync::lock;
-use scoll_shm::{self as shm, Doorbell, Node, Segment};
 
 /// Who shares memory with whom.
 struct Nodes {
@@ -102,61 +102,49 @@ pub(super) fn join(
     let garbled = || Error::Start("the ranks disagree on the size of their job".into());
     let mut salt = [0; 32];
     getrandom::fill(&mut salt).during("drawing a random number")?;
-    let roster = launch
-        .consult(Card::new(&settings), |cards| Roster::new(cards, salt))?
+    let job_map = launch
+        .agree(RankInfo::new(&settings), |entries| JobMap::new(entries, salt))?
         .map_err(Error::Setting)?;
-    let Roster { salt, hosts, crowded, places } =
-        Some(roster).filter(|roster| roster.is_for(size)).ok_or_else(garbled)?;
+    let JobMap { salt, hosts, oversubscribed, places } =
+        Some(job_map).filter(|job_map| job_map.is_for(size)).ok_or_else(garbled)?;
     let key = Key::derive(launcher::secret().unwrap_or_default().as_bytes(), &salt);
     let nodes = Nodes::new(&hosts, rank, settings.cluster.transport)?;
 
     // All that peers will look for exists before the second round, and so before they look.
-    let (leader, count) = (nodes.members[0] as usize, nodes.members.len());
-    let (name, index) = (
-        format!("scoll.{}.{leader}", key.word("name")),
-        nodes.members.partition_point(|&other| (other as usize) < rank),
-    );
-    let bell = Doorbell::bind(&name, index)
-        .during("opening a socket (is `ulimit -n` too low, or is a rank there twice?)")?;
-    close_in_children(&bell);
-    let handing = (rank == leader && count > 1).then(|| handoff::listen(&name)).transpose()?;
+    let name = format!("scoll.{}.{}", key.word("name"), nodes.members[0]);
+    let index = nodes.members.partition_point(|&other| (other as usize) < rank);
+    let joining =
+        Joining::begin(name, index).inspect(|joining| close_in_children(joining.socket()));
     let (port, contact) =
-        match (nodes.leaders.len() > 1).then(|| Port::open(&settings, crowded.len() == 1)) {
+        match (nodes.leaders.len() > 1).then(|| Port::open(&settings, oversubscribed.len() == 1)) {
             Some(Ok((port, contact))) => (Some(port), Ok(Some(contact))),
             Some(Err(cause)) => (None, Err(cause)),
             None => (None, Ok(None)),
         };
-    let directory =
-        launch.consult(contact.map(|contact| (key.word("proof"), contact)), |cards| match cards
-            .iter()
-            .position(|card| card.0 != cards[0].0)
-        {
+    let contact = joining.as_ref().map_err(ToString::to_string).and(contact);
+    let directory = launch.agree(
+        contact.map(|contact| (key.word("proof"), contact)),
+        |entries| match entries.iter().position(|entry| entry.0 != entries[0].0) {
             Some(other) => Err(format!(
                 "ranks 0 and {other} have different values of SCOLL_KEY: give all ranks the same"
             )),
-            None => Ok(Directory::new(cards.into_iter().filter_map(|card| card.1))),
-        })?;
+            None => Ok(Directory::new(entries.into_iter().filter_map(|entry| entry.1))),
+        },
+    )?;
     let directory = directory.map_err(Error::Setting)?;
     if port.is_some() && !directory.is_for(size) {
         return Err(garbled());
     }
 
-    let secret = key.word("memory");
-    let memory = if rank == leader {
-        Segment::create(count).during("making shared memory")
-    } else {
-        handoff::fetch(&name, &secret)
-    }?;
-    handing.map(|listener| handoff::serve(&listener, &secret, &memory, count - 1)).transpose()?;
-    // SAFETY: the node's leader has made the memory for this many ranks, and handed it only to them.
-    #[allow(unsafe_code)]
-    let segment = unsafe { Segment::map(memory, count) };
-    let segment = segment.during("mapping shared memory (is `ulimit -v` too low?)")?;
     let neighbours = nodes.neighbours(rank);
     let places = nodes.members.iter().map(|&member| places[member as usize]);
     let places = places.map(|[node, cache]| Place::new(node.into(), cache.into())).collect();
-    let bell = Doorbell::new(Arc::new(segment), name, index, bell, port.is_some());
-    let node = Node::new(bell, nodes.members, places);
+    // SAFETY: only the job's own ranks know its key.
+    #[allow(unsafe_code)]
+    let node = joining.and_then(|joining| unsafe {
+        joining.finish(&key.word("memory"), nodes.members, places, port.is_some())
+    });
+    let node = node.map_err(|error| Error::Start(error.to_string()))?;
     for (index, value) in
         std::env::var("TUNE").unwrap_or_default().split(',').filter_map(|pair| pair.split_once('='))
     {
@@ -174,7 +162,7 @@ pub(super) fn join(
     // SAFETY: the memory is this node's, and no other rank has bound this one's bell.
     #[allow(unsafe_code)]
     let endpoint = unsafe { Endpoint::new(size, settings, node, network.transpose()?) };
-    let is_crowded = crowded[hosts[rank] as usize];
+    let is_crowded = oversubscribed[hosts[rank] as usize];
     let process = Process::new(endpoint, hosts, is_crowded, launch.application);
     let watcher = (size > 1)
         .then(|| Watcher::start(process.endpoint.clone(), door, &neighbours))

@@ -14,7 +14,7 @@ use super::pmi::{self, Pmi};
 use super::pmix::Pmix;
 use super::store::StoreExchange;
 use super::torch::Torch;
-use super::{abort, peers, rendezvous};
+use super::{abort, tcp, yama};
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 use crate::sync::lock;
@@ -60,7 +60,7 @@ fn meet(address: &str, (rank, size): (usize, usize), settings: &Settings) -> Res
         "the ranks are to meet at {address}, which needs a key: set SCOLL_KEY to the same long random text for all"
     );
     let secret = secret().ok_or(Error::Start(missing))?;
-    Ok(Box::new(rendezvous::meet(address, secret.as_bytes(), rank, size, settings)?))
+    Ok(Box::new(tcp::meet(address, secret.as_bytes(), rank, size, settings)?))
 }
 
 fn with_pmi() -> Result<Launch<Lease>> {
@@ -68,8 +68,9 @@ fn with_pmi() -> Result<Launch<Lease>> {
         let (descriptor, (rank, size)) =
             (number("PMI_FD", "PMI_FD")?, place("PMI_RANK", "PMI_SIZE", "PMI_FD")?);
         let socket = pmi::inherited(descriptor)?;
-        let launcher = peers::credentials(socket).and_then(|peer| Pid::from_raw(peer.pid));
-        launcher.into_iter().for_each(peers::allow_reads_by);
+        let launcher =
+            scoll_shm::handoff::credentials(socket).and_then(|peer| Pid::from_raw(peer.pid));
+        launcher.into_iter().for_each(yama::allow_reads_by);
         let mut pmi = Pmi::connect(pmi::Socket(socket))?;
         let application = pmi.application()?;
         Ok(Launch { application, ..Client::new(rank, size, Box::new(pmi)) })
@@ -80,7 +81,7 @@ fn with_pmix(library: Option<&PathBuf>) -> Result<Launch<Lease>> {
     Lease::take(|| {
         let (pmix, rank, size) = Pmix::connect(library)?;
         check_place(rank, size)?;
-        peers::giver_of("PMIX_NAMESPACE").into_iter().for_each(peers::allow_reads_by);
+        yama::giver_of("PMIX_NAMESPACE").into_iter().for_each(yama::allow_reads_by);
         Ok(Launch { application: pmix.application(), ..Client::new(rank, size, Box::new(pmix)) })
     })
 }
@@ -103,7 +104,7 @@ fn with_torch(settings: &Settings) -> Result<Launched> {
             if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         return meet(&address, (rank, size), settings);
     }
-    peers::giver_of("TORCHELASTIC_RUN_ID").into_iter().for_each(peers::allow_reads_by);
+    yama::giver_of("TORCHELASTIC_RUN_ID").into_iter().for_each(yama::allow_reads_by);
     let (run, timeout) =
         (text("TORCHELASTIC_RUN_ID").unwrap_or_default(), settings.cluster.start_timeout);
     Ok(Box::new(StoreExchange::open(

@@ -6,24 +6,24 @@ mod connection;
 mod exchange;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
-pub(crate) mod handoff;
+mod job_map;
 mod join;
 mod launcher;
-mod peers;
 mod pmi;
 mod pmix;
-mod rendezvous;
-mod roster;
 mod store;
+mod tcp;
 mod torch;
+mod yama;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 pub use abort::abort;
 use exchange::{Exchange, Gathered, Launch, check_place};
+use job_map::RankInfo;
 use join::join;
-use roster::Card;
 pub use store::Store;
 use store::StoreExchange;
 
@@ -32,6 +32,9 @@ use crate::process::Process;
 use crate::settings::Settings;
 use crate::sync::{lock, thread_count};
 use crate::{Config, Error, MAX_RANKS_ON_HOST, Result};
+
+/// How long rank 0 waits for the others only to tell them that its settings are wrong.
+const DECLINE_WITHIN: Duration = Duration::from_secs(10);
 
 /// Joins the job of this process's launcher.
 pub(crate) fn under_launcher(config: &Config) -> Result<Arc<Process>> {
@@ -77,15 +80,12 @@ pub(crate) fn over_store(
     }
 }
 
-/// How long rank 0 waits for the others only to tell them that its settings are wrong.
-const DECLINE_WITHIN: std::time::Duration = std::time::Duration::from_secs(10);
-
 /// A rank whose settings are wrong tells the others, who would wait for it.
 fn join_or_decline(
     settings: Result<Settings>,
     launch: &mut Launch<dyn Exchange + '_>,
 ) -> Result<Arc<Process>> {
-    let decline = |error: &Error| _ = launch.consult::<Card, ()>(Err(error.to_string()), drop);
+    let decline = |error: &Error| _ = launch.agree::<RankInfo, ()>(Err(error.to_string()), drop);
     let settings = settings.inspect_err(decline)?;
     join(Arc::new(settings), launch)
 }

@@ -100,17 +100,17 @@ impl<S: Store> StoreExchange<S> {
 }
 
 impl<S: Store> Exchange for StoreExchange<S> {
-    fn gather(&mut self, card: Vec<u8>) -> Result<Vec<Vec<u8>>> {
+    fn gather(&mut self, entry: Vec<u8>) -> Result<Vec<Vec<u8>>> {
         self.round += 1;
         if self.rank != 0 {
-            return self.set(&format!("{}/{}", self.round, self.rank), &card).map(|()| Vec::new());
+            return self.set(&format!("{}/{}", self.round, self.rank), &entry).map(|()| Vec::new());
         }
         let others = (1..self.size).map(|rank| self.get(&format!("{}/{rank}", self.round)));
-        [Ok(card)].into_iter().chain(others).collect()
+        [Ok(entry)].into_iter().chain(others).collect()
     }
 
-    fn broadcast(&mut self, verdict: Vec<u8>) -> Result<Vec<u8>> {
+    fn broadcast(&mut self, summary: Vec<u8>) -> Result<Vec<u8>> {
         let key = format!("{}/0", self.round);
-        if self.rank == 0 { self.set(&key, &verdict).map(|()| verdict) } else { self.get(&key) }
+        if self.rank == 0 { self.set(&key, &summary).map(|()| summary) } else { self.get(&key) }
     }
 }

@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use super::exchange::MOST_VERDICT;
-use super::rendezvous::{counted, read_counted};
+use super::exchange::MAX_SUMMARY;
 use super::store::Store;
+use super::tcp::{counted, read_counted};
 use crate::error::{Result, While};
 
 const VALIDATE: u8 = 0;
@@ -49,6 +49,6 @@ impl<S: Read + Write> Store for Torch<S> {
             _ => error,
         })?;
         self.request(&[GET], key, &[])?;
-        read_counted(&mut self.0, MOST_VERDICT)
+        read_counted(&mut self.0, MAX_SUMMARY)
     }
 }

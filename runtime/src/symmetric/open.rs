@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use scoll::active::SYNC_VALUE;
 
+use scoll_shm::handoff;
+
 use super::mapping::{Layout, Mapping, TEAM_BYTES, TEAMS};
 use super::memory::Memory;
 use super::remote::Remote;
 use super::statics::Image;
-use crate::bootstrap::handoff;
 use crate::error::While;
 use crate::net::Key;
 use crate::{Error, Max, Result, Team};
+
+const SHARING: &str = "sharing the symmetric heap";
 
 /// # Safety
 /// Unless `image` is empty, as for [`Image::share`].
@@ -66,7 +69,12 @@ pub(super) unsafe fn open(
     let boards = if is_threaded != 0 { TEAMS } else { 1 };
     let layout = Layout::new(bytes, statics as usize, boards, regions)?;
     let made = (place == 0)
-        .then(|| Ok::<_, Error>((Mapping::create(layout, regions)?, handoff::listen(&name)?)))
+        .then(|| {
+            Ok::<_, Error>((
+                Mapping::create(layout, regions)?,
+                handoff::listen(&name).during(SHARING)?,
+            ))
+        })
         .transpose()?;
     team.barrier()?;
     let file = match made {
@@ -74,7 +82,8 @@ pub(super) unsafe fn open(
             handoff::serve(&listener, &secret, &file, regions - 1).map(|()| file)
         }
         None => handoff::fetch(&name, &secret),
-    }?;
+    }
+    .during(SHARING)?;
 
     let mapping = Arc::new(Mapping::new(&file, layout, regions, place)?);
     for at in (0..TEAMS).map(|team| layout.teams + team * TEAM_BYTES) {

@@ -175,6 +175,9 @@ fn start_up(built: &Path, tally: &mut Tally) {
             .succeed_within(PATIENCE)
             .map(|_| String::new())
     });
+    tally.check("several sessions meet at one address", || {
+        launch.start("sessions --again")?.succeed_within(PATIENCE)
+    });
     tally.check("keys that differ under a launcher are named", || {
         let mut command = std::process::Command::new(built.join("scoll"));
         command

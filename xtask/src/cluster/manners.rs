@@ -42,6 +42,11 @@ pub(super) fn check(launch: &Launch<'_>, title: &str, tally: &mut Tally) {
             Ok(())
         });
     }
+    check("several sessions in a process", &|| {
+        let serves_once = matches!(launcher, Launcher::Mpiexec | Launcher::SrunPmi2);
+        let role = if serves_once { "sessions" } else { "sessions --again" };
+        launch.start(role)?.succeed_within(PATIENCE).map(drop)
+    });
     // The others serve a rank only once.
     if matches!(launcher, Launcher::Scoll | Launcher::Torchrun) {
         check("two programs in turn", &|| {

@@ -32,6 +32,12 @@ enum Role {
     Abort { code: i32 },
     /// Prints the number of each rank's program
     Applications,
+    /// Starts several sessions
+    Sessions {
+        /// Starts one more when all have ended
+        #[arg(long)]
+        again: bool,
+    },
     /// Prints the median seconds of several long allreduces
     Bandwidth { bytes: usize },
     /// Broadcasts one byte more than 2 GiB
@@ -72,6 +78,7 @@ fn main() -> Result<()> {
                 println!("{all:?}");
             }
         }
+        Role::Sessions { again } => return roles::sessions(world, again),
         Role::Huge => roles::huge(&world)?,
         Role::Crowd => roles::crowd(&world)?,
         Role::Census => resources::census(&world)?,

@@ -61,8 +61,10 @@ pub(crate) fn mishap(world: Team, mishap: Mishap) -> Result<()> {
         while is_running(last_process[0]) {
             std::thread::sleep(Duration::from_millis(10));
         }
-        // The manual allows the news a few tenths of a second.
-        std::thread::sleep(Duration::from_secs(1));
+        // No call brings the news. If it never comes, the job's time limit fails the check.
+        while !world.failed_ranks().contains(&(world.size() - 1)) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
         return world.bcast(&mut [0u8], world.rank());
     }
     let (rounds, bcasts) = match mishap {
@@ -88,6 +90,18 @@ pub(crate) fn abort(world: &Team, code: i32) -> Result<()> {
     }
     std::thread::sleep(Duration::from_secs(600));
     Ok(())
+}
+
+/// Starts sessions beside that of `world`, and if the launcher `serves_again` also after it.
+pub(crate) fn sessions(world: Team, serves_again: bool) -> Result<()> {
+    let check = |world: &Team| {
+        let mut ones = [1];
+        world.allreduce(&mut ones, Sum).map(|()| assert_eq!(ones, [world.size() as u64]))
+    };
+    let second = scoll_runtime::init()?;
+    check(&scoll_runtime::init()?).and(check(&world)).and(world.finalize())?;
+    check(&second).and(second.finalize())?;
+    if serves_again { check(&scoll_runtime::init()?) } else { Ok(()) }
 }
 
 pub(crate) fn huge(world: &Team) -> Result<()> {

@@ -1,22 +1,6 @@
-//! Which other processes are the job's own: whose socket one is, and who may read a rank's memory.
-
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
+//! Lets the job's own processes, and no others, read a rank's memory.
 
 use rustix::process::{PTracer, Pid};
-
-/// The process at the other end. Its id is 0 if it is outside the caller's PID namespace, which
-/// rustix's type for these credentials cannot hold.
-#[allow(unsafe_code)]
-pub(super) fn credentials(stream: &UnixStream) -> Option<libc::ucred> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (place, mut len) = ((&raw mut peer).cast(), size_of_val(&peer) as libc::socklen_t);
-    // SAFETY: the kernel writes at most `len` bytes to `peer`.
-    let status = unsafe {
-        libc::getsockopt(stream.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, place, &mut len)
-    };
-    (status == 0).then_some(peer)
-}
 
 /// The launcher that gave this process `variable`: its nearest ancestor that was started without.
 /// It is never the first process, which also adopts orphans.
