@@ -36,6 +36,12 @@ fn rust_type(c: &str) -> String {
 fn constants() -> String {
     let mut text = String::new();
     for section in tables::constants() {
+        if section.title == "Datatype" {
+            let row = |(name, value): &(&str, &str)| format!("({name:?}, Handle::new({value})),");
+            let rows = String::from_iter(section.rows.iter().map(row));
+            text +=
+                &format!("pub(crate) const DATATYPES: &[(&str, Handle<Datatype>)] = &[{rows}];\n");
+        }
         for (name, value) in section.rows {
             let (kind, value) = match section.title {
                 "int" => ("c_int".into(), value.into()),

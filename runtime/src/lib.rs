@@ -36,7 +36,6 @@ pub use scoll::{Call, Root};
 pub use session::Session;
 #[doc(inline)]
 pub use settings::Config;
-#[doc(hidden)]
 pub use team::raw;
 pub use team::{InFlight, Persistent, Received, Request, Scope, Team};
 

@@ -73,95 +73,26 @@ fn one_probe_finds_a_message_behind_several_long_ones() {
 fn messages_are_probed_claimed_and_withdrawn() {
     job(2, |world| {
         let mut room = [0u8; 2];
-        // SAFETY: each operation is dropped before its buffer is touched.
+        // SAFETY: each transfer is finished once, before its buffer is touched.
         unsafe {
             if world.rank() == 0 {
-                let mut send = world.start_synchronous_send(Span::new(&[1u8, 2, 3]), 1, 7)?;
+                let send = world.post_synchronous_send(Span::new(&[1u8, 2, 3]), 1, 7)?;
                 world.barrier()?;
-                assert!(!send.test(), "nothing has matched it");
-                return world.barrier().and_then(|()| send.wait());
+                assert!(!world.test(send), "nothing has matched it");
+                return world.barrier().and_then(|()| world.finish(send).1);
             }
             let seen = world.probe(None, None, true)?.unwrap();
             assert_eq!((seen.from, seen.tag, seen.bytes), (0, 7, 3));
             world.barrier().and_then(|()| world.barrier())?;
             let (message, _) = world.claim(Some(0), Some(7), false)?.unwrap();
-            assert!(world.start_receive(SpanMut::EMPTY, None, None)?.withdraw());
-            let mut receive = world.start_claimed(message, SpanMut::new(&mut room))?;
-            assert!(receive.wait().unwrap_err().to_string().contains("truncated"));
-            assert_eq!(receive.received().map(|received| received.bytes), Some(2));
-            drop(receive);
+            let wildcard = world.post_receive(SpanMut::EMPTY, None, None)?;
+            world.withdraw(wildcard);
+            assert_eq!(world.finish(wildcard), (Outcome::Withdrawn, Ok(())));
+            let (got, result) = world.finish(world.post_claimed(message, SpanMut::new(&mut room))?);
+            assert!(result.unwrap_err().to_string().contains("truncated"));
+            assert!(matches!(got, Outcome::Received(received) if received.bytes == 2));
         }
         assert_eq!(room, [1, 2]);
-        Ok(())
-    });
-}
-
-#[test]
-fn persistent_exchanges_on_a_ring_of_two_start_in_any_order_and_miss_a_wildcard() {
-    job(2, |world| {
-        let (rank, other) = (world.rank(), 1 - world.rank());
-        // Each word is its exchange, its sender and the sender's edge.
-        let sent = [100, 200].map(|call| [0, 1].map(|edge| vec![call + 10 * rank + edge; 9000]));
-        let mut got = [(); 2].map(|()| [(); 2].map(|()| vec![0; 9000]));
-        let mut exchanges = Vec::from_iter(sent.iter().zip(&mut got).map(|(sent, got)| {
-            let mut exchange = world.exchange(true, true);
-            for (edge, (data, room)) in sent.iter().zip(got).enumerate() {
-                exchange.send(edge, other, Span::new(data));
-                exchange.receive(edge, other, SpanMut::new(room));
-            }
-            exchange
-        }));
-        exchanges.rotate_left(rank);
-        // SAFETY: all are dropped in this block, and nothing in it touches their buffers.
-        unsafe {
-            let mut wildcard = world.start_receive(SpanMut::EMPTY, None, None)?;
-            let started = exchanges.iter().map(|exchange| world.start_exchange(exchange));
-            for mut exchange in started.collect::<Result<Vec<_>>>()? {
-                world.wait_until(|| exchange.poll() == Poll::Ready(Ok(())))?;
-            }
-            assert!(wildcard.withdraw());
-        }
-        let expected =
-            [100, 200].map(|call| [1, 0].map(|edge| vec![call + 10 * other + edge; 9000]));
-        assert!(got == expected);
-        world.barrier()
-    });
-}
-
-#[test]
-fn blocking_exchanges_on_a_ring_mix_short_and_long_messages() {
-    for size in [2, 3] {
-        job(size, |world| {
-            let sides = [size - 1, 1].map(|ahead| (world.rank() + ahead) % size);
-            // Each word is its call, its sender and the sender's edge.
-            let lens = [[1, 1], [9000, 2], [3, 9000], [0, 500]].repeat(20);
-            for (call, lens) in lens.into_iter().enumerate() {
-                let words = |rank, edge: usize| vec![100 * call + 10 * rank + edge; lens[edge]];
-                let sent = [0, 1].map(|edge| words(world.rank(), edge));
-                let mut got = [1, 0].map(|edge| vec![usize::MAX; lens[edge]]);
-                let mut exchange = world.exchange(true, false);
-                for (edge, room) in got.iter_mut().enumerate() {
-                    exchange.send(edge, sides[edge], Span::new(&sent[edge]));
-                    exchange.receive(edge, sides[edge], SpanMut::new(room));
-                }
-                world.run_exchange(&exchange)?;
-                assert!(got == [words(sides[0], 1), words(sides[1], 0)], "call {call}");
-            }
-            world.barrier()
-        });
-    }
-}
-
-#[test]
-fn edges_reach_both_their_ends() {
-    job(3, |world| {
-        let given = [vec![[1, 2, 5], [2, 2, 6]], vec![], vec![[0, 2, 7]]];
-        let expected = [
-            [vec![], vec![[2, 7]]],
-            [vec![], vec![[2, 5]]],
-            [vec![[1, 5], [2, 6], [0, 7]], vec![[2, 6]]],
-        ];
-        assert_eq!(world.deal_edges(given[world.rank()].clone())?, expected[world.rank()]);
         Ok(())
     });
 }

@@ -1,12 +1,14 @@
 //! Data that is not contiguous: where its bytes lie, and spans that pack them as they are copied.
 #![allow(unsafe_code)]
 
+mod runs;
 mod scattered;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
+pub use runs::Runs;
 pub use scattered::Scattered;
 pub(crate) use scattered::copy;
 

@@ -10,7 +10,6 @@ mod operation;
 mod persistent;
 mod placement;
 mod point_to_point;
-#[doc(hidden)]
 pub mod raw;
 mod transfers;
 

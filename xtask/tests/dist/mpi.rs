@@ -78,6 +78,11 @@ fn programs_at_the_edges_of_the_standard() -> Result<()> {
     check("corners", &[1, 2, 4])
 }
 
+#[test]
+fn requests_in_great_numbers_and_across_threads() -> Result<()> {
+    check("in_flight", &[1, 2])
+}
+
 /// Ranks that are not to end by themselves sleep for a minute, and all finalize as they exit.
 #[test]
 fn a_job_ends_at_once_from_any_handler() -> Result<()> {
@@ -161,8 +166,8 @@ fn a_mistake_ends_the_job_with_its_name() -> Result<()> {
         ("type", 3, "is no datatype"),
         ("comm", 5, "0x0 is no communicator"),
         ("null", 1, "a null pointer stands where a buffer is needed"),
-        ("alias", 13, "buffers overlap"),
-        ("length", 2, "the output has a length of 16, but this call needs 8"),
+        ("alias", 1, "sendbuf and recvbuf overlap: pass MPI_IN_PLACE as sendbuf"),
+        ("length", 2, "recvbuf has 16 bytes where 8 are needed"),
         ("differ", 40, "rank 1 called allreduce(1 x i32, max)"),
         ("abort", 7, "MPI_Abort with code 7"),
         ("exit", 58, "rank 1 died"),

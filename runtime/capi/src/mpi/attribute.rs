@@ -1,7 +1,8 @@
-//! Attributes of communicators and datatypes. No lock is held while a callback runs.
+//! Attributes of communicators and datatypes.
 
 use std::sync::OnceLock;
 
+use super::error::check_callback;
 use super::error::codes::LAST_USED;
 use super::handle::{Object, from_int, object, to_int};
 use super::prelude::*;
@@ -31,17 +32,7 @@ impl Keyed for Datatype {
 object!(Key<Comm>, "attribute key", ERR_KEYVAL, Handle::new(KEYVAL_INVALID as usize));
 object!(Key<Datatype>, "attribute key", ERR_KEYVAL, Handle::new(KEYVAL_INVALID as usize));
 
-/// A key's number, the key, which outlives its handle here, and the value.
-type Attribute<T> = (c_int, Arc<Key<T>>, Address);
-
-/// The oldest comes first.
-pub(crate) struct Attributes<T>(Mutex<Vec<Attribute<T>>>);
-
-impl<T> Default for Attributes<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
+pub(super) type Attributes<T> = scoll_mpi::attribute::Attributes<Key<T>>;
 
 fn key_handle<T: Keyed>(number: c_int) -> Result<Handle<Key<T>>> {
     let is_own = number & 1 == T::PARITY && !from_int::<()>(number).is_predefined();
@@ -49,45 +40,29 @@ fn key_handle<T: Keyed>(number: c_int) -> Result<Handle<Key<T>>> {
     Ok(from_int((number as u32 >> 1) as c_int))
 }
 
-impl<T> Attributes<T> {
-    fn find(&self, number: c_int) -> Option<Attribute<T>> {
-        lock(&self.0).iter().find(|attribute| attribute.0 == number).cloned()
-    }
+impl<T> scoll_mpi::attribute::Key for Key<T> {
+    type Owner = Handle<T>;
+    type Value = Address;
 
-    fn delete(&self, owner: Handle<T>, number: c_int) -> Result {
-        if let Some((_, key, value)) = self.find(number) {
-            let code = key.delete.map_or(SUCCESS, |delete| delete(owner, number, value, key.state));
-            Failure::check_callback(code, "delete")?;
-            lock(&self.0).retain(|attribute| attribute.0 != number);
+    fn copy(&self, owner: Handle<T>, number: c_int, value: Address) -> Result<Option<Address>> {
+        let Some(copy) = self.copy else { return Ok(None) };
+        if copy as usize == COMM_DUP_FN {
+            return Ok(Some(value));
         }
-        Ok(())
+        let (mut copied, mut wanted) = (value, 0);
+        let place = Address::new(&raw mut copied);
+        check_callback(
+            copy(owner, number, self.state, value, place, Out::new(&mut wanted)),
+            "copy",
+        )?;
+        Ok((wanted != 0).then_some(copied))
     }
 
-    /// Deletes them all, the newest first.
-    pub(super) fn clear(&self, owner: Handle<T>) -> Result {
-        let newest = || lock(&self.0).last().map(|attribute| attribute.0);
-        std::iter::from_fn(newest).try_for_each(|number| self.delete(owner, number))
-    }
-
-    /// Gives a duplicate of `owner` what the copy functions say that it gets.
-    pub(super) fn copy_to(&self, owner: Handle<T>, duplicate: &Self) -> Result {
-        let attributes = lock(&self.0).clone();
-        for (number, key, value) in attributes {
-            let (mut copied, mut wanted) = (value, 0);
-            match key.copy {
-                Some(copy) if copy as usize == COMM_DUP_FN => wanted = 1,
-                Some(copy) => {
-                    let place = Address::new(&raw mut copied);
-                    let code = copy(owner, number, key.state, value, place, Out::new(&mut wanted));
-                    Failure::check_callback(code, "copy")?;
-                }
-                None => {}
-            }
-            if wanted != 0 {
-                lock(&duplicate.0).push((number, key, copied));
-            }
-        }
-        Ok(())
+    fn delete(&self, owner: Handle<T>, number: c_int, value: Address) -> Result {
+        check_callback(
+            self.delete.map_or(SUCCESS, |delete| delete(owner, number, value, self.state)),
+            "delete",
+        )
     }
 }
 
@@ -110,9 +85,7 @@ macro_rules! functions {
 
         pub(crate) fn $set(owner: Handle<$type>, number: c_int, value: Address) -> Result {
             let (object, key) = (owner.share()?, key_handle::<$type>(number)?.share()?);
-            object.attributes.delete(owner, number)?;
-            lock(&object.attributes.0).push((number, key, value));
-            Ok(())
+            object.attributes.set(owner, number, key, value)
         }
 
         pub(crate) fn $get(
@@ -121,8 +94,8 @@ macro_rules! functions {
             value: Address,
             found: Out<c_int>,
         ) -> Result {
-            let stored = match (owner.get()?.attributes.find(number), $predefined(number)) {
-                (Some((.., stored)), _) => Some(stored),
+            let stored = match (owner.get()?.attributes.get(number), $predefined(number)) {
+                (Some(stored), _) => Some(stored),
                 (None, Some(predefined)) => predefined,
                 (None, None) => key_handle::<$type>(number)?.get().map(|_| None)?,
             };
@@ -132,7 +105,7 @@ macro_rules! functions {
 
         pub(crate) fn $delete(owner: Handle<$type>, number: c_int) -> Result {
             let object = owner.share()?;
-            if object.attributes.find(number).is_none() {
+            if object.attributes.get(number).is_none() {
                 key_handle::<$type>(number)?.get()?;
             }
             object.attributes.delete(owner, number)

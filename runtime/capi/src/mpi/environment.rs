@@ -53,11 +53,11 @@ pub(crate) fn init_thread(
     let join = || Config::from_env().threading(threading).init();
     let world = crate::shmem::take_world().map_or_else(join, Ok)?;
     error::handler::predefine();
-    datatype::basic::predefine()?;
+    datatype::predefine();
     op::predefine();
     comm::predefine(world)?;
-    GROUP_EMPTY.define(Group(Vec::new()));
-    INFO_ENV.define(Info::environment());
+    GROUP_EMPTY.define(Group::default());
+    INFO_ENV.define(super::info::environment());
     STARTED.get_or_init(|| (std::thread::current().id(), level));
     Ok(())
 }
@@ -67,8 +67,10 @@ pub(crate) fn finalize() -> Result {
     for handle in [COMM_SELF, COMM_WORLD] {
         handle.share()?.attributes.clear(handle)?;
     }
-    let met = super::request::finalize(COMM_WORLD.get()?.team()?);
+    super::request::clear();
+    let met = COMM_WORLD.get()?.finalize();
     FINALIZED.store(true, Release);
+    Handle::<Message>::live().try_for_each(|message| message.remove().map(drop))?;
     met.and_then(|()| comm::finalize())
 }
 
@@ -124,13 +126,9 @@ pub(crate) fn abi_get_info(made: Out<Handle<Info>>) -> Result {
 
 pub(crate) fn abi_get_fortran_info(made: Out<Handle<Info>>) -> Result {
     let info = Info::default();
-    for (name, datatype) in [
-        ("logical", LOGICAL),
-        ("integer", INTEGER),
-        ("real", REAL),
-        ("double_precision", DOUBLE_PRECISION),
-    ] {
-        info.set(format!("mpi_{name}_size"), datatype::basic::size_of_named(datatype).to_string());
+    for name in ["logical", "integer", "real", "double_precision"] {
+        let named = scoll_mpi::datatype::Datatype::named(&format!("MPI_{}", name.to_uppercase()));
+        info.set(format!("mpi_{name}_size"), named.map_or(0, |it| it.map().size()).to_string());
     }
     let optional = "logical1 logical2 logical4 logical8 logical16 integer1 integer2 integer4 integer8 \
         integer16 real2 real4 real8 real16 complex4 complex8 complex16 complex32 double_complex";
@@ -149,8 +147,7 @@ pub(crate) fn abi_get_fortran_booleans(
     for (place, value) in [(truth, 1u128), (falsity, 0)] {
         let (bytes, size) = (value.to_ne_bytes(), size as usize);
         let skip = if cfg!(target_endian = "big") { bytes.len() - size } else { 0 };
-        super::buffer::bytes(place, size, 1)?
-            .copy_from(scoll_core_types::Span::new(&bytes[skip..]));
+        place.buffer().bytes(size, 1)?.copy_from(scoll_core_types::Span::new(&bytes[skip..]));
     }
     is_set.flag(true)
 }
@@ -183,7 +180,7 @@ pub(crate) fn pcontrol(_level: c_int) -> Result {
 
 pub(crate) fn alloc_mem(size: isize, info: Handle<Info>, base: Address) -> Result {
     ensure!(size >= 0, ERR_ARG, "the size {size} is negative");
-    let hint = info.hints()?.and_then(|info| info.value(b"mpi_minimum_memory_alignment"));
+    let hint = info.hints()?.and_then(|info| info.get("mpi_minimum_memory_alignment"));
     let hint = hint.and_then(|text| str::from_utf8(&text).ok()?.trim().parse::<usize>().ok());
     let alignment = hint.filter(|hint| hint.is_power_of_two()).unwrap_or(0).max(64);
     base.store(Address::NULL)?;

@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use super::prelude::*;
 
-const SLOTS: usize = 1 << 20;
-const PREDEFINED: usize = 0x400;
+pub(super) const SLOTS: usize = 1 << 20;
+pub(super) const PREDEFINED: usize = 0x400;
 /// Freed slots wait until there are this many, so that a handle comes again only after 2^17 frees.
 const RESTING: usize = 64;
 
@@ -74,6 +74,11 @@ impl<T> Table<T> {
 impl<T> Handle<T> {
     pub(crate) const fn new(value: usize) -> Self {
         Self(value, PhantomData)
+    }
+
+    #[inline(always)]
+    pub(crate) fn value(self) -> usize {
+        self.0
     }
 
     pub(crate) fn is_predefined(self) -> bool {
@@ -149,7 +154,7 @@ impl<T: Object> Handle<T> {
         self.find().ok_or_else(|| self.refusal())
     }
 
-    /// The same, for a caller that reports no error.
+    /// The object, for a caller that reports no error.
     #[inline(always)]
     pub(crate) fn find(&self) -> Option<&T> {
         // SAFETY: see `look_up`.
@@ -226,6 +231,7 @@ impl<T> Clone for Handle<T> {
 impl<T> Copy for Handle<T> {}
 
 impl<T> PartialEq for Handle<T> {
+    #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0
     }

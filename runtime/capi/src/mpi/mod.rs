@@ -1,7 +1,8 @@
 //! The MPI functions.
 //!
 //! `abi/functions.txt` lists them, and the build script writes an export for each that calls the
-//! function of the same name in these modules. Those are safe Rust, since pointers and handles
+//! function of the same name in these modules. Those only translate to `scoll-mpi`. They are safe Rust,
+//! since pointers and handles
 //! reach them as types that only a C caller can make, who is bound by the standard's rules.
 #![allow(clippy::too_many_arguments, reason = "the standard fixes the parameters")]
 
@@ -9,7 +10,6 @@
 mod error;
 
 mod attribute;
-mod buffer;
 mod collective;
 mod comm;
 mod datatype;
@@ -24,21 +24,21 @@ mod request;
 mod status;
 mod topology;
 
-/// What nearly every module needs.
 pub(crate) use environment::{is_finalized, with_world};
 
+/// What nearly every module needs.
 mod prelude {
     pub(crate) use std::ffi::c_int;
     pub(crate) use std::sync::{Arc, Mutex};
+
+    pub(crate) use scoll_mpi::{Group, Info};
 
     pub(crate) use super::comm::Comm;
     pub(crate) use super::constants::*;
     pub(crate) use super::datatype::Datatype;
     pub(crate) use super::error::handler::Errhandler;
     pub(crate) use super::error::{Failure, Result};
-    pub(crate) use super::group::Group;
     pub(crate) use super::handle::Handle;
-    pub(crate) use super::info::Info;
     pub(crate) use super::message::probe::Message;
     pub(crate) use super::op::Op;
     pub(crate) use super::pointer::{Address, In, Integer, Out};

@@ -3,6 +3,8 @@
 
 use std::ffi::{CStr, c_void};
 
+use scoll_mpi::buffer::Buffer;
+
 use super::prelude::*;
 
 /// A `void *`.
@@ -15,7 +17,7 @@ pub(crate) struct Address(*mut c_void);
 #[repr(transparent)]
 pub(crate) struct In<T>(*mut T);
 
-/// The same, to be written too.
+/// A pointer to one value or several, to be read and written during the call that it was passed to.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Out<T>(In<T>);
@@ -43,6 +45,14 @@ impl Address {
         self.0.addr() == constant
     }
 
+    /// The program's buffer at this address.
+    #[inline(always)]
+    pub(crate) fn buffer<'a>(self) -> Buffer<'a> {
+        // SAFETY: by the standard's rules the bytes that a call names are the library's until the
+        // operation is complete, and only a buffer that was passed for output is written.
+        if self.is(IN_PLACE) { Buffer::IN_PLACE } else { unsafe { Buffer::from_raw(self.get()) } }
+    }
+
     /// For the parameters that the standard declares `void *` and defines as `void **`.
     pub(crate) fn store(self, value: Address) -> Result {
         Out(In(self.0.cast())).set(value)
@@ -67,7 +77,15 @@ impl<T: Copy> In<T> {
         Ok(unsafe { self.checked()?.read() })
     }
 
+    /// An element of the array, which the standard says has that many.
+    #[inline(always)]
+    pub(crate) fn element(&self, index: usize) -> Result<&T> {
+        // SAFETY: as in `get`.
+        Ok(unsafe { &*self.checked()?.add(index) })
+    }
+
     /// The array, whose length the standard gives as `len`.
+    #[inline]
     pub(crate) fn slice(&self, len: impl Integer) -> Result<&[T]> {
         Ok(match len.count()? {
             0 => &[],
@@ -85,8 +103,6 @@ impl In<u8> {
 }
 
 impl<T: Copy> Out<T> {
-    pub(crate) const NULL: Self = Self(In(std::ptr::null_mut()));
-
     /// A pointer to an array of the library's own.
     pub(crate) fn array(values: &mut [T]) -> Self {
         Self(In(values.as_mut_ptr()))

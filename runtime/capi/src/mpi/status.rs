@@ -18,8 +18,6 @@ static_assertions::assert_eq_size!(Status, [c_int; 8]);
 
 impl Status {
     pub(super) const EMPTY: Self = Self::new(ANY_SOURCE, ANY_TAG, 0);
-    pub(super) const NO_PROCESS: Self = Self::new(PROC_NULL, ANY_TAG, 0);
-    pub(super) const CANCELLED: Self = Self { cancelled: 1, ..Self::EMPTY };
 
     #[inline]
     pub(super) const fn new(source: c_int, tag: c_int, bytes: usize) -> Self {
@@ -43,10 +41,17 @@ impl Status {
     }
 }
 
-impl From<scoll_runtime::Received> for Status {
-    #[inline]
-    fn from(received: scoll_runtime::Received) -> Self {
-        Self::new(received.from as c_int, received.tag as c_int, received.bytes)
+impl From<scoll_mpi::Status> for Status {
+    #[inline(always)]
+    fn from(status: scoll_mpi::Status) -> Self {
+        match status {
+            scoll_mpi::Status::Received(got) => {
+                Self::new(got.from as c_int, got.tag as c_int, got.bytes)
+            }
+            scoll_mpi::Status::Empty => Self::EMPTY,
+            scoll_mpi::Status::NoProcess => Self::new(PROC_NULL, ANY_TAG, 0),
+            scoll_mpi::Status::Cancelled => Self { cancelled: 1, ..Self::EMPTY },
+        }
     }
 }
 
@@ -68,7 +73,7 @@ pub(crate) fn get_count(
     datatype: Handle<Datatype>,
     count: Out<impl Integer>,
 ) -> Result {
-    let (bytes, size) = (status.get()?.bytes(), datatype.get()?.map.size());
+    let (bytes, size) = (status.get()?.bytes(), datatype.get()?.map().size());
     count.put_or_undefined(bytes.is_multiple_of(size).then(|| bytes / size.max(1)))
 }
 
@@ -77,7 +82,7 @@ pub(crate) fn get_elements(
     datatype: Handle<Datatype>,
     count: Out<impl Integer>,
 ) -> Result {
-    count.put_or_undefined(datatype.get()?.map.elements_in(status.get()?.bytes()))
+    count.put_or_undefined(datatype.get()?.map().elements_in(status.get()?.bytes()))
 }
 
 pub(crate) fn status_set_elements(
@@ -85,7 +90,7 @@ pub(crate) fn status_set_elements(
     datatype: Handle<Datatype>,
     count: impl Integer,
 ) -> Result {
-    let bytes = datatype.get()?.map.bytes_in(count.count()?);
+    let bytes = datatype.get()?.map().bytes_in(count.count()?);
     let bytes = bytes.ok_or_else(|| fail!(ERR_COUNT, "the count is too large"))?;
     status.set(Status { bytes: bytes.to_ne_bytes(), ..status.get()? })
 }

@@ -1,23 +1,50 @@
 //! For bindings to other languages: calls on untyped buffers, whose lifetimes the caller keeps.
 //!
-//! Rust programs use [`Team::scope`] and [`Team::persistent`], which are safe.
+//! A binding wraps each [`Team`] in a [`SharedTeam`], which has all of a team's methods and these:
+//!
+//! | For | Use |
+//! |---|---|
+//! | a collective that goes on | [`start`](SharedTeam::start), which gives an [`Operation`] |
+//! | a blocking message | [`send_bytes`](SharedTeam::send_bytes), [`receive_bytes`](SharedTeam::receive_bytes) |
+//! | a message that goes on | [`post_send`](SharedTeam::post_send) or [`post_receive`](SharedTeam::post_receive), which give a [`Transfer`], and then [`finish`](SharedTeam::finish) |
+//! | a wait for anything else | [`wait_until`](SharedTeam::wait_until), and from other threads [`wake`](SharedTeam::wake) |
+//! | a team of only some ranks | [`join`](SharedTeam::join), [`meet`](SharedTeam::meet) |
+//!
+//! ```
+//! use scoll_runtime::raw::SharedTeam;
+//! use scoll_runtime::scoll::{Span, SpanMut};
+//!
+//! scoll_runtime::threads(2, |world| {
+//!     // SAFETY: only this thread uses the team.
+//!     let world = unsafe { SharedTeam::new(world) };
+//!     let (peer, mut got) = (1 - world.rank(), [0usize]);
+//!     // SAFETY: `got` is left alone until the transfer is finished.
+//!     let receive = unsafe { world.post_receive(SpanMut::new(&mut got), Some(peer), None) }?;
+//!     let sent = world.send_bytes(Span::new(&[world.rank()]), peer, 7);
+//!     // SAFETY: this team posted it.
+//!     unsafe { world.finish(receive) }.1.and(sent)?;
+//!     assert_eq!(got, [peer]);
+//!     Ok(())
+//! })?;
+//! # Ok::<(), scoll_runtime::Error>(())
+//! ```
+//!
+//! The crate `scoll-mpi` builds MPI's objects on this. Rust programs use [`Team::scope`] and
+//! [`Team::persistent`], which are safe.
 #![allow(unsafe_code)]
 
 mod messages;
-mod neighbors;
 
 use std::hash::Hash;
-use std::sync::atomic::AtomicU32;
 
 pub use messages::Claimed;
-pub use neighbors::{Exchange, Exchanging};
 use scoll::{Call, Span, SpanMut};
 
+use super::Team;
 pub use super::derive::Duplication;
 pub use super::operation::Operation;
 use super::transfers::Channel;
 pub use super::transfers::{Outcome, Transfer};
-use super::{Received, Team};
 pub use crate::sync::{BiasedGuard, BiasedLock};
 use crate::{Result, Sum};
 
@@ -25,7 +52,6 @@ use crate::{Result, Sum};
 #[derive(Debug)]
 pub struct SharedTeam {
     team: Team,
-    persistent_exchanges: AtomicU32,
 }
 
 // SAFETY: only starting a collective touches what is not `Sync`, and `new` was promised that no
@@ -46,7 +72,7 @@ impl SharedTeam {
     /// No two threads make or start collectives on it at once. Making a team out of it is one,
     /// except for [`join`](Self::join).
     pub unsafe fn new(team: Team) -> Self {
-        Self { team, persistent_exchanges: AtomicU32::new(0) }
+        Self { team }
     }
 
     /// The team again.
@@ -54,18 +80,18 @@ impl SharedTeam {
         self.team
     }
 
-    /// The same on all its members, and different for every other team of the job.
+    /// A number that is the same on all its members, and different for every other team of the job.
     pub fn id(&self) -> u64 {
         self.inner().spec().id
     }
 
-    /// The ranks that the members of the caller's group have in the whole job.
-    pub fn addresses(&self) -> &[u32] {
+    /// The world rank of each member of the caller's group.
+    pub fn world_ranks(&self) -> &[u32] {
         &self.parts().groups.members
     }
 
-    /// The same for the other group.
-    pub fn remote_addresses(&self) -> Option<&[u32]> {
+    /// The world rank of each member of the other group, if the team is between groups.
+    pub fn remote_world_ranks(&self) -> Option<&[u32]> {
         self.parts().groups.remote.as_deref()
     }
 
@@ -84,77 +110,7 @@ impl SharedTeam {
         unsafe { Operation::collective(self, call) }
     }
 
-    /// Sends a short message if that can be done at once, and says whether it did. That is much
-    /// cheaper than an operation.
-    #[inline(always)]
-    pub fn try_send(&self, data: Span<'_>, to: usize, tag: u32) -> bool {
-        self.send_now(Channel::Main, data, to, tag)
-    }
-
-    /// The same for a receive. It may spin for a few microseconds.
-    #[inline(always)]
-    pub fn try_receive(
-        &self,
-        room: SpanMut<'_>,
-        from: Option<usize>,
-        tag: Option<u32>,
-    ) -> Option<Received> {
-        self.receive_now(Channel::Main, room, from, tag)
-    }
-
-    /// Starts a send.
-    ///
-    /// # Safety
-    /// As for [`start`](Self::start).
-    #[inline]
-    pub unsafe fn start_send(&self, data: Span<'_>, to: usize, tag: u32) -> Result<Operation<'_>> {
-        // SAFETY: the caller's promise.
-        unsafe { Operation::send(self, Channel::Main, data, to, tag, false) }
-    }
-
-    /// Starts a send that finishes only once a receive has matched it.
-    ///
-    /// # Safety
-    /// As for [`start`](Self::start).
-    pub unsafe fn start_synchronous_send(
-        &self,
-        data: Span<'_>,
-        to: usize,
-        tag: u32,
-    ) -> Result<Operation<'_>> {
-        // SAFETY: the caller's promise.
-        unsafe { Operation::send(self, Channel::Main, data, to, tag, true) }
-    }
-
-    /// Starts a receive. `None` takes any rank or any tag.
-    ///
-    /// # Safety
-    /// As for [`start`](Self::start).
-    #[inline(always)]
-    pub unsafe fn start_receive(
-        &self,
-        room: SpanMut<'_>,
-        from: Option<usize>,
-        tag: Option<u32>,
-    ) -> Result<Operation<'_>> {
-        // SAFETY: the caller's promise.
-        unsafe { Operation::receive(self, Channel::Main, room, from, tag) }
-    }
-
-    /// Starts to receive a message that was [claimed](Self::claim).
-    ///
-    /// # Safety
-    /// As for [`start`](Self::start). It was claimed on this team.
-    pub unsafe fn start_claimed(
-        &self,
-        message: Claimed,
-        room: SpanMut<'_>,
-    ) -> Result<Operation<'_>> {
-        // SAFETY: the caller's promise.
-        Ok(Operation::of(self, Some(unsafe { self.post_claimed(message, room) }?)))
-    }
-
-    /// Makes a team of the ranks at these [addresses](Self::addresses), or between two groups.
+    /// Makes a team of the processes with these world ranks, or between two groups.
     /// Only they call it, each on any of its teams, with the same groups and `key`. Calls that
     /// may overlap in time need different keys.
     pub fn join(&self, members: &[u32], remote: Option<&[u32]>, key: impl Hash) -> Result<Team> {
@@ -166,7 +122,7 @@ impl SharedTeam {
     /// If a leader passes none, or cannot use it, its group gets no team.
     pub fn meet(&self, leader: usize, bridge: Option<(&Team, usize, u32)>) -> Result<Option<Team>> {
         // The leaders swap the id and the members of their teams.
-        let members = self.addresses().iter().map(|&member| member.into());
+        let members = self.world_ranks().iter().map(|&member| member.into());
         let ours = Vec::from_iter([self.id()].into_iter().chain(members));
         let mut theirs = vec![0u64; self.process().hosts.len() + 1];
         let swapped = bridge.map_or(Ok(0), |(bridge, peer, tag)| {
@@ -182,11 +138,11 @@ impl SharedTeam {
         let remote = Vec::from_iter(remote.iter().map(|&member| member as u32));
         // A team makes one collective call at a time, so no call that overlaps has both these ids.
         let key = ("meet", self.id().min(*id), self.id().max(*id));
-        self.scaffold(self.addresses(), Some(&remote), key)?.dup().map(Some)
+        self.scaffold(self.world_ranks(), Some(&remote), key)?.dup().map(Some)
     }
 
-    /// All ranks call it. On those that pass `is_expecting`, every message whose send had finished
-    /// before its rank called this has then arrived, on whichever team.
+    /// All ranks call it. On those that pass `is_expecting`, every message whose send was started
+    /// before its rank called this can then be matched, on whichever team.
     pub fn flush_messages(&self, is_expecting: bool) -> Result<()> {
         let mut count = [u32::from(is_expecting)];
         self.allreduce(&mut count, Sum)?;
@@ -196,16 +152,32 @@ impl SharedTeam {
         let mut expecting = vec![0u8; self.size()];
         self.allgather_into(&[is_expecting.into()], &mut expecting)?;
         // Messages between two ranks keep their order, so an empty one marks the end.
-        let mut markers = self.exchange(false, false);
+        let mut markers = Vec::new();
         for rank in 0..self.size() {
-            if expecting[rank] != 0 {
-                markers.send(rank, rank, Span::EMPTY);
-            }
-            if is_expecting {
-                markers.receive(rank, rank, SpanMut::EMPTY);
+            // SAFETY: the buffers are empty.
+            unsafe {
+                if expecting[rank] != 0 {
+                    markers.push(Operation::send(
+                        self,
+                        Channel::Aside,
+                        Span::EMPTY,
+                        rank,
+                        0,
+                        false,
+                    )?);
+                }
+                if is_expecting {
+                    markers.push(Operation::receive(
+                        self,
+                        Channel::Aside,
+                        SpanMut::EMPTY,
+                        Some(rank),
+                        Some(0),
+                    )?);
+                }
             }
         }
-        self.run_exchange(&markers)?;
+        markers.iter_mut().try_for_each(Operation::wait)?;
         self.barrier()
     }
 

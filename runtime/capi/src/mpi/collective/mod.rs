@@ -4,27 +4,49 @@
 //! runtime inlined, so that each keeps only what its own collective needs. The rest share one copy.
 
 pub(crate) mod neighbor;
-mod plan;
 mod side;
 
-pub(super) use plan::Plan;
-use plan::plan;
-use scoll_core_types::Collective::{self, *};
-use side::{Equal, FewRanges, Shares, Side, Spare, Typed, UNUSED, Varied};
+use scoll_mpi::buffer::Keep;
+use scoll_mpi::collective::Collective::{self, *};
+use scoll_mpi::collective::{Arguments, Elements, Plan, Ranges, Root, Side};
+use scoll_mpi::op::Reducer;
+use scoll_mpi::request::Work;
+use side::{Equal, Shares, Typed, UNUSED, Varied};
 
-use super::buffer::Keep;
-use super::op::Reducer;
 use super::prelude::*;
-use super::request::Job;
 
 type Type = Handle<Datatype>;
 
+#[inline(always)]
+fn arguments<'k, S, R>(
+    collective: Collective,
+    (from, send): (Address, S),
+    (to, receive): (Address, R),
+    reducer: Option<Reducer<'k>>,
+    root: c_int,
+    comm: &Comm,
+) -> Result<Arguments<'k, S, R>> {
+    let root = match root {
+        0.. => Root::Rank(root as usize),
+        ROOT if comm.remote_size().is_some() => Root::Here,
+        PROC_NULL if comm.remote_size().is_some() => Root::Sibling,
+        _ => return Err(fail!(ERR_ROOT, "root {root} is negative")),
+    };
+    Ok(Arguments {
+        collective,
+        send: (from.buffer(), send),
+        receive: (to.buffer(), receive),
+        reducer,
+        root,
+    })
+}
+
 #[inline(never)]
-fn submit<'k>(comm: Handle<Comm>, keep: &'k Keep, plan: Plan<'k>, form: Form) -> Result {
+fn submit<'k>(comm: &Comm, keep: &'k Keep, plan: &Plan<'k>, form: Form) -> Result {
     match form {
-        Form::Blocking => plan.run(comm.get()?),
-        Form::Nonblocking(made) => Request::launch_collective(comm, keep, plan, made),
-        Form::Persistent(made) => Request::prepare(comm, keep, Job::Collective(plan.into()), made),
+        Form::Blocking => plan.run(comm),
+        Form::Nonblocking(made) => Request::launch(comm, keep, Work::Collective(plan), made),
+        Form::Persistent(made) => Request::prepare(comm, keep, Work::Collective(plan), made),
     }
 }
 
@@ -33,32 +55,33 @@ fn is_common<N: Integer>(form: Form) -> bool {
     matches!(form, Form::Blocking) && N::KIND == c_int::KIND
 }
 
+/// Room on the stack, if the call will be over before that is gone.
 #[inline(always)]
-fn spare(ranges: &mut FewRanges, form: Form) -> Spare<'_> {
-    matches!(form, Form::Blocking).then_some(ranges)
+fn spare<T>(room: &mut T, form: Form) -> Option<&mut T> {
+    matches!(form, Form::Blocking).then_some(room)
 }
 
 #[inline(never)]
 fn any_movement(
     collective: Collective,
-    send: (Address, impl for<'k> Side<'k>),
-    receive: (Address, impl for<'k> Side<'k>),
+    send: (Address, impl Side),
+    receive: (Address, impl Side),
     root: c_int,
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
     // As one array, both would be filled with zeros.
-    let (keep, sent, received) = (Keep::new(), &mut FewRanges::new(), &mut FewRanges::new());
-    let spare = [spare(sent, form), spare(received, form)];
-    let plan = plan(collective, (&keep, spare), send, receive, None, root, comm.get()?)?;
-    submit(comm, &keep, plan, form)
+    let (keep, sent, received) = (Keep::new(), &mut Ranges::default(), &mut Ranges::default());
+    let (comm, spare) = (comm.get()?, [spare(sent, form), spare(received, form)]);
+    let arguments = arguments(collective, send, receive, None, root, comm)?;
+    submit(comm, &keep, &Plan::new(comm, &keep, spare, arguments)?, form)
 }
 
 #[inline(always)]
 fn equal_movement<N: Integer>(
     collective: Collective,
-    send: (Address, Equal<i64>),
-    receive: (Address, Equal<i64>),
+    send: (Address, Equal),
+    receive: (Address, Equal),
     root: c_int,
     handle: Handle<Comm>,
     form: Form,
@@ -66,8 +89,9 @@ fn equal_movement<N: Integer>(
     if !is_common::<N>(form) {
         return any_movement(collective, send, receive, root, handle, form);
     }
-    let (keep, comm) = (Keep::new(), handle.get()?);
-    plan(collective, (&keep, [None, None]), send, receive, None, root, comm)?.run(comm)
+    let (keep, comm, ranges) = (Keep::new(), handle.get()?, &mut Ranges::default());
+    let arguments = arguments(collective, send, receive, None, root, comm)?;
+    Plan::new(comm, &keep, [Some(ranges), None], arguments)?.run(comm)
 }
 
 #[inline(never)]
@@ -81,22 +105,11 @@ fn any_reduction(
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let keep = Keep::new();
-    let side = (count, Reducer::new(&keep, op, datatype)?);
-    submit(
-        comm,
-        &keep,
-        plan(
-            collective,
-            (&keep, [None, None]),
-            (from, side),
-            (to, side),
-            Some(side.1),
-            root,
-            comm.get()?,
-        )?,
-        form,
-    )
+    let (keep, operator) = (Keep::new(), &mut None);
+    let reducer = op.get()?.reducer(&keep, spare(operator, form), datatype)?;
+    let (comm, side) = (comm.get()?, Elements(count.count()?, datatype.get()?));
+    let arguments = arguments(collective, (from, side), (to, side), Some(reducer), root, comm)?;
+    submit(comm, &keep, &Plan::new(comm, &keep, [None, None], arguments)?, form)
 }
 
 #[inline(always)]
@@ -110,15 +123,13 @@ fn equal_reduction<N: Integer>(
     handle: Handle<Comm>,
     form: Form,
 ) -> Result {
-    if is_common::<N>(form)
-        && let Some(reducer) = Reducer::common(datatype.get()?, op.get()?)
-    {
-        let (keep, side, comm) = (Keep::new(), (count, reducer), handle.get()?);
-        let memory = (&keep, [None, None]);
-        return plan(collective, memory, (from, side), (to, side), Some(reducer), root, comm)?
-            .run(comm);
-    }
-    any_reduction(collective, [from, to], count, datatype, op, root, handle, form)
+    let (comm, elements) = (handle.get()?, datatype.get()?);
+    let Some(reducer) = op.get()?.common(elements).filter(|_| is_common::<N>(form)) else {
+        return any_reduction(collective, [from, to], count, datatype, op, root, handle, form);
+    };
+    let (keep, side) = (Keep::new(), Elements(count.count()?, elements));
+    let arguments = arguments(collective, (from, side), (to, side), Some(reducer), root, comm)?;
+    Plan::new(comm, &keep, [None, None], arguments)?.run(comm)
 }
 
 #[inline(always)]
@@ -189,13 +200,12 @@ pub(crate) fn reduce_scatter(
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let (keep, rank) = (Keep::new(), comm.get()?.rank());
-    let (reducer, own) = (Reducer::new(&keep, op, datatype)?, counts.slice(rank + 1)?[rank]);
-    let (send, receive) = ((from, Shares(counts, reducer)), (to, (own, reducer)));
-    let ranges = &mut FewRanges::new();
-    let memory = (&keep, [spare(ranges, form), None]);
-    let plan = plan(ReduceScatter, memory, send, receive, Some(reducer), 0, comm.get()?)?;
-    submit(comm, &keep, plan, form)
+    let (keep, operator, ranges) = (Keep::new(), &mut None, &mut Ranges::default());
+    let (comm, reducer) = (comm.get()?, op.get()?.reducer(&keep, spare(operator, form), datatype)?);
+    let (datatype, own) = (datatype.get()?, counts.element(comm.rank())?.count()?);
+    let (send, receive) = ((from, Shares(counts, datatype)), (to, Elements(own, datatype)));
+    let arguments = arguments(ReduceScatter, send, receive, Some(reducer), 0, comm)?;
+    submit(comm, &keep, &Plan::new(comm, &keep, [spare(ranges, form), None], arguments)?, form)
 }
 
 pub(crate) fn gatherv<N: Integer>(
@@ -212,7 +222,7 @@ pub(crate) fn gatherv<N: Integer>(
 ) -> Result {
     any_movement(
         Gatherv,
-        (from, Equal(sent, send_type)),
+        (from, Equal(sent.wide(), send_type)),
         (to, Varied(counts, offsets, receive_type)),
         root,
         comm,
@@ -235,7 +245,7 @@ pub(crate) fn scatterv<N: Integer>(
     any_movement(
         Scatterv,
         (from, Varied(counts, offsets, send_type)),
-        (to, Equal(received, receive_type)),
+        (to, Equal(received.wide(), receive_type)),
         root,
         comm,
         form,
@@ -255,7 +265,7 @@ pub(crate) fn allgatherv<N: Integer>(
 ) -> Result {
     any_movement(
         Allgatherv,
-        (from, Equal(sent, send_type)),
+        (from, Equal(sent.wide(), send_type)),
         (to, Varied(counts, offsets, receive_type)),
         0,
         comm,

@@ -1,52 +1,33 @@
-//! The neighbourhood collectives: one message along each edge of the topology.
+//! The neighbourhood collectives.
 
-use scoll_core_types::SpanMut;
+use scoll_mpi::buffer::Keep;
+use scoll_mpi::collective::{Exchange, Side};
+use scoll_mpi::request::Work;
 
 use super::Type;
-use super::side::{Divided, Equal, Same, Typed, Varied};
-use crate::mpi::buffer::Keep;
+use super::side::{Equal, Same, Typed, Varied};
 use crate::mpi::prelude::*;
-use crate::mpi::request::Job;
-use crate::mpi::topology::Shape;
 
-/// Calls `add` with the number, the neighbour and the block of each edge that leads somewhere.
-fn each_edge<'k>(
-    keep: &'k Keep,
-    neighbors: &[c_int],
-    (address, side): (Address, impl Divided),
-    mut add: impl FnMut(usize, usize, SpanMut<'k>),
-) -> Result {
-    for (edge, (&rank, block)) in neighbors.iter().zip(side.blocks(neighbors.len())?).enumerate() {
-        if rank != PROC_NULL {
-            let (offset, count, datatype) = block?;
-            add(edge, rank as usize, keep.span_at(address, offset, count, datatype)?);
-        }
+#[inline(never)]
+fn submit<'k>(comm: &Comm, keep: &'k Keep, exchange: &Exchange<'k>, form: Form) -> Result {
+    match form {
+        Form::Blocking => exchange.run(comm),
+        Form::Nonblocking(made) => Request::launch(comm, keep, Work::Exchange(exchange), made),
+        Form::Persistent(made) => Request::prepare(comm, keep, Work::Exchange(exchange), made),
     }
-    Ok(())
 }
 
+#[inline(never)]
 fn exchange(
-    send: (Address, impl Divided),
-    receive: (Address, impl Divided),
-    handle: Handle<Comm>,
+    (from, send): (Address, impl Side),
+    (to, receive): (Address, impl Side),
+    comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let (keep, comm) = (Keep::new(), handle.get()?);
-    let topology = comm.topology()?;
-    let is_grid = matches!(topology.shape, Shape::Cartesian(_));
-    let team = comm.team()?;
-    let mut exchange = team.exchange(is_grid, matches!(form, Form::Persistent(_)));
-    each_edge(&keep, &topology.destinations, send, |edge, to, data| {
-        exchange.send(edge, to, *data)
-    })?;
-    each_edge(&keep, &topology.sources, receive, |edge, from, room| {
-        exchange.receive(edge, from, room)
-    })?;
-    match form {
-        Form::Blocking => Ok(team.run_exchange(&exchange)?),
-        Form::Nonblocking(made) => Request::launch(handle, &keep, Job::Neighbors(exchange), made),
-        Form::Persistent(made) => Request::prepare(handle, &keep, Job::Neighbors(exchange), made),
-    }
+    let (keep, comm) = (Keep::new(), comm.get()?);
+    let mut exchange = Exchange::new(comm)?;
+    exchange.read(&keep, (from.buffer(), send), (to.buffer(), receive))?;
+    submit(comm, &keep, &exchange, form)
 }
 
 pub(crate) fn neighbor_allgather<N: Integer>(
@@ -59,7 +40,12 @@ pub(crate) fn neighbor_allgather<N: Integer>(
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    exchange((from, Same(sent, send_type)), (to, Equal(received, receive_type)), comm, form)
+    exchange(
+        (from, Same(Equal(sent.wide(), send_type))),
+        (to, Equal(received.wide(), receive_type)),
+        comm,
+        form,
+    )
 }
 
 pub(crate) fn neighbor_allgatherv<N: Integer>(
@@ -73,7 +59,12 @@ pub(crate) fn neighbor_allgatherv<N: Integer>(
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    exchange((from, Same(sent, send_type)), (to, Varied(counts, offsets, receive_type)), comm, form)
+    exchange(
+        (from, Same(Equal(sent.wide(), send_type))),
+        (to, Varied(counts, offsets, receive_type)),
+        comm,
+        form,
+    )
 }
 
 pub(crate) fn neighbor_alltoall<N: Integer>(
@@ -86,7 +77,12 @@ pub(crate) fn neighbor_alltoall<N: Integer>(
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    exchange((from, Equal(sent, send_type)), (to, Equal(received, receive_type)), comm, form)
+    exchange(
+        (from, Equal(sent.wide(), send_type)),
+        (to, Equal(received.wide(), receive_type)),
+        comm,
+        form,
+    )
 }
 
 pub(crate) fn neighbor_alltoallv<N: Integer, D: Integer>(

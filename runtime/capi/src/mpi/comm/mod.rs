@@ -2,139 +2,80 @@
 
 pub(crate) mod create;
 
-use std::num::NonZeroUsize;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 
+use scoll_mpi::Comm as Core;
 use scoll_runtime::Team;
-use scoll_runtime::raw::SharedTeam;
 
 use super::attribute::Attributes;
+use super::group::likeness;
 use super::handle::object;
-use super::message::buffered::Attached;
 use super::prelude::*;
-use super::topology::Topology;
 
 pub(crate) struct Comm {
-    /// It is missing only until `MPI_Comm_idup` completes.
-    team: OnceLock<SharedTeam>,
-    rank: usize,
-    size: usize,
-    remote_size: Option<NonZeroUsize>,
-    pub(super) group: Arc<Group>,
-    pub(super) remote: Option<Arc<Group>>,
-    pub(super) topology: Option<Arc<Topology>>,
+    core: Core,
+    /// Whether the table of requests may have one that needs it.
+    pub(super) has_had_requests: AtomicBool,
     handle: OnceLock<Handle<Comm>>,
     name: Mutex<Vec<u8>>,
     pub(super) handler: Mutex<Arc<Errhandler>>,
     pub(super) attributes: Attributes<Comm>,
-    pub(super) buffer: Mutex<Option<Attached>>,
 }
+
+// SAFETY: the standard lets only one thread at a time start collectives on a communicator.
+#[allow(unsafe_code)]
+unsafe impl Sync for Comm {}
 
 object!(Comm, "communicator", ERR_COMM, COMM_NULL);
 
-#[allow(unsafe_code)]
-pub(super) fn share(team: Team) -> SharedTeam {
-    // SAFETY: the standard lets only one thread at a time start collectives on a communicator.
-    unsafe { SharedTeam::new(team) }
+impl std::ops::Deref for Comm {
+    type Target = Core;
+
+    #[inline(always)]
+    fn deref(&self) -> &Core {
+        &self.core
+    }
+}
+
+impl AsRef<Core> for Comm {
+    fn as_ref(&self) -> &Core {
+        &self.core
+    }
 }
 
 impl Comm {
-    /// One of the same processes as `team`, with no team of its own yet.
-    fn like(team: &SharedTeam, handler: Arc<Errhandler>) -> Self {
-        Self {
-            team: OnceLock::new(),
-            rank: team.rank(),
-            size: team.size(),
-            remote_size: team.remote_size().and_then(NonZeroUsize::new),
-            group: Group(team.addresses().into()).into(),
-            remote: team.remote_addresses().map(|remote| Group(remote.into()).into()),
-            topology: None,
-            handle: OnceLock::new(),
-            name: Mutex::default(),
-            handler: Mutex::new(handler),
-            attributes: Attributes::default(),
-            buffer: Mutex::default(),
-        }
+    fn new(core: Core, handler: Arc<Errhandler>) -> Self {
+        let (has_had_requests, handle, name, attributes) = Default::default();
+        Self { core, has_had_requests, handle, name, handler: handler.into(), attributes }
     }
 
-    fn new(team: Team, handler: Arc<Errhandler>) -> Self {
-        let team = share(team);
-        let comm = Self::like(&team, handler);
-        Self { team: team.into(), ..comm }
-    }
-
-    /// Gives the caller a handle for it.
-    fn publish(self: &Arc<Self>, made: Out<Handle<Comm>>) -> Result {
-        let handle = made.required().and_then(|_| Handle::insert(self.clone()))?;
-        made.set(*self.handle.get_or_init(|| handle))
+    /// Gives the caller a handle for `core`, or the null one.
+    fn publish(core: Option<Core>, handler: Arc<Errhandler>, made: Out<Handle<Comm>>) -> Result {
+        let Some(core) = core else { return made.set(COMM_NULL) };
+        let comm = Arc::new(Self::new(core, handler));
+        let handle = made.required().and_then(|_| Handle::insert(comm.clone()))?;
+        made.set(*comm.handle.get_or_init(|| handle))
     }
 
     /// Gives the caller a communicator that was made from this one, or the null one.
-    pub(super) fn child(
-        &self,
-        team: Option<Team>,
-        topology: Option<Topology>,
-        made: Out<Handle<Comm>>,
-    ) -> Result {
-        let Some(team) = team else { return made.set(COMM_NULL) };
+    pub(super) fn child(&self, core: impl Into<Option<Core>>, made: Out<Handle<Comm>>) -> Result {
         let handler = lock(&self.handler).clone();
-        Arc::new(Self { topology: topology.map(Arc::new), ..Self::new(team, handler) })
-            .publish(made)
-    }
-
-    #[inline(always)]
-    pub(super) fn team(&self) -> Result<&SharedTeam> {
-        self.team.get().ok_or_else(|| fail!(ERR_COMM, "its MPI_Comm_idup has not completed"))
-    }
-
-    /// The team, for a call that is not defined between groups.
-    pub(super) fn intra(&self) -> Result<&SharedTeam> {
-        ensure!(self.remote.is_none(), ERR_COMM, "it is not defined for an intercommunicator");
-        self.team()
-    }
-
-    fn other_group(&self) -> Result<&Arc<Group>> {
-        self.remote.as_ref().ok_or_else(|| fail!(ERR_COMM, "it needs an intercommunicator"))
+        Self::publish(core.into(), handler, made)
     }
 
     pub(super) fn handle(&self) -> Handle<Comm> {
         self.handle.get().copied().unwrap_or(COMM_NULL)
     }
-
-    #[inline]
-    pub(super) fn rank(&self) -> usize {
-        self.rank
-    }
-
-    #[inline]
-    pub(super) fn size(&self) -> usize {
-        self.size
-    }
-
-    #[inline]
-    pub(super) fn remote_size(&self) -> Option<usize> {
-        self.remote_size.map(NonZeroUsize::get)
-    }
-
-    /// A rank that a message can go to or come from.
-    #[inline]
-    pub(super) fn peer(&self, rank: c_int) -> Result<usize> {
-        let size = self.remote_size().unwrap_or(self.size);
-        ensure!(
-            (rank as usize) < size,
-            ERR_RANK,
-            "rank {rank} is out of range: the size is {size}"
-        );
-        Ok(rank as usize)
-    }
 }
 
 pub(super) fn predefine(world: Team) -> Result {
-    let own = world.split(world.rank())?;
-    for (handle, name, team) in
+    let world = Core::world(world);
+    let own = world.alone()?;
+    for (handle, name, core) in
         [(COMM_WORLD, "MPI_COMM_WORLD", world), (COMM_SELF, "MPI_COMM_SELF", own)]
     {
-        let comm = Comm::new(team, ERRORS_ARE_FATAL.share()?);
+        let comm = Comm::new(core, ERRORS_ARE_FATAL.share()?);
         handle.define(Comm { handle: handle.into(), name: Mutex::new(name.into()), ..comm });
     }
     Ok(())
@@ -154,19 +95,19 @@ pub(crate) fn comm_size(comm: Handle<Comm>, size: Out<c_int>) -> Result {
 }
 
 pub(crate) fn comm_group(comm: Handle<Comm>, made: Out<Handle<Group>>) -> Result {
-    made.create(comm.get()?.group.clone())
+    made.create(comm.get()?.group().clone())
 }
 
 pub(crate) fn comm_test_inter(comm: Handle<Comm>, flag: Out<c_int>) -> Result {
-    flag.flag(comm.get()?.remote.is_some())
+    flag.flag(comm.get()?.remote_size().is_some())
 }
 
 pub(crate) fn comm_remote_size(comm: Handle<Comm>, size: Out<c_int>) -> Result {
-    size.put(comm.get()?.other_group()?.0.len())
+    size.put(comm.get()?.remote_group()?.members().len())
 }
 
 pub(crate) fn comm_remote_group(comm: Handle<Comm>, made: Out<Handle<Group>>) -> Result {
-    made.create(comm.get()?.other_group()?.clone())
+    made.create(comm.get()?.remote_group()?.clone())
 }
 
 pub(crate) fn comm_compare(
@@ -174,26 +115,15 @@ pub(crate) fn comm_compare(
     second: Handle<Comm>,
     result: Out<c_int>,
 ) -> Result {
-    let (one, other) = (first.get()?, second.get()?);
-    let remote = match (&one.remote, &other.remote) {
-        (Some(one), Some(other)) => one.compare(other),
-        (None, None) => IDENT,
-        _ => UNEQUAL,
-    };
-    // The constants rise from identical to unequal.
-    result.set(if first == second {
-        IDENT
-    } else {
-        one.group.compare(&other.group).max(remote).max(CONGRUENT)
-    })
+    result.set(likeness(first.get()?.compare(second.get()?)))
 }
 
 pub(crate) fn comm_free(place: Out<Handle<Comm>>) -> Result {
     let handle = place.get()?;
     let comm = handle.share()?;
     let cleared = place.freeable().and_then(|_| comm.attributes.clear(handle));
-    cleared.map_err(|failure| failure.on(Some(&comm)))?;
-    place.free().map(drop)
+    cleared.map_err(|failure| failure.on(comm))?;
+    place.free().map(super::request::retire)
 }
 
 pub(crate) fn comm_get_name(comm: Handle<Comm>, name: Out<u8>, len: Out<c_int>) -> Result {

@@ -1,29 +1,22 @@
 //! Datatypes, and what can be asked of them.
 
 pub(crate) mod array;
-pub(super) mod basic;
 pub(crate) mod create;
 pub(crate) mod fortran;
-mod map;
 pub(crate) mod pack;
+mod recipe;
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-
-pub(super) use map::TypeMap;
+use recipe::{Ingredient, Recipe};
+use scoll_mpi::datatype::{Datatype as Core, pair_of};
 
 use super::attribute::Attributes;
 use super::handle::object;
-use super::op::Operand;
 use super::prelude::*;
 
 pub(crate) struct Datatype {
-    /// Its size once it is committed, if it is dense, and else 0: all that most calls need.
-    dense_size: AtomicUsize,
-    /// What an element is to the predefined operators, if they take it.
-    pub(super) operand: Option<Operand>,
-    pub(super) map: Arc<TypeMap>,
-    is_committed: AtomicBool,
+    core: Core,
+    recipe: Arc<Recipe>,
+    /// Whether it is predefined, or one of Fortran's that cannot be freed either.
     is_permanent: bool,
     name: Mutex<Vec<u8>>,
     pub(super) attributes: Attributes<Datatype>,
@@ -31,45 +24,43 @@ pub(crate) struct Datatype {
 
 object!(Datatype, "datatype", ERR_TYPE, DATATYPE_NULL);
 
-impl Datatype {
-    pub(super) fn new(map: impl Into<Arc<TypeMap>>) -> Self {
-        Self {
-            dense_size: AtomicUsize::new(0),
-            operand: None,
-            map: map.into(),
-            is_committed: AtomicBool::new(false),
-            is_permanent: false,
-            name: Mutex::default(),
-            attributes: Attributes::default(),
-        }
-    }
-
-    fn permanent(map: TypeMap, name: &str, operand: Option<Operand>) -> Self {
-        let datatype =
-            Self { operand, is_permanent: true, name: Mutex::new(name.into()), ..Self::new(map) };
-        datatype.commit();
-        datatype
-    }
-
-    pub(super) fn commit(&self) {
-        self.is_committed.store(true, Relaxed);
-        self.dense_size.store(if self.map.is_dense() { self.map.size() } else { 0 }, Relaxed);
-    }
+impl std::ops::Deref for Datatype {
+    type Target = Core;
 
     #[inline(always)]
-    pub(super) fn dense_size(&self) -> Option<usize> {
-        Some(self.dense_size.load(Relaxed)).filter(|&size| size != 0)
-    }
-
-    /// Its map, for a call that moves data.
-    pub(super) fn committed(&self) -> Result<&Arc<TypeMap>> {
-        ensure!(self.is_committed.load(Relaxed), ERR_TYPE, "the datatype needs MPI_Type_commit");
-        Ok(&self.map)
+    fn deref(&self) -> &Core {
+        &self.core
     }
 }
 
+impl Datatype {
+    fn new(core: Core, recipe: impl Into<Arc<Recipe>>) -> Self {
+        let (name, attributes) = Default::default();
+        Self { core, recipe: recipe.into(), is_permanent: false, name, attributes }
+    }
+}
+
+pub(super) fn predefine() {
+    let recipe = Arc::new(Recipe::new(COMBINER_NAMED));
+    for &(name, handle) in DATATYPES {
+        if let Some(core) = Core::named(name) {
+            let datatype = Datatype::new(core, recipe.clone());
+            handle.define(Datatype {
+                is_permanent: true,
+                name: Mutex::new(name.into()),
+                ..datatype
+            });
+        }
+    }
+}
+
+/// The predefined datatype with this name.
+fn named(name: Option<&str>) -> Option<Handle<Datatype>> {
+    DATATYPES.iter().find(|named| Some(named.0) == name).map(|named| named.1)
+}
+
 pub(crate) fn type_commit(datatype: Out<Handle<Datatype>>) -> Result {
-    datatype.get()?.get().map(Datatype::commit)
+    datatype.get()?.get().map(|datatype| datatype.commit())
 }
 
 pub(crate) fn type_free(place: Out<Handle<Datatype>>) -> Result {
@@ -81,7 +72,7 @@ pub(crate) fn type_free(place: Out<Handle<Datatype>>) -> Result {
 }
 
 pub(crate) fn type_size(datatype: Handle<Datatype>, size: Out<impl Integer>) -> Result {
-    size.put_or_undefined(Some(datatype.get()?.map.size()))
+    size.put_or_undefined(Some(datatype.get()?.map().size()))
 }
 
 pub(crate) fn type_get_extent<N: Integer>(
@@ -89,8 +80,8 @@ pub(crate) fn type_get_extent<N: Integer>(
     lower: Out<N>,
     extent: Out<N>,
 ) -> Result {
-    let map = &datatype.get()?.map;
-    lower.put(map.lower).and(extent.put(map.extent))
+    let map = datatype.get()?.map();
+    lower.put(map.lower()).and(extent.put(map.extent()))
 }
 
 pub(crate) fn type_get_true_extent<N: Integer>(
@@ -98,8 +89,8 @@ pub(crate) fn type_get_true_extent<N: Integer>(
     lower: Out<N>,
     extent: Out<N>,
 ) -> Result {
-    let map = &datatype.get()?.map;
-    lower.put(map.true_lower).and(extent.put(map.true_extent))
+    let map = datatype.get()?.map();
+    lower.put(map.true_lower()).and(extent.put(map.true_extent()))
 }
 
 pub(crate) fn type_get_name(datatype: Handle<Datatype>, name: Out<u8>, len: Out<c_int>) -> Result {
@@ -122,12 +113,13 @@ pub(crate) fn type_get_value_index(
     pair: Out<Handle<Datatype>>,
 ) -> Result {
     value.get().and(index.get())?;
-    let found = basic::PAIRS.iter().find(|(.., parts)| parts.0 == value && parts.1 == index);
-    pair.set(found.map_or(DATATYPE_NULL, |found| found.0))
+    let name =
+        |handle| DATATYPES.iter().find(|named| named.1 == handle).map_or("", |named| named.0);
+    pair.set(named(pair_of(name(value), name(index))).unwrap_or(DATATYPE_NULL))
 }
 
 fn check_small(datatype: Handle<Datatype>) -> Result {
-    let is_small = datatype.get()?.map.recipe.numbers[2].is_empty();
+    let is_small = datatype.get()?.recipe.numbers[2].is_empty();
     ensure!(is_small, ERR_TYPE, "the datatype was made with large counts: use the _c form");
     Ok(())
 }
@@ -151,12 +143,12 @@ pub(crate) fn type_get_envelope_c<N: Integer>(
     types: Out<N>,
     combiner: Out<c_int>,
 ) -> Result {
-    let recipe = &datatype.get()?.map.recipe;
+    let recipe = &datatype.get()?.recipe;
     for (len, numbers) in [integers, addresses, counts].into_iter().zip(&recipe.numbers) {
         len.put(numbers.len())?;
     }
     types.put(recipe.types.len())?;
-    combiner.set(if datatype.is_predefined() { COMBINER_NAMED } else { recipe.combiner })
+    combiner.set(recipe.combiner)
 }
 
 pub(crate) fn type_get_contents(
@@ -193,7 +185,7 @@ pub(crate) fn type_get_contents_c<N: Integer>(
     counts: Out<i64>,
     types: Out<Handle<Datatype>>,
 ) -> Result {
-    let recipe = &datatype.get()?.map.recipe;
+    let recipe = &datatype.get()?.recipe;
     ensure!(!datatype.is_predefined(), ERR_TYPE, "a named datatype has no contents");
     let lengths = recipe.numbers.iter().map(Vec::len).chain([recipe.types.len()]);
     for (len, room) in lengths.zip([max_integers, max_addresses, max_counts, max_types]) {
@@ -202,10 +194,10 @@ pub(crate) fn type_get_contents_c<N: Integer>(
     integers.fill(max_integers, recipe.numbers[0].iter().map(|&number| number as c_int))?;
     addresses.fill(max_addresses, recipe.numbers[1].iter().map(|&number| number as isize))?;
     counts.fill(max_counts, recipe.numbers[2].iter().copied())?;
-    recipe.types.iter().enumerate().try_for_each(|(at, (map, handle))| match handle {
-        Some(handle) => types.at(at).set(*handle),
-        None => {
-            let datatype = Datatype::new(map.clone());
+    recipe.types.iter().enumerate().try_for_each(|(at, ingredient)| match ingredient {
+        Ingredient::Permanent(handle) => types.at(at).set(*handle),
+        Ingredient::Derived(core, recipe) => {
+            let datatype = Datatype::new(core.duplicate(), recipe.clone());
             datatype.commit();
             types.at(at).create(datatype)
         }

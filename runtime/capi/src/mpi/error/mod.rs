@@ -4,7 +4,7 @@
 /// call that does not fail in registers.
 macro_rules! fail {
     ($class:expr, $($message:tt)*) => {
-        $crate::mpi::error::Failure::make(move || ($class, format!($($message)*)))
+        scoll_mpi::Error::make(move || (scoll_mpi::Class::Code($class), format!($($message)*)))
     };
 }
 
@@ -21,77 +21,46 @@ pub(crate) mod handler;
 
 use std::io::Write;
 
-use scoll_core_types::Error as CallError;
-use scoll_runtime::Error;
+use scoll_mpi::Class;
+pub(crate) use scoll_mpi::{Error as Failure, Result};
 
 use super::prelude::*;
 
-/// Boxed, so that a result is one word.
-#[derive(Clone)]
-pub(crate) struct Failure(Box<Details>);
-
-#[derive(Clone)]
-struct Details {
-    code: c_int,
-    message: String,
-    /// Whose handler it goes to, if the call's arguments do not say.
-    comm: Option<Arc<Comm>>,
-}
-
-pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
-
-impl Failure {
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn make(describe: impl FnOnce() -> (c_int, String)) -> Self {
-        let (code, message) = describe();
-        Self(Box::new(Details { code, message, comm: None }))
-    }
-
-    pub(crate) fn code(&self) -> c_int {
-        self.0.code
-    }
-
-    pub(crate) fn with_code(mut self, code: c_int) -> Self {
-        self.0.code = code;
-        self
-    }
-
-    pub(crate) fn on(mut self, comm: Option<&Arc<Comm>>) -> Self {
-        self.0.comm = comm.cloned();
-        self
-    }
-
-    /// The outcome of one of the program's callbacks.
-    pub(crate) fn check_callback(code: c_int, what: &str) -> Result {
-        ensure!(code == SUCCESS, code, "the program's {what} function returned {code}");
-        Ok(())
+/// The code that the program gets for a failure.
+pub(crate) fn code_of(failure: &Failure) -> c_int {
+    match failure.class() {
+        Class::Arg => ERR_ARG,
+        Class::Buffer => ERR_BUFFER,
+        Class::Comm => ERR_COMM,
+        Class::Count => ERR_COUNT,
+        Class::Dims => ERR_DIMS,
+        Class::Group => ERR_GROUP,
+        Class::InfoNoKey => ERR_INFO_NOKEY,
+        Class::NoMem => ERR_NO_MEM,
+        Class::NotSame => ERR_NOT_SAME,
+        Class::Op => ERR_OP,
+        Class::Other => ERR_OTHER,
+        Class::ProcAborted => ERR_PROC_ABORTED,
+        Class::Rank => ERR_RANK,
+        Class::Request => ERR_REQUEST,
+        Class::Root => ERR_ROOT,
+        Class::Tag => ERR_TAG,
+        Class::Topology => ERR_TOPOLOGY,
+        Class::Truncate => ERR_TRUNCATE,
+        Class::Type => ERR_TYPE,
+        Class::ValueTooLarge => ERR_VALUE_TOO_LARGE,
+        Class::Code(code) => code,
     }
 }
 
-impl From<Error> for Failure {
-    #[cold]
-    fn from(error: Error) -> Self {
-        let class = match error {
-            Error::Call(CallError::RootOutOfRange { .. }) => ERR_ROOT,
-            Error::Call(CallError::RankOutOfRange { .. }) => ERR_RANK,
-            Error::Call(CallError::UnsupportedOp { .. }) => ERR_OP,
-            Error::Call(CallError::Length { .. }) => ERR_COUNT,
-            Error::Call(CallError::Invalid(_)) => ERR_ARG,
-            Error::Call(CallError::Truncated { .. }) => ERR_TRUNCATE,
-            Error::Call(CallError::Mismatch { .. }) => ERR_NOT_SAME,
-            Error::Call(CallError::PeerLost { .. }) => ERR_PROC_ABORTED,
-            _ => ERR_OTHER,
-        };
-        fail!(class, "{error}")
-    }
+pub(crate) fn with_code(failure: Failure, code: c_int) -> Failure {
+    failure.with_class(Class::Code(code))
 }
 
-impl From<CallError> for Failure {
-    #[cold]
-    fn from(error: CallError) -> Self {
-        Error::Call(error).into()
-    }
+/// The outcome of one of the program's callbacks.
+pub(crate) fn check_callback(code: c_int, what: &str) -> Result {
+    ensure!(code == SUCCESS, code, "the program's {what} function returned {code}");
+    Ok(())
 }
 
 /// Says why, and ends the job at once. No exit handler runs, since one might wait for other ranks.
@@ -112,11 +81,10 @@ pub(crate) fn guard(name: &str, comm: Handle<Comm>, body: impl FnOnce() -> Resul
 
 #[cold]
 #[inline(never)]
-fn raise(name: &str, comm: Handle<Comm>, Failure(details): Failure) -> c_int {
-    let Details { code, message, comm: own } = *details;
-    let message = format!("{name}: {message}");
+fn raise(name: &str, comm: Handle<Comm>, failure: Failure) -> c_int {
+    let (code, message) = (code_of(&failure), format!("{name}: {failure}"));
     codes::remember(code, &message);
-    handler::invoke(own.or_else(|| comm.share().ok()), code, &message);
+    handler::invoke(failure.into_object().or_else(|| comm.share().ok()), code, &message);
     code
 }
 

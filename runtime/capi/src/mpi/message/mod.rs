@@ -1,201 +1,75 @@
 //! Sends and receives.
-#![allow(unsafe_code)]
 
 pub(crate) mod buffered;
 pub(crate) mod probe;
 
-use scoll_core_types::{Span, SpanMut};
-use scoll_runtime::raw::{Operation, SharedTeam};
+use scoll_mpi::buffer::Keep;
+use scoll_mpi::message::{Incoming, Mode, Outgoing, Source, transfer};
+use scoll_mpi::request::Work;
 
-use super::buffer::Keep;
 use super::prelude::*;
-use super::request::{Job, Made};
+use super::request::Made;
 
 type Type = Handle<Datatype>;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Mode {
-    Standard,
-    Synchronous,
-    Buffered,
-}
-
-/// A send, checked. It has no rank if it is to `MPI_PROC_NULL`.
-#[derive(Clone, Copy)]
-pub(crate) struct Outgoing<'k> {
-    data: Span<'k>,
-    to: Option<usize>,
-    tag: u32,
-    mode: Mode,
-}
-
-/// A receive, checked.
-#[derive(Clone, Copy)]
-pub(crate) struct Incoming<'k> {
-    room: SpanMut<'k>,
-    source: Source<'k>,
-}
-
-#[derive(Clone, Copy)]
-enum Source<'k> {
-    Nobody,
-    /// A rank and a tag, or any.
-    Matching(Option<usize>, Option<u32>),
-    Claimed(&'k Message),
-}
-
-#[inline]
-pub(super) fn checked_tag(tag: c_int) -> Result<u32> {
-    ensure!(tag >= 0, ERR_TAG, "the tag {tag} is negative");
-    Ok(tag as u32)
-}
-
-impl Source<'_> {
-    #[inline]
-    fn new(comm: &Comm, rank: c_int, tag: c_int) -> Result<Self> {
-        let tag = (tag != ANY_TAG).then(|| checked_tag(tag)).transpose()?;
-        Ok(match rank {
-            PROC_NULL => Self::Nobody,
-            ANY_SOURCE => Self::Matching(None, tag),
-            _ => Self::Matching(Some(comm.peer(rank)?), tag),
-        })
-    }
-}
-
-impl<'k> Outgoing<'k> {
-    #[inline(always)]
-    fn new(
-        keep: &'k Keep,
-        data: Address,
-        count: impl Integer,
-        datatype: Type,
-        to: c_int,
-        tag: c_int,
-        comm: &Comm,
-        mode: Mode,
-    ) -> Result<Self> {
-        let data = *keep.span(data, count.count()?, datatype.get()?)?;
-        let to = (to != PROC_NULL).then(|| comm.peer(to)).transpose()?;
-        Ok(Self { data, to, tag: checked_tag(tag)?, mode })
-    }
-
-    /// The same message from a copy of its data, which frees the program's buffer at once.
-    fn copied<'c>(self, keep: &'c Keep) -> Result<Outgoing<'c>> {
-        let copy = keep.room(self.data.len())?;
-        copy.copy_from(self.data);
-        Ok(Outgoing { data: *copy, to: self.to, tag: self.tag, mode: Mode::Standard })
-    }
-
-    /// Says whether that was all that there is to do.
-    #[inline(always)]
-    pub(super) fn try_now(self, team: &SharedTeam) -> bool {
-        match (self.to, self.mode) {
-            (None, _) => true,
-            (Some(to), Mode::Standard) => team.try_send(self.data, to, self.tag),
-            _ => false,
-        }
-    }
-
-    /// Gives no operation if there is nothing to wait for. Only a buffered send asks for `comm`.
-    ///
-    /// # Safety
-    /// The operation is dropped before `'k` ends.
-    #[inline(always)]
-    pub(super) unsafe fn start<'t>(
-        self,
-        comm: impl FnOnce() -> Result<Arc<Comm>>,
-        team: &'t SharedTeam,
-    ) -> Result<Option<Operation<'t>>> {
-        let Self { data, to: Some(to), tag, mode } = self else { return Ok(None) };
-        // SAFETY: the caller promises it.
-        let started = unsafe {
-            match mode {
-                Mode::Standard => team.start_send(data, to, tag),
-                Mode::Synchronous => team.start_synchronous_send(data, to, tag),
-                Mode::Buffered => return buffered::send(&comm()?, self).map(|()| None),
-            }
-        };
-        Ok(Some(started?))
-    }
-}
-
-impl<'k> Incoming<'k> {
-    #[inline(always)]
-    fn new(
-        keep: &'k Keep,
-        room: Address,
-        count: impl Integer,
-        datatype: Type,
-        from: c_int,
-        tag: c_int,
-        comm: &Comm,
-    ) -> Result<Self> {
-        Ok(Self {
-            room: keep.span(room, count.count()?, datatype.get()?)?,
-            source: Source::new(comm, from, tag)?,
-        })
-    }
-
-    /// # Safety
-    /// As for [`Outgoing::start`].
-    #[inline(always)]
-    pub(super) unsafe fn start(self, team: &SharedTeam) -> Result<Option<Operation<'_>>> {
-        // SAFETY: the caller promises it, and a message is received on its own communicator.
-        let started = unsafe {
-            match self.source {
-                Source::Nobody => return Ok(None),
-                Source::Matching(from, tag) => team.start_receive(self.room, from, tag),
-                Source::Claimed(message) => team.start_claimed(message.take()?, self.room),
-            }
-        };
-        Ok(Some(started?))
-    }
-}
-
-/// Makes a blocking call, which needs no request.
 #[inline(always)]
-fn transfer(
-    comm: &Comm,
-    send: Option<Outgoing<'_>>,
-    receive: Option<Incoming<'_>>,
-    status: Out<Status>,
-) -> Result {
-    let team = comm.team()?;
-    match (send, receive) {
-        (Some(send), _) if !send.try_now(team) => {
-            transfer_slowly(comm, Some(send), receive, status)
-        }
-        (_, None) => Ok(()),
-        (_, Some(Incoming { room, source: Source::Matching(from, tag) })) => {
-            match team.try_receive(room, from, tag) {
-                Some(received) => status.report(received.into()),
-                None => transfer_slowly(comm, None, receive, status),
-            }
-        }
-        _ => transfer_slowly(comm, None, receive, status),
+fn source(rank: c_int) -> Source {
+    match rank {
+        PROC_NULL => Source::Nobody,
+        ANY_SOURCE => Source::Any,
+        _ => Source::Rank(rank),
     }
 }
 
-#[inline(never)]
-fn transfer_slowly(
+#[inline(always)]
+fn wanted_tag(tag: c_int) -> Option<c_int> {
+    (tag != ANY_TAG).then_some(tag)
+}
+
+/// A buffer's address, count and type.
+type Data<N> = (Address, N, Type);
+
+#[inline(always)]
+fn span<'k>(
+    keep: &'k Keep,
+    (address, count, datatype): Data<impl Integer>,
+) -> Result<scoll_mpi::SpanMut<'k>> {
+    keep.span(address.buffer(), count.count()?, datatype.get()?)
+}
+
+#[inline(always)]
+fn outgoing<'k>(
+    keep: &'k Keep,
+    data: Data<impl Integer>,
+    to: c_int,
+    tag: c_int,
+    comm: &Comm,
+    mode: Mode,
+) -> Result<Outgoing<'k>> {
+    Outgoing::new(comm, *span(keep, data)?, (to != PROC_NULL).then_some(to), tag, mode)
+}
+
+#[inline(always)]
+fn incoming<'k>(
+    keep: &'k Keep,
+    room: Data<impl Integer>,
+    from: c_int,
+    tag: c_int,
+    comm: &Comm,
+) -> Result<Incoming<'k>> {
+    Incoming::new(comm, span(keep, room)?, source(from), wanted_tag(tag))
+}
+
+/// Makes a blocking receive, with or without a send.
+#[inline(always)]
+fn receive_now(
     comm: &Comm,
     send: Option<Outgoing<'_>>,
-    receive: Option<Incoming<'_>>,
+    receive: Incoming<'_>,
     status: Out<Status>,
 ) -> Result {
-    let team = comm.team()?;
-    // SAFETY: both are dropped in this function.
-    let (receiving, sending) = unsafe {
-        (
-            receive.map_or(Ok(None), |it| it.start(team))?,
-            send.map_or(Ok(None), |it| it.start(|| comm.handle().share(), team))?,
-        )
-    };
-    sending.map_or(Ok(()), |mut sending| sending.wait())?;
-    let Some(mut receiving) = receiving else { return status.report(Status::NO_PROCESS) };
-    let result = receiving.wait();
-    receiving.received().map_or(Ok(()), |received| status.report(received.into()))?;
-    Ok(result?)
+    let (got, result) = transfer(comm, send, Some(receive));
+    status.report(got.into()).and(result)
 }
 
 macro_rules! sends {
@@ -205,19 +79,12 @@ macro_rules! sends {
             data: Address, count: impl Integer, datatype: Type, to: c_int, tag: c_int,
             comm: Handle<Comm>, form: Form,
         ) -> Result {
-            let (keep, mode) = (Keep::new(), Mode::$mode);
-            let send = Outgoing::new(&keep, data, count, datatype, to, tag, comm.get()?, mode)?;
-            let job = || Job::Messages(Some(send), None);
+            let (keep, comm) = (Keep::new(), comm.get()?);
+            let send = outgoing(&keep, (data, count, datatype), to, tag, comm, Mode::$mode)?;
             match form {
-                Form::Blocking => transfer(comm.get()?, Some(send), None, Out::NULL),
-                Form::Nonblocking(made) => {
-                    let (made, shared) = (made.required()?, Request::shared()?);
-                    match send.try_now(comm.get()?.team()?) {
-                        true => made.set(shared),
-                        false => Request::launch(comm, &keep, job(), made),
-                    }
-                }
-                Form::Persistent(made) => Request::prepare(comm, &keep, job(), made),
+                Form::Blocking => transfer(comm, Some(send), None).1,
+                Form::Nonblocking(made) => Request::launch(comm, &keep, Work::Send(send), made),
+                Form::Persistent(made) => Request::prepare(comm, &keep, Work::Send(send), made),
             }
         }
     )*};
@@ -229,6 +96,7 @@ sends! {
     bsend Buffered;
 }
 
+#[inline(always)]
 pub(crate) fn recv(
     room: Address,
     count: impl Integer,
@@ -239,14 +107,10 @@ pub(crate) fn recv(
     status: Out<Status>,
 ) -> Result {
     let (keep, comm) = (Keep::new(), comm.get()?);
-    transfer(
-        comm,
-        None,
-        Some(Incoming::new(&keep, room, count, datatype, from, tag, comm)?),
-        status,
-    )
+    receive_now(comm, None, incoming(&keep, (room, count, datatype), from, tag, comm)?, status)
 }
 
+#[inline(always)]
 pub(crate) fn irecv(
     room: Address,
     count: impl Integer,
@@ -256,9 +120,9 @@ pub(crate) fn irecv(
     comm: Handle<Comm>,
     made: Made,
 ) -> Result {
-    let keep = Keep::new();
-    let receive = Incoming::new(&keep, room, count, datatype, from, tag, comm.get()?)?;
-    Request::launch(comm, &keep, Job::Messages(None, Some(receive)), made)
+    let (keep, comm) = (Keep::new(), comm.get()?);
+    let receive = incoming(&keep, (room, count, datatype), from, tag, comm)?;
+    Request::launch(comm, &keep, Work::Receive(receive), made)
 }
 
 pub(crate) fn recv_init(
@@ -270,46 +134,40 @@ pub(crate) fn recv_init(
     comm: Handle<Comm>,
     made: Made,
 ) -> Result {
-    let keep = Keep::new();
-    let receive = Incoming::new(&keep, room, count, datatype, from, tag, comm.get()?)?;
-    Request::prepare(comm, &keep, Job::Messages(None, Some(receive)), made)
+    let (keep, comm) = (Keep::new(), comm.get()?);
+    let receive = incoming(&keep, (room, count, datatype), from, tag, comm)?;
+    Request::prepare(comm, &keep, Work::Receive(receive), made)
 }
 
 /// The last argument of a call: a status if it blocks, and else a request.
 pub(crate) trait Ending: Copy {
     fn exchange<'k>(
         self,
-        comm: Handle<Comm>,
+        comm: &Comm,
         keep: &'k Keep,
-        send: Outgoing<'k>,
-        receive: Incoming<'k>,
+        both: (Outgoing<'k>, Incoming<'k>),
     ) -> Result;
 }
 
 impl Ending for Out<Status> {
-    fn exchange<'k>(
-        self,
-        comm: Handle<Comm>,
-        _: &'k Keep,
-        send: Outgoing<'k>,
-        receive: Incoming<'k>,
-    ) -> Result {
-        transfer(comm.get()?, Some(send), Some(receive), self)
+    #[inline(always)]
+    fn exchange<'k>(self, comm: &Comm, _: &'k Keep, both: (Outgoing<'k>, Incoming<'k>)) -> Result {
+        receive_now(comm, Some(both.0), both.1, self)
     }
 }
 
 impl Ending for Made {
     fn exchange<'k>(
         self,
-        comm: Handle<Comm>,
+        comm: &Comm,
         keep: &'k Keep,
-        send: Outgoing<'k>,
-        receive: Incoming<'k>,
+        both: (Outgoing<'k>, Incoming<'k>),
     ) -> Result {
-        Request::launch(comm, keep, Job::Messages(Some(send), Some(receive)), self)
+        Request::launch(comm, keep, Work::SendReceive(&both), self)
     }
 }
 
+#[inline(always)]
 pub(crate) fn sendrecv<N: Integer>(
     data: Address,
     sent: N,
@@ -324,12 +182,10 @@ pub(crate) fn sendrecv<N: Integer>(
     comm: Handle<Comm>,
     ending: impl Ending,
 ) -> Result {
-    let keep = Keep::new();
-    let send =
-        Outgoing::new(&keep, data, sent, send_type, to, send_tag, comm.get()?, Mode::Standard)?;
-    let receive =
-        Incoming::new(&keep, room, received, receive_type, from, receive_tag, comm.get()?)?;
-    ending.exchange(comm, &keep, send, receive)
+    let (keep, comm) = (Keep::new(), comm.get()?);
+    let send = outgoing(&keep, (data, sent, send_type), to, send_tag, comm, Mode::Standard)?;
+    let receive = incoming(&keep, (room, received, receive_type), from, receive_tag, comm)?;
+    ending.exchange(comm, &keep, (send.apart_from(receive, &keep)?, receive))
 }
 
 pub(crate) fn sendrecv_replace(
@@ -343,9 +199,8 @@ pub(crate) fn sendrecv_replace(
     comm: Handle<Comm>,
     ending: impl Ending,
 ) -> Result {
-    let keep = Keep::new();
-    let send =
-        Outgoing::new(&keep, buffer, count, datatype, to, send_tag, comm.get()?, Mode::Standard)?;
-    let receive = Incoming::new(&keep, buffer, count, datatype, from, receive_tag, comm.get()?)?;
-    ending.exchange(comm, &keep, send.copied(&keep)?, receive)
+    let (keep, comm, data) = (Keep::new(), comm.get()?, (buffer, count, datatype));
+    let send = outgoing(&keep, data, to, send_tag, comm, Mode::Standard)?;
+    let receive = incoming(&keep, data, from, receive_tag, comm)?;
+    ending.exchange(comm, &keep, (send.copied(&keep)?, receive))
 }

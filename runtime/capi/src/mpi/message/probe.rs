@@ -1,49 +1,23 @@
 //! Probes, and the messages that a matched probe takes out of the queue.
 
-use scoll_runtime::Received;
-use scoll_runtime::raw::{Claimed, SharedTeam};
+use scoll_mpi::buffer::Keep;
+use scoll_mpi::message::{self, Incoming, Matched};
+use scoll_mpi::request::Work;
 
-use super::{Incoming, Source, transfer};
-use crate::mpi::buffer::Keep;
+use super::{receive_now, source, span, wanted_tag};
 use crate::mpi::handle::object;
 use crate::mpi::prelude::*;
-use crate::mpi::request::{Job, Made};
+use crate::mpi::request::Made;
 
 pub(crate) struct Message {
-    claimed: Mutex<Option<Claimed>>,
+    matched: Matched,
     comm: Arc<Comm>,
 }
 
 object!(Message, "message", ERR_REQUEST, MESSAGE_NULL);
 
-impl Message {
-    pub(super) fn take(&self) -> Result<Claimed> {
-        lock(&self.claimed).take().ok_or_else(|| fail!(ERR_REQUEST, "the message was received"))
-    }
-}
-
-type Found<T> = scoll_runtime::Result<Option<(T, Received)>>;
-
 /// Looks for a message until there is one, or just once if there is a `flag` for the answer.
-/// Gives `None` if there is none, and `Some(None)` for `MPI_PROC_NULL`.
-fn look<T>(
-    from: c_int,
-    tag: c_int,
-    comm: &Comm,
-    flag: Option<Out<c_int>>,
-    status: Out<Status>,
-    find: impl Fn(&SharedTeam, Option<usize>, Option<u32>, bool) -> Found<T>,
-) -> Result<Option<Option<T>>> {
-    let (team, flag) = (comm.team()?, flag.map(Out::required).transpose()?);
-    let found = match Source::new(comm, from, tag)? {
-        Source::Matching(from, tag) => find(team, from, tag, flag.is_none())?
-            .map(|(found, received)| (Some(found), received.into())),
-        _ => Some((None, Status::NO_PROCESS)),
-    };
-    flag.map_or(Ok(()), |flag| flag.flag(found.is_some()))?;
-    found.map(|(found, got)| status.report(got).map(|()| found)).transpose()
-}
-
+#[inline(always)]
 fn peek(
     from: c_int,
     tag: c_int,
@@ -51,25 +25,30 @@ fn peek(
     flag: Option<Out<c_int>>,
     status: Out<Status>,
 ) -> Result {
-    let find = |team: &SharedTeam, from, tag, waits| {
-        Ok(team.probe(from, tag, waits)?.map(|received| ((), received)))
-    };
-    look(from, tag, comm.get()?, flag, status, find).map(drop)
+    let (comm, flag) = (comm.get()?, flag.map(Out::required).transpose()?);
+    let found = message::probe(comm, source(from), wanted_tag(tag), flag.is_none())?;
+    flag.map_or(Ok(()), |flag| flag.flag(found.is_some()))?;
+    found.map_or(Ok(()), |got| status.report(got.into()))
 }
 
+/// Looks as [`peek`] does, and gives the caller a handle for the message.
 fn claim(
     from: c_int,
     tag: c_int,
-    comm: Handle<Comm>,
+    handle: Handle<Comm>,
     flag: Option<Out<c_int>>,
     made: Out<Handle<Message>>,
     status: Out<Status>,
 ) -> Result {
-    let (comm, made) = (comm.share()?, made.required()?);
-    match look(from, tag, &comm, flag, status, SharedTeam::claim)? {
-        Some(Some(claimed)) => made.create(Message { claimed: Mutex::new(Some(claimed)), comm }),
-        Some(None) => made.set(MESSAGE_NO_PROC),
-        None => made.set(MESSAGE_NULL),
+    let (comm, made, flag) =
+        (handle.get()?, made.creatable()?, flag.map(Out::required).transpose()?);
+    let found = message::match_message(comm, source(from), wanted_tag(tag), flag.is_none())?;
+    flag.map_or(Ok(()), |flag| flag.flag(found.is_some()))?;
+    let Some((got, matched)) = found else { return made.set(MESSAGE_NULL) };
+    status.report(got.into())?;
+    match matched {
+        Some(matched) => made.create(Message { matched, comm: handle.share()? }),
+        None => made.set(MESSAGE_NO_PROC),
     }
 }
 
@@ -114,20 +93,22 @@ fn receive(
     count: impl Integer,
     datatype: Handle<Datatype>,
     place: Out<Handle<Message>>,
-    then: impl for<'k> FnOnce(Arc<Comm>, &'k Keep, Incoming<'k>) -> Result,
+    then: impl for<'k> FnOnce(&Comm, &'k Keep, Incoming<'k>) -> Result,
 ) -> Result {
     let (keep, handle) = (Keep::new(), place.get()?);
-    let is_real = handle != MESSAGE_NO_PROC;
-    let comm = if is_real { handle.get()?.comm.clone() } else { COMM_SELF.share()? };
+    if handle == MESSAGE_NO_PROC {
+        let room = span(&keep, (room, count, datatype))?;
+        place.set(MESSAGE_NULL)?;
+        return then(COMM_SELF.get()?, &keep, Incoming::matched(room, None));
+    }
+    let comm = handle.get()?.comm.clone();
     let received = || {
-        let room = keep.span(room, count.count()?, datatype.get()?)?;
-        let source = match is_real {
-            true => Source::Claimed(keep.hold(place.free()?).as_ref()),
-            false => place.set(MESSAGE_NULL).map(|()| Source::Nobody)?,
-        };
-        then(comm.clone(), &keep, Incoming { room, source })
+        let room = span(&keep, (room, count, datatype))?;
+        // The message keeps its communicator, which the program may have freed.
+        let message: &Arc<Message> = keep.hold(place.free()?);
+        then(&comm, &keep, Incoming::matched(room, Some(&message.matched)))
     };
-    received().map_err(|failure| failure.on(Some(&comm)))
+    received().map_err(|failure| failure.on(comm.clone()))
 }
 
 pub(crate) fn mrecv(
@@ -138,7 +119,7 @@ pub(crate) fn mrecv(
     status: Out<Status>,
 ) -> Result {
     receive(room, count, datatype, message, |comm, _, receive| {
-        transfer(&comm, None, Some(receive), status)
+        receive_now(comm, None, receive, status)
     })
 }
 
@@ -149,8 +130,8 @@ pub(crate) fn imrecv(
     message: Out<Handle<Message>>,
     made: Made,
 ) -> Result {
-    let made = made.creatable()?;
+    let made = made.required()?;
     receive(room, count, datatype, message, |comm, keep, receive| {
-        made.create(Request::started(comm, keep, Job::Messages(None, Some(receive)))?)
+        Request::launch(comm, keep, Work::Receive(receive), made)
     })
 }

@@ -1,8 +1,9 @@
 //! The wait and test families.
 
-use scoll_runtime::raw::Operation;
+use scoll_mpi::request::{Request as Core, Search, find_complete, test_all};
 
-use super::{EMPTY_SUCCESS, Outcome, State, wait_until};
+use super::{COMPLETE, generalized};
+use crate::mpi::error::{code_of, with_code};
 use crate::mpi::prelude::*;
 
 type Place = Out<Handle<Request>>;
@@ -15,127 +16,156 @@ enum Way {
     Peek,
 }
 
+/// For a call that found a request complete without asking the runtime.
+#[inline(always)]
+fn advance() {
+    if let Some(world) = COMM_WORLD.find() {
+        world.advance();
+    }
+}
+
+/// Waits for a request, which is then freed or made inactive, and has `report` store its status.
+#[inline(always)]
+fn collect(place: Place, way: Way, report: impl FnOnce(Status, &Result) -> Result) -> Result {
+    let handle = place.get()?;
+    let Some(request) = handle.slot() else {
+        if handle != COMPLETE && handle != REQUEST_NULL {
+            return Err(handle.invalid());
+        }
+        place.set(if way == Way::Peek { handle } else { REQUEST_NULL })?;
+        return report(Status::EMPTY, &Ok(()));
+    };
+    if way == Way::Peek || request.generalized().is_some() {
+        let (status, result) = collect_rarely(place, request, way);
+        return report(status, &result).and(result);
+    }
+    let (status, result) = request.core().wait();
+    let result = result.map_err(|failure| request.blame(failure));
+    if !request.core().is_persistent() {
+        request.remove(drop);
+        place.set(REQUEST_NULL)?;
+    }
+    report(status.into(), &result).and(result)
+}
+
+#[inline(never)]
+fn collect_rarely(place: Place, request: &'static Request, way: Way) -> (Status, Result) {
+    let (status, result) = request.core().peek();
+    let Some(generalized) = request.generalized().cloned() else {
+        return (status.into(), result.map_err(|failure| request.blame(failure)));
+    };
+    let (status, result) =
+        if result.is_ok() { generalized::query(&generalized) } else { (Status::EMPTY, result) };
+    if way == Way::Peek {
+        return (status, result);
+    }
+    (status, result.and(generalized::release(request)).and(place.set(REQUEST_NULL)))
+}
+
 /// An array of requests, whose handles are all valid or null.
 struct Requests {
     first: Place,
     count: usize,
     way: Way,
+    /// The first that was complete at once.
+    complete: Option<usize>,
 }
 
 impl Requests {
-    fn new(first: Place, count: impl Integer, way: Way) -> Result<Self> {
-        for handle in first.slice(count)?.iter().filter(|&&handle| handle != REQUEST_NULL) {
-            handle.get()?;
-        }
-        Ok(Self { first, count: count.count()?, way })
-    }
-
-    /// What `ask` says about the request at `at`, unless that is null.
-    fn with<T>(&self, at: usize, ask: impl FnOnce(&Request) -> T) -> Option<T> {
-        let handle = self.first.at(at).get().ok().filter(|&handle| handle != REQUEST_NULL)?;
-        handle.get().ok().map(ask)
-    }
-
-    fn those(&self, test: impl Fn(&Request) -> bool) -> impl Iterator<Item = usize> {
-        (0..self.count).filter(move |&at| self.with(at, &test) == Some(true))
-    }
-
-    fn complete(&self) -> impl Iterator<Item = usize> {
-        self.those(|request| !request.is_pending() && request.is_active())
-    }
-
-    /// Waits until some request is complete, or advances them. Says whether any is active.
-    fn await_any(&self) -> bool {
-        let mut active = self.those(Request::is_active);
-        let Some(first) = active.next() else { return false };
-        if self.way != Way::Wait {
-            self.with(first, Request::test);
-        } else if active.next().is_none() {
-            self.with(first, |request| _ = request.wait());
-        } else if let Some(collective) = self.those(Request::is_collective).next() {
-            // A collective's own wait also finds out if ranks disagree.
-            while self.complete().next().is_none() {
-                self.with(collective, |request| {
-                    _ = request.step(|operation| operation.into_iter().for_each(Operation::idle));
-                });
-            }
-        } else if let Err(failure) = wait_until(|| self.complete().next().is_some()) {
-            (0..self.count).for_each(|at| _ = self.with(at, |request| request.give_up(&failure)));
-        }
-        true
-    }
-
-    /// Waits for the outcome of a request, which is then freed or made inactive.
     #[inline(always)]
-    fn collect(&self, at: usize) -> Result<Outcome> {
-        let place = self.first.at(at);
-        let handle = place.get()?;
-        if handle == REQUEST_NULL {
-            return Ok(EMPTY_SUCCESS);
-        }
-        let request = handle.get()?;
-        if request.is_shared {
-            let left = if self.way == Way::Peek { handle } else { REQUEST_NULL };
-            return place.set(left).map(|()| EMPTY_SUCCESS);
-        }
-        let (status, mut result) = request.outcome();
-        match &request.generalized {
-            _ if self.way == Way::Peek => {}
-            None if request.is_persistent => *lock(&request.state) = State::Inactive,
-            None => drop(place.free()?),
-            Some(_) => {
-                let request = handle.share()?;
-                let released = request.generalized.iter().try_for_each(|it| it.release(handle));
-                result = result.and(released).and(place.set(REQUEST_NULL));
+    fn new(first: Place, count: impl Integer, way: Way) -> Result<Self> {
+        let mut complete = None;
+        for (at, &handle) in first.slice(count)?.iter().enumerate().rev() {
+            if handle == COMPLETE {
+                complete = Some(at);
+            } else if handle.slot().is_none() && handle != REQUEST_NULL {
+                return Err(handle.invalid());
             }
         }
-        Ok((status, result))
+        Ok(Self { first, count: count.count()?, way, complete })
+    }
+
+    fn handles(&self) -> &[Handle<Request>] {
+        self.first.slice(self.count).unwrap_or_default()
+    }
+
+    /// Those that have a slot, each with its place in the array.
+    fn numbered(&self) -> impl Iterator<Item = (usize, &'static Core<'static>)> + Clone {
+        self.handles()
+            .iter()
+            .enumerate()
+            .filter_map(|(at, handle)| Some((at, handle.slot()?.core())))
+    }
+
+    fn search(&self) -> Search {
+        let Some(at) = self.complete else {
+            return find_complete(self.numbered(), self.way == Way::Wait);
+        };
+        advance();
+        Search::Found(at)
     }
 
     fn any(&self, index: Out<c_int>, flag: Out<c_int>, status: Out<Status>) -> Result {
-        let (index, flag) = (index.required()?, flag.required()?);
-        let (is_active, found) = (self.await_any(), self.complete().next());
-        let is_done = found.is_some() || !is_active;
-        flag.flag(is_done).and(index.put_or_undefined(found))?;
-        match found {
-            Some(at) => self.collect(at).and_then(|(got, result)| status.report(got).and(result)),
-            None if is_done => status.report_empty(),
-            None => Ok(()),
+        let (index, flag, search) = (index.required()?, flag.required()?, self.search());
+        flag.flag(search != Search::Pending).and(index.set(UNDEFINED))?;
+        match search {
+            Search::Found(at) => {
+                index.put(at).and(collect(self.first.at(at), self.way, |got, _| status.report(got)))
+            }
+            Search::Inactive => status.report_empty(),
+            Search::Pending => Ok(()),
         }
     }
 
     /// Collects these requests into consecutive statuses.
+    #[inline(always)]
     fn report(&self, requests: impl Iterator<Item = usize>, statuses: Out<Status>) -> Result {
         let mut first = Ok(());
         for (index, at) in requests.enumerate() {
-            let (status, result) = self.collect(at)?;
-            let error = result.as_ref().map_or_else(Failure::code, |()| SUCCESS);
-            statuses
-                .at(index)
-                .optional()
-                .map_or(Ok(()), |place| place.set(status.with_error(error)))?;
-            first = first.and(result);
+            let collected = collect(
+                self.first.at(at),
+                self.way,
+                #[inline(always)]
+                |status, result| {
+                    let Some(place) = statuses.at(index).optional() else { return Ok(()) };
+                    place.set(status.with_error(result.as_ref().map_or_else(code_of, |()| SUCCESS)))
+                },
+            );
+            if collected.is_err() && first.is_ok() {
+                first = collected;
+            }
         }
-        first.map_err(|failure| failure.with_code(ERR_IN_STATUS))
+        first.map_err(|failure| with_code(failure, ERR_IN_STATUS))
     }
 
+    #[inline(always)]
     fn all(&self, flag: Out<c_int>, statuses: Out<Status>) -> Result {
         let flag = flag.required()?;
-        let is_done = self.way == Way::Wait
-            || self.those(|request| request.test() && request.is_pending()).next().is_none();
+        let is_done =
+            self.way == Way::Wait || test_all(self.numbered().map(|(_, request)| request));
         flag.flag(is_done)?;
-        self.report((0..self.count).filter(|_| is_done), statuses)
+        advance();
+        self.report(0..if is_done { self.count } else { 0 }, statuses)
     }
 
     fn some(&self, count: Out<c_int>, indices: Out<c_int>, statuses: Out<Status>) -> Result {
-        if !self.await_any() {
-            return count.set(UNDEFINED);
+        let count = count.required()?;
+        let awaited = match self.search() {
+            Search::Inactive => return count.set(UNDEFINED),
+            Search::Pending => return count.set(0),
+            Search::Found(at) => at,
+        };
+        let mut found = 0;
+        for (at, &handle) in self.handles().iter().enumerate() {
+            let is_complete =
+                |request: &Request| request.core().is_active() && !request.core().is_pending();
+            if at == awaited || handle == COMPLETE || handle.slot().is_some_and(is_complete) {
+                indices.at(found).put(at)?;
+                found += 1;
+            }
         }
-        let found = Vec::from_iter(self.complete());
-        count
-            .put(found.len())
-            .and(indices.fill(found.len(), found.iter().map(|&at| at as c_int)))?;
-        self.report(found.into_iter(), statuses)
+        count.put(found)?;
+        self.report(indices.slice(found)?.iter().map(|&at| at as usize), statuses)
     }
 }
 
@@ -149,16 +179,41 @@ fn peek(
     then(Requests::new(Out::array(&mut copy), count, Way::Peek)?)
 }
 
-pub(crate) fn wait(request: Place, status: Out<Status>) -> Result {
-    let one = Requests::new(request, 1, Way::Wait)?;
-    if one.with(0, |request| !request.is_persistent || request.is_active()) != Some(true) {
+/// Waits for one request, or if there is a `flag` tests it.
+#[inline(always)]
+fn one(place: Place, way: Way, flag: Option<Out<c_int>>, status: Out<Status>) -> Result {
+    let handle = place.get()?;
+    let request = handle.slot().map(Request::core);
+    let is_active = request.map_or(handle != REQUEST_NULL, Core::is_active);
+    if request.is_none() {
+        advance();
+    }
+    if let Some(flag) = flag {
+        let is_done = request.is_none_or(Core::test);
+        flag.flag(is_done)?;
+        if !is_done {
+            return Ok(());
+        }
+    }
+    if !is_active {
         return status.report_empty();
     }
-    one.collect(0).and_then(|(got, result)| status.report(got).and(result))
+    collect(
+        place,
+        way,
+        #[inline(always)]
+        |got, _| status.report(got),
+    )
 }
 
+#[inline(always)]
+pub(crate) fn wait(request: Place, status: Out<Status>) -> Result {
+    one(request, Way::Wait, None, status)
+}
+
+#[inline(always)]
 pub(crate) fn test(request: Place, flag: Out<c_int>, status: Out<Status>) -> Result {
-    testany(1, request, Out::new(&mut 0), flag, status)
+    one(request, Way::Test, Some(flag), status)
 }
 
 pub(crate) fn request_get_status(
@@ -166,7 +221,7 @@ pub(crate) fn request_get_status(
     flag: Out<c_int>,
     status: Out<Status>,
 ) -> Result {
-    Requests::new(Out::new(&mut request), 1, Way::Peek)?.any(Out::new(&mut 0), flag, status)
+    one(Out::new(&mut request), Way::Peek, Some(flag), status)
 }
 
 pub(crate) fn waitany(

@@ -1,54 +1,51 @@
-//! Generalized requests, which the program itself completes.
+//! Generalized requests: the program's callbacks, and when each is called.
 
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::task::Poll;
-
-use super::{EMPTY_SUCCESS, Made, Outcome, State};
+use super::Made;
+use crate::mpi::error::check_callback;
 use crate::mpi::prelude::*;
 
 type Query = extern "C" fn(Address, Out<Status>) -> c_int;
 type Free = extern "C" fn(Address) -> c_int;
 type Cancel = extern "C" fn(Address, c_int) -> c_int;
 
-const COMPLETE: u8 = 1;
-const RELEASED: u8 = 2;
-
-pub(super) struct Generalized {
+pub(super) struct Callbacks {
     query: Option<Query>,
     free: Option<Free>,
     cancel: Option<Cancel>,
     state: Address,
-    /// Its handle lasts until both have happened.
-    events: AtomicU8,
 }
 
-impl Generalized {
-    pub(super) fn query(&self) -> Outcome {
-        let mut status = Status::EMPTY;
-        let code = self.query.map_or(SUCCESS, |query| query(self.state, Out::new(&mut status)));
-        (status, Failure::check_callback(code, "query"))
-    }
+pub(super) type Generalized = scoll_mpi::request::Generalized<Callbacks>;
 
-    pub(super) fn cancel(&self) -> Result {
-        let is_complete = self.events.load(Acquire) & COMPLETE;
-        let code = self.cancel.map_or(SUCCESS, |cancel| cancel(self.state, is_complete.into()));
-        Failure::check_callback(code, "cancel")
-    }
+pub(super) fn query(generalized: &Generalized) -> (Status, Result) {
+    let (Callbacks { query, state, .. }, mut status) = (&generalized.callbacks, Status::EMPTY);
+    let code = query.map_or(SUCCESS, |query| query(*state, Out::new(&mut status)));
+    (status, check_callback(code, "query"))
+}
 
-    pub(super) fn release(&self, handle: Handle<Request>) -> Result {
-        self.note(RELEASED, handle)
-    }
+pub(super) fn cancel(generalized: &Generalized) -> Result {
+    let (Callbacks { cancel, state, .. }, is_complete) =
+        (&generalized.callbacks, generalized.is_complete());
+    check_callback(cancel.map_or(SUCCESS, |cancel| cancel(*state, is_complete.into())), "cancel")
+}
 
-    fn note(&self, event: u8, handle: Handle<Request>) -> Result {
-        let earlier = self.events.fetch_or(event, AcqRel);
-        ensure!(earlier & event == 0, ERR_REQUEST, "that was already done to the request");
-        if earlier == 0 {
-            return Ok(());
-        }
-        handle.remove()?;
-        Failure::check_callback(self.free.map_or(SUCCESS, |free| free(self.state)), "free")
+/// Has `note` record an event, and frees the request if that says that it was the last.
+fn on_event(request: &'static Request, note: impl FnOnce(&Generalized) -> Result<bool>) -> Result {
+    // Once the event is recorded, another thread may free the slot.
+    let generalized = request.generalized().cloned();
+    let generalized =
+        generalized.ok_or_else(|| fail!(ERR_REQUEST, "the request is not a generalized one"))?;
+    if !note(&generalized)? {
+        return Ok(());
     }
+    request.set_generalized(None);
+    request.remove(drop);
+    let Callbacks { free, state, .. } = generalized.callbacks;
+    check_callback(free.map_or(SUCCESS, |free| free(state)), "free")
+}
+
+pub(super) fn release(request: &'static Request) -> Result {
+    on_event(request, Generalized::release)
 }
 
 pub(crate) fn grequest_start(
@@ -58,15 +55,15 @@ pub(crate) fn grequest_start(
     state: Address,
     made: Made,
 ) -> Result {
-    let generalized = Some(Generalized { query, free, cancel, state, events: AtomicU8::new(0) });
-    let state = Mutex::new(State::Task(Box::new(|| Poll::Pending)));
-    made.create(Request { generalized, state, ..Request::idle(COMM_SELF.share()?) })
+    let comm = COMM_SELF.share()?;
+    let (generalized, request) =
+        Generalized::start(&comm, Callbacks { query, free, cancel, state })?;
+    Request::create(&comm, made, || Ok(Some(request)))?;
+    made.get()?.slot().expect("it has just been made").set_generalized(Some(generalized));
+    Ok(())
 }
 
 pub(crate) fn grequest_complete(handle: Handle<Request>) -> Result {
-    let request = handle.share()?;
-    let other = || fail!(ERR_REQUEST, "the request is not a generalized one");
-    let noted = request.generalized.as_ref().ok_or_else(other)?.note(COMPLETE, handle);
-    *lock(&request.state) = State::Done(EMPTY_SUCCESS);
-    noted
+    let request = handle.slot().ok_or_else(|| handle.invalid())?;
+    on_event(request, |generalized| generalized.complete(COMM_SELF.get()?))
 }

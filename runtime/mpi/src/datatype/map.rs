@@ -1,37 +1,30 @@
 //! What a datatype describes: its bytes, its bounds and the sequence of its basic elements.
 
-use scoll_core_types::layout::Layout;
+use std::sync::Arc;
+
+use scoll_core_types::layout::{Layout, Runs};
 
 use super::basic::Basic;
-use crate::mpi::prelude::*;
+use crate::{Error, Result};
 
-/// Walking a type recurses, so this bounds the stack.
-const MAX_DEPTH: usize = 1000;
+/// How deep datatypes may nest. Walking a type recurses, so this bounds the stack.
+pub const MAX_DEPTH: usize = 1000;
 
 #[derive(Clone)]
-pub(crate) enum Parts {
+pub(super) enum Parts {
     Basic(Basic),
     /// So many of each, none of them empty, in the order in which they are packed.
     Sequence(Vec<(usize, Arc<TypeMap>)>),
 }
 
-/// How a type was made, as `MPI_Type_get_contents` reports it.
-#[derive(Clone, Default)]
-pub(crate) struct Recipe {
-    pub(super) combiner: c_int,
-    /// The `int`, `MPI_Aint` and `MPI_Count` arguments.
-    pub(super) numbers: [Vec<i64>; 3],
-    /// Each type, and its handle if that cannot be freed.
-    pub(super) types: Vec<(Arc<TypeMap>, Option<Handle<Datatype>>)>,
-}
-
+/// The bytes that a datatype names, in the order in which they are packed, and its bounds.
 #[derive(Clone)]
-pub(crate) struct TypeMap {
+pub struct TypeMap {
     pub(crate) layout: Layout,
-    pub(crate) lower: isize,
-    pub(crate) extent: isize,
-    pub(crate) true_lower: isize,
-    pub(crate) true_extent: isize,
+    lower: isize,
+    extent: isize,
+    true_lower: isize,
+    true_extent: isize,
     /// Whether the bounds were set, in which case they alone bound a type made of this one.
     is_resized: bool,
     alignment: isize,
@@ -39,7 +32,6 @@ pub(crate) struct TypeMap {
     /// Its bytes in the representation `external32`.
     pub(super) external_size: usize,
     pub(super) parts: Parts,
-    pub(super) recipe: Recipe,
     depth: usize,
 }
 
@@ -59,8 +51,8 @@ impl<'a> Piece<'a> {
     }
 }
 
-pub(super) fn too_large() -> Failure {
-    fail!(ERR_VALUE_TOO_LARGE, "the size or the extent does not fit an MPI_Aint")
+pub(super) fn too_large() -> Error {
+    fail!(ValueTooLarge, "the size or the extent does not fit an MPI_Aint")
 }
 
 pub(super) fn fit(value: i128) -> Result<isize> {
@@ -97,7 +89,6 @@ impl TypeMap {
             elements: 1,
             external_size: basic.external_width * basic.words,
             parts: Parts::Basic(basic),
-            recipe: Recipe::default(),
             depth: 0,
         }
     }
@@ -127,6 +118,7 @@ impl TypeMap {
                 _ => parts.push((count, map.clone())),
             }
         }
+        ensure!(depth <= MAX_DEPTH, Type, "datatypes nest at most {MAX_DEPTH} deep");
         let layout = Layout::joined(layouts).ok_or_else(too_large)?;
         let (lower, extent) = if set.0.is_some() { &set } else { &natural }.lower_and_extent()?;
         let (true_lower, true_extent) = data.lower_and_extent()?;
@@ -142,34 +134,62 @@ impl TypeMap {
             elements: total(|map| map.elements),
             external_size: total(|map| map.external_size),
             parts: Parts::Sequence(parts),
-            recipe: Recipe::default(),
             depth,
         })
     }
 
-    /// The same, with the padding at its end that a C struct would have.
+    /// This map, with the padding at its end that a C struct would have.
     pub(super) fn padded(self) -> Result<Self> {
         let padding =
             if self.is_resized { 0 } else { self.extent.wrapping_neg().rem_euclid(self.alignment) };
         Ok(Self { extent: self.extent.checked_add(padding).ok_or_else(too_large)?, ..self })
     }
 
-    pub(super) fn resized(self, lower: isize, extent: isize) -> Self {
-        Self { lower, extent, is_resized: true, ..self }
+    /// This map with other bounds.
+    #[must_use]
+    pub fn resized(&self, lower: isize, extent: isize) -> Self {
+        Self { lower, extent, is_resized: true, ..self.clone() }
     }
 
-    pub(super) fn made_by(self, recipe: Recipe) -> Result<Self> {
-        let depth = recipe.types.iter().map(|(map, _)| map.depth + 1).fold(self.depth, usize::max);
-        ensure!(depth <= MAX_DEPTH, ERR_TYPE, "datatypes nest at most {MAX_DEPTH} deep");
-        Ok(Self { recipe, depth, ..self })
-    }
-
-    pub(crate) fn size(&self) -> usize {
+    /// The number of bytes that it names.
+    #[inline]
+    pub fn size(&self) -> usize {
         self.layout.size()
     }
 
+    /// Its lower bound.
+    pub fn lower(&self) -> isize {
+        self.lower
+    }
+
+    /// How far apart the elements of an array of it are.
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.extent
+    }
+
+    /// The offset of the lowest byte that it names.
+    pub fn true_lower(&self) -> isize {
+        self.true_lower
+    }
+
+    /// The distance from its lowest byte to the end of its highest.
+    pub fn true_extent(&self) -> isize {
+        self.true_extent
+    }
+
+    /// The bytes that `count` elements take when they are packed.
+    pub fn packed_size(&self, count: usize) -> Result<usize> {
+        fit(count as i128 * self.size() as i128).map(|size| size as usize)
+    }
+
+    /// The runs of bytes of an array of `count` elements, in the order in which they are packed.
+    pub fn runs(&self, count: usize) -> Result<Runs> {
+        Ok(self.layout.repeated(count, self.extent).ok_or_else(too_large)?.runs())
+    }
+
     /// Whether an array of it is one run that starts at its address.
-    pub(crate) fn is_dense(&self) -> bool {
+    pub fn is_dense(&self) -> bool {
         self.layout.as_run() == Some(0) && self.extent == self.size() as isize
     }
 
@@ -196,11 +216,13 @@ impl TypeMap {
         (left == 0).then_some(converted)
     }
 
-    pub(crate) fn elements_in(&self, bytes: usize) -> Option<usize> {
+    /// The basic elements in the first `bytes` of a packed array, unless those end within one.
+    pub fn elements_in(&self, bytes: usize) -> Option<usize> {
         self.convert(bytes, Self::size, |map| map.elements)
     }
 
-    pub(crate) fn bytes_in(&self, elements: usize) -> Option<usize> {
+    /// The bytes of the first basic `elements` of a packed array, unless that overflows.
+    pub fn bytes_in(&self, elements: usize) -> Option<usize> {
         if self.size() == 0 {
             Some(0)
         } else {

@@ -1,5 +1,7 @@
 //! The most even grid for a number of ranks.
 
+use crate::Result;
+
 /// A search among the ways to write a number as a product of falling factors.
 struct Search {
     /// All of the number's divisors, rising.
@@ -44,7 +46,7 @@ impl Search {
 
 /// Splits `number`, which is positive, into `count` falling factors whose first and last are as
 /// close as can be. Of equally even ways it takes the one whose first factors are smallest.
-pub(super) fn factors(number: u32, count: usize) -> Option<Vec<u32>> {
+fn factors(number: u32, count: usize) -> Option<Vec<u32>> {
     if count == 0 {
         return (number == 1).then(Vec::new);
     }
@@ -64,4 +66,62 @@ pub(super) fn factors(number: u32, count: usize) -> Option<Vec<u32>> {
     search.extend(number, count.min(32) as u32);
     let found = search.best.0.into_iter().map(|factor| factor as u32);
     Some(found.chain(std::iter::repeat(1)).take(count).collect())
+}
+
+/// Replaces the zeros among `lengths` so that the grid has `size` ranks. The new lengths fall, and
+/// their first and last are as close as can be.
+pub fn fill_dimensions(size: i32, lengths: &mut [i32]) -> Result {
+    ensure!(size > 0, Dims, "a grid cannot have {size} ranks");
+    let divide = |left: i32, &len: &i32| (len > 0 && left % len == 0).then(|| left / len);
+    let left = lengths.iter().filter(|&&len| len != 0).try_fold(size, divide);
+    let open = Vec::from_iter(lengths.iter_mut().filter(|len| **len == 0));
+    let factors = left
+        .and_then(|left| factors(left as u32, open.len()))
+        .ok_or_else(|| fail!(Dims, "the given dimensions do not make {size} ranks"))?;
+    open.into_iter().zip(factors).for_each(|(len, factor)| *len = factor as i32);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The least spread of any `count` factors of `number`, with those before within `low..=high`.
+    fn least_spread(number: u32, count: usize, low: u32, high: u32) -> Option<u32> {
+        if count == 0 {
+            return (number == 1).then_some(high - low);
+        }
+        let divisors = (1..=number.min(low)).filter(|&divisor| number.is_multiple_of(divisor));
+        divisors.filter_map(|it| least_spread(number / it, count - 1, it, high.max(it))).min()
+    }
+
+    #[test]
+    fn no_other_grid_is_more_even() {
+        for (number, count) in
+            (1..600).chain([4620, 13_860]).flat_map(|n| (1..6).map(move |c| (n, c)))
+        {
+            let found = factors(number, count).unwrap();
+            assert!(found.iter().product::<u32>() == number && found.iter().rev().is_sorted());
+            let spread = found[0] - found[count - 1];
+            assert_eq!(Some(spread), least_spread(number, count, u32::MAX, 0), "{found:?}");
+        }
+    }
+
+    #[test]
+    fn the_hardest_numbers_end() {
+        // The first has the most divisors of any int, and the last is prime.
+        for number in [2_095_133_040, 1 << 30, 720_720 * 2971, i32::MAX as u32] {
+            for count in (1..20).chain([31, 40]) {
+                assert_eq!(factors(number, count).unwrap().iter().product::<u32>(), number);
+            }
+        }
+    }
+
+    #[test]
+    fn given_lengths_stay() {
+        let mut lengths = [0, 3, 0];
+        fill_dimensions(36, &mut lengths).unwrap();
+        assert_eq!(lengths, [4, 3, 3]);
+        assert!(fill_dimensions(7, &mut [0, 3]).is_err() && fill_dimensions(6, &mut [3]).is_err());
+    }
 }

@@ -1,0 +1,141 @@
+/* Requests in great numbers, on freed communicators, and completed by other threads. */
+#include "check.h"
+#include <pthread.h>
+#include <unistd.h>
+
+/* The argument, if any, says how many of each there are. */
+static int many = 3000, next, previous;
+
+static void many_collectives_wait_for_a_late_rank(void) {
+    int *values = calloc(many, sizeof *values), done = 0;
+    MPI_Request *requests = calloc(many, sizeof *requests);
+    if (rank == 1) MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
+    for (int at = 0; at < many; at++) {
+        values[at] = at;
+        MPI_Iallreduce(MPI_IN_PLACE, &values[at], 1, MPI_INT, MPI_SUM, WORLD, &requests[at]);
+    }
+    if (rank == 0 && size > 1) {
+        MPI_Testall(many, requests, &done, MPI_STATUSES_IGNORE);
+        EXPECT(!done);
+        MPI_Testsome(many, requests, &done, (int[1]){0}, MPI_STATUSES_IGNORE);
+        EXPECT(done == 0);
+        MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD);
+    }
+    MPI_Waitall(many, requests, MPI_STATUSES_IGNORE);
+    for (int at = 0; at < many; at++) EXPECT(values[at] == at * size && requests[at] == MPI_REQUEST_NULL);
+    free(values), free(requests);
+}
+
+/* Each communicator is freed while a receive and a persistent send still need it. */
+static void requests_outlive_their_communicators(void) {
+    int count = many / 10, *got = calloc(count, sizeof *got);
+    MPI_Request *requests = calloc(2 * count, sizeof *requests);
+    for (int at = 0; at < count; at++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm);
+        MPI_Irecv(&got[at], 1, MPI_INT, previous, 0, comm, &requests[at]);
+        MPI_Send_init(&size, 1, MPI_INT, next, 0, comm, &requests[count + at]);
+        MPI_Comm_free(&comm);
+    }
+    MPI_Startall(count, requests + count);
+    MPI_Waitall(2 * count, requests, MPI_STATUSES_IGNORE);
+    for (int at = 0; at < count; at++) EXPECT(got[at] == size && !MPI_Request_free(&requests[count + at]));
+    free(got), free(requests);
+}
+
+static void a_freed_handle_is_recognised_and_a_live_one_survives_an_int(void) {
+    MPI_Request first = MPI_REQUEST_NULL, request;
+    for (int round = 0; round < 5000; round++) {
+        MPI_Irecv(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, WORLD, &request);
+        EXPECT(MPI_Request_fromint(MPI_Request_toint(request)) == request);
+        if (round == 0) first = request;
+        else EXPECT(MPI_Wait(&first, MPI_STATUS_IGNORE) == MPI_ERR_REQUEST);
+        EXPECT(MPI_Wait(&request, MPI_STATUS_IGNORE) == MPI_SUCCESS);
+    }
+}
+
+static void *complete(void *request) {
+    usleep(20000);
+    MPI_Grequest_complete(*(MPI_Request *)request);
+    return NULL;
+}
+
+static void *cancel(void *request) {
+    usleep(20000);
+    MPI_Cancel(request);
+    return NULL;
+}
+
+static void other_threads_end_a_wait(void) {
+    for (int round = 0; round < 4; round++) {
+        MPI_Request requests[2], copy;
+        MPI_Status status;
+        pthread_t other;
+        int index = 1, cancelled, is_receive = round % 2;
+        MPI_Irecv(NULL, 0, MPI_INT, previous, 9, WORLD, &requests[0]);
+        if (is_receive) MPI_Irecv(NULL, 0, MPI_INT, previous, 9, WORLD, &requests[1]);
+        else MPI_Grequest_start(NULL, NULL, NULL, NULL, &requests[1]);
+        copy = requests[1];
+        pthread_create(&other, NULL, is_receive ? cancel : complete, &copy);
+        if (round < 2) MPI_Wait(&requests[1], &status);
+        else MPI_Waitany(2, requests, &index, &status);
+        MPI_Test_cancelled(&status, &cancelled);
+        EXPECT(index == 1 && cancelled == is_receive && requests[1] == MPI_REQUEST_NULL);
+        pthread_join(other, NULL);
+        MPI_Cancel(&requests[0]), MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+    }
+}
+
+static void *post(void *requests) {
+    for (int at = 0; at < 100; at++) MPI_Irecv(NULL, 0, MPI_INT, previous, 5, WORLD, (MPI_Request *)requests + at);
+    return NULL;
+}
+
+static void requests_outlive_their_threads(void) {
+    for (int round = 0; round < 30; round++) {
+        MPI_Request requests[100];
+        MPI_Status statuses[100];
+        pthread_t other;
+        pthread_create(&other, NULL, post, requests);
+        for (int at = 0; at < 100; at++) MPI_Send(NULL, 0, MPI_INT, next, 5, WORLD);
+        pthread_join(other, NULL);
+        EXPECT(MPI_Waitall(100, requests, statuses) == MPI_SUCCESS && statuses[99].MPI_SOURCE == previous);
+    }
+}
+
+static void many_attributes_and_info_keys(void) {
+    int *keys = calloc(many, sizeof *keys), found, count;
+    char key[MPI_MAX_INFO_KEY];
+    MPI_Comm first, second;
+    MPI_Info info;
+    MPI_Comm_dup(WORLD, &first), MPI_Info_create(&info);
+    for (int at = 0; at < many; at++) {
+        MPI_Comm_create_keyval(MPI_COMM_DUP_FN, MPI_COMM_NULL_DELETE_FN, &keys[at], NULL);
+        MPI_Comm_set_attr(first, keys[at], &keys[at]);
+        sprintf(key, "%d", at), MPI_Info_set(info, key, key);
+    }
+    MPI_Comm_dup(first, &second);
+    MPI_Info_get_nkeys(info, &count);
+    for (int at = 0; at < many; at++) {
+        int *value;
+        MPI_Comm_get_attr(second, keys[at], &value, &found);
+        EXPECT(found && value == &keys[at] && !MPI_Comm_delete_attr(second, keys[at]));
+        EXPECT(!MPI_Info_get_nthkey(info, 0, key) && !MPI_Info_delete(info, key));
+    }
+    EXPECT(count == many && !MPI_Info_get_nkeys(info, &count) && count == 0);
+    MPI_Comm_free(&first), MPI_Comm_free(&second), free(keys);
+}
+
+int main(int argc, char **argv) {
+    begin(MPI_THREAD_MULTIPLE);
+    if (argc > 1) many = atoi(argv[1]);
+    next = (rank + 1) % size, previous = (rank + size - 1) % size;
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    many_collectives_wait_for_a_late_rank();
+    requests_outlive_their_communicators();
+    a_freed_handle_is_recognised_and_a_live_one_survives_an_int();
+    other_threads_end_a_wait();
+    requests_outlive_their_threads();
+    many_attributes_and_info_keys();
+    return end();
+}
