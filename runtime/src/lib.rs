@@ -10,8 +10,8 @@ mod fork;
 pub mod fuzz;
 mod health;
 mod limits;
-mod messages;
 mod net;
+mod p2p;
 mod process;
 mod requests;
 mod session;
@@ -24,7 +24,7 @@ mod wait;
 pub use bootstrap::{Store, abort};
 pub use error::{Error, Result};
 pub use limits::{MAX_RANKS, MAX_RANKS_ON_HOST};
-pub use messages::Traffic;
+pub use p2p::Traffic;
 pub use scoll;
 pub use scoll::kernels::{
     And, LogicalAnd, LogicalOr, LogicalXor, Max, MaxLoc, Min, MinLoc, Or, Prod, Sum, Xor,

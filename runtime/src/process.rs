@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use scoll::Departure;
 
 use crate::endpoint::{Endpoint, Watcher};
-use crate::messages::Messages;
+use crate::p2p::Messages;
 use crate::requests::Requests;
 use crate::settings::Settings;
 use crate::sync::lock;

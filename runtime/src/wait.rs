@@ -19,6 +19,12 @@ const ARMING: Duration = Duration::from_micros(5);
 /// It bounds how late an inquiry goes on, and the cost of a ring that is missed all the same.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
+/// A wait gets to the transfers of other threads, which may be busy computing, so often.
+const HELP_EVERY: Duration = Duration::from_millis(1);
+/// After so long a stall a rank takes in more unexpected messages than it has room for: if it is
+/// blocked, and if it only tests, and so may be computing in between.
+const ADMIT_AFTER: [Duration; 2] = [Duration::from_millis(15), Duration::from_millis(200)];
+
 /// The state of one blocking wait.
 pub(crate) struct Waiter<'p> {
     wait: Wait<'p>,
@@ -44,6 +50,8 @@ struct Wait<'p> {
 /// A time in which the rank has done nothing for its peers.
 struct Stall {
     since: Instant,
+    /// When the wait last got to other threads' transfers.
+    helped: Instant,
     activity: u32,
     looks: u32,
     /// Whether the last thing that the rank did was to take in unexpected messages.
@@ -70,7 +78,18 @@ impl Wait<'_> {
         let unchanged =
             stall.as_ref().filter(|stall| stall.activity == endpoint.node.bell.activity());
         let takes_in = !is_blocked || unchanged.is_some_and(|stall| stall.is_suspect(waited));
+        if let (Subject::Receive { from, .. }, true) = (subject, is_blocked && takes_in) {
+            endpoint.messages.admit_from(from);
+        }
+        if unchanged.is_some() && waited >= ADMIT_AFTER[usize::from(!is_blocked)] {
+            endpoint.messages.admit_more();
+        }
+        let mut helped = stall.as_ref().map_or(now, |stall| stall.helped);
         match subject {
+            _ if now - helped >= HELP_EVERY => {
+                helped = now;
+                endpoint.serve();
+            }
             _ if !takes_in => endpoint.messages.advance(),
             // Ranks that all send before they receive go on only as fast as they take in.
             Subject::Send { .. } if is_blocked => endpoint.serve(),
@@ -83,6 +102,7 @@ impl Wait<'_> {
             }
             *stall = Some(Stall {
                 since: now,
+                helped,
                 activity,
                 looks: 0,
                 follows_intake: takes_in,
@@ -91,7 +111,7 @@ impl Wait<'_> {
             });
             return Ok(Duration::ZERO);
         };
-        stall.looks = stall.looks.saturating_add(1);
+        (stall.looks, stall.helped) = (stall.looks.saturating_add(1), helped);
         if waited >= YIELD_FOR {
             endpoint.failures.check()?;
         }

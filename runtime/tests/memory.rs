@@ -105,3 +105,26 @@ fn a_hundred_thousand_teams_leak_nothing_and_calls_allocate_nothing() {
     });
     assert_eq!((job.unwrap(), open_files()), (vec![0; 3], files));
 }
+
+#[test]
+fn a_slow_receiver_that_also_tests_holds_few_unexpected_messages() {
+    let _alone = ALONE.lock();
+    let job = Config::new().threads(2, |world| {
+        let (mut item, mut stop, before) = ([0u8; 16_000], [0u8], COUNTS.get().1);
+        if world.rank() == 1 {
+            (0..6000).try_for_each(|_| world.send(&item, 0, 0))?;
+            return world.send(&stop, 0, 9).map(|()| 0);
+        }
+        world.scope(|scope| {
+            let (stop, mut most_held) = (scope.receive(&mut stop, 1, 9)?, 0);
+            for _ in 0..6000 {
+                world.receive(&mut item, 1, 0)?;
+                (0..5).for_each(|_| _ = stop.test());
+                most_held = most_held.max(COUNTS.get().1 - before);
+            }
+            Ok(most_held)
+        })
+    });
+    let most_held = job.unwrap()[0];
+    assert!(most_held < 24 << 20, "{most_held} bytes of the 96 MB that were sent");
+}

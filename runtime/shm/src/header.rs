@@ -7,6 +7,8 @@ use scoll::{Departure, sync};
 
 /// The most ranks on one host.
 pub const MAX_RANKS: usize = 1024;
+/// The pipes that one rank can have to another. Each is a queue of its own.
+pub const PORTS: usize = 8;
 /// The length of [`RankHeader::farewell`].
 pub const FAREWELL_WORDS: usize = 256;
 
@@ -52,6 +54,8 @@ pub struct HostHeader {
     pub alarms: AtomicU32,
     /// The first rank that the job has lost, or 0.
     pub first_loss: AtomicU32,
+    /// How many of the [`PORTS`] the ranks use, or 0 until the first has chosen.
+    pub ports: AtomicU32,
     /// When some rank last looked for dead ones, in tenths of a second.
     pub last_probe: AtomicU32,
     /// The number of bits in `sleepers`. Every post reads it.
@@ -66,9 +70,8 @@ pub struct HostHeader {
 #[repr(C)]
 pub struct RankHeader {
     departure: sync::AtomicU32,
-    /// A bit for each rank that has ever written to this one. Looking into any other's pipe would
-    /// only fill pages with zeros.
-    senders: [AtomicU32; MAX_RANKS / 32],
+    /// For each port, the latest of the pipes to it that the rank has not accepted yet, or 0.
+    pub(crate) new_pipes: [AtomicU64; PORTS],
     /// What the rank leaves for the others when it goes.
     pub farewell: [AtomicU64; FAREWELL_WORDS],
     /// How much of `farewell` is in use. It is stored last.
@@ -83,16 +86,6 @@ impl RankHeader {
             1 => Some(Departure::Left),
             _ => Some(Departure::Died),
         }
-    }
-
-    /// The ranks that have ever written to this one.
-    pub fn senders(&self, ranks: usize) -> impl Iterator<Item = usize> {
-        let words = self.senders[..ranks.div_ceil(32)].iter().enumerate();
-        words.flat_map(|(word, bits)| ones(bits.load(Acquire)).map(move |bit| 32 * word + bit))
-    }
-
-    pub(crate) fn add_sender(&self, rank: usize) {
-        self.senders[rank / 32].fetch_or(1 << (rank % 32), Release);
     }
 
     /// Says how the rank has left. Only the first word of that counts.

@@ -39,10 +39,4 @@ impl Node {
             _ => self.members.binary_search(&(world_rank as u32)).ok(),
         }
     }
-
-    /// The world ranks of those that have ever written to this one.
-    pub fn senders(&self) -> impl Iterator<Item = usize> {
-        let indices = self.segment.rank(self.index).senders(self.members.len());
-        indices.map(|index| self.members[index] as usize)
-    }
 }

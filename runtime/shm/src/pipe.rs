@@ -1,212 +1,380 @@
-//! A queue of frames from one rank to another, for sends and receives.
+//! A queue of records from one rank to another, for sends and receives.
 //!
-//! Each frame is one cache line that holds its own flag and a short payload. Longer payloads lie
-//! in a ring of bytes, in the same order. The reader says how much of both it has used up, and the
-//! writer looks at that only when it seems to have run out.
-#![allow(unsafe_code, missing_docs)]
+//! A pipe is a ring of bytes. A record starts with its own flag, so a short one reaches the reader
+//! in one cache line, and two of the shortest share a line. The writer clears the place of the next
+//! flag before it sets this one, so the reader never takes old bytes for a record. The reader gives
+//! *credit* for what it has used up, which the writer looks at only when it seems to have run out.
+//!
+//! The writer goes back to the start of the ring early for as long as the reader keeps up. So a
+//! pipe touches only as much memory as its traffic needs.
+#![allow(unsafe_code)]
 
-use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-use std::sync::atomic::Ordering::{Acquire, Release};
-
-use bytemuck::{Pod, Zeroable};
 use scoll::shared::prefetch;
 use scoll::sync::{self, AtomicU32};
-use scoll::{Header, Span, SpanMut};
+use scoll::{Result, Span, SpanMut};
 
 use crate::{Copier, Segment};
 
-const LINE: usize = 64;
-const INLINE: usize = 16;
-/// The reader's counters have a pair of lines to themselves.
-const COUNTERS_BYTES: usize = 2 * LINE;
-const MOST_FRAMES: usize = if cfg!(loom) { 4 } else { 64 };
-const MOST_DATA: usize = if cfg!(loom) { 128 } else { 256 << 10 };
-const MOST_PAYLOAD: usize = 16 << 10;
-pub(crate) const LEAST_BYTES: usize = 2048;
+const LINE: u32 = 64;
+/// Records start at multiples of this. The model checker tracks whole lines.
+const GRAIN: u32 = if cfg!(loom) { LINE } else { LINE / 2 };
+/// The bytes of the ring, a power of two.
+const CAPACITY: u32 = if cfg!(loom) { 512 } else { 256 << 10 };
+/// How much of the ring a new pipe uses.
+const FIRST_LAP: u32 = if cfg!(loom) { 256 } else { 16 << 10 };
+/// The reader gives credit for at least so many bytes at a time.
+const CREDIT_STEP: u32 = if cfg!(loom) { LINE } else { 2 << 10 };
+/// The longest payload of one record.
+pub const FRAGMENT: usize = if cfg!(loom) { 96 } else { 16 << 10 };
+/// A longer payload starts a cache line, which is what the copy routine is quickest with.
+const PACKED_UP_TO: u32 = 256;
+const PIPE_BYTES: usize = size_of::<Control>() + CAPACITY as usize;
 
-/// What a frame says besides its payload. The pipe gives it no meaning.
-#[derive(Clone, Copy, Pod, Zeroable)]
+// A flag is the payload's length plus these.
+const IS_SET: u32 = 1 << 31;
+const HAS_EXTENSION: u32 = 1 << 30;
+/// No record: the next one is at the start of the ring.
+const WRAPS: u32 = 1 << 29;
+const LENGTH: u32 = WRAPS - 1;
+
+/// What every record says besides its payload. The pipe gives it no meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Label(pub u32, pub u64);
+
+/// More that a record may say, at the cost of half a cache line.
+pub type Extension = [u64; 4];
+
+/// What precedes the ring.
+#[repr(C, align(128))]
+struct Control {
+    credit: Credit,
+    /// The writer's index in the segment.
+    writer: AtomicU64,
+    /// The pipe that had been announced to the same port before, or 0.
+    earlier: AtomicU64,
+    is_revoked: AtomicBool,
+}
+
+/// The position up to which the reader is done with the ring, in a pair of lines of its own.
+#[repr(C, align(128))]
+struct Credit(AtomicU32);
+
 #[repr(C)]
-pub struct Frame {
-    pub kind: u32,
-    pub ticket: u32,
-    pub header: Header,
-}
-
-#[repr(C, align(64))]
-struct Line {
-    /// The number of frames up to and including this one, stored last.
+struct Head {
     flag: AtomicU32,
-    len: UnsafeCell<u32>,
-    frame: UnsafeCell<Frame>,
-    payload: UnsafeCell<[u8; INLINE]>,
+    word: u32,
+    long: u64,
 }
 
-static_assertions::assert_eq_size!(Line, [u8; LINE]);
+const HEAD: u32 = size_of::<Head>() as u32;
 
-/// One end's view. Both ends count frames and bytes alike, so positions are never sent.
-struct End {
-    memory: NonNull<u8>,
-    /// Both are powers of two.
-    lines: u32,
-    data_bytes: u32,
-    frames: u32,
-    bytes: u32,
-    segment: Arc<Segment>,
+/// Where the payload of a record at `start` begins, and where the next record does.
+#[inline(always)]
+fn layout(start: u32, len: u32, has_extension: bool) -> (u32, u32) {
+    let head = HEAD + if has_extension { size_of::<Extension>() as u32 } else { 0 };
+    let to_line = |position: u32| position.wrapping_add(LINE - 1) & !(LINE - 1);
+    let payload = start.wrapping_add(head);
+    if head + len <= GRAIN {
+        return (payload, start.wrapping_add(GRAIN));
+    }
+    let payload = if len > PACKED_UP_TO { to_line(payload) } else { payload };
+    (payload, to_line(payload.wrapping_add(len)))
+}
+
+/// Whether position `a` is not after `b`. Positions count bytes for ever, and wrap.
+#[inline(always)]
+fn is_within(a: u32, b: u32) -> bool {
+    b.wrapping_sub(a) as i32 >= 0
+}
+
+fn lap_of(position: u32) -> u32 {
+    position & !(CAPACITY - 1)
+}
+
+/// The memory of a pipe.
+struct Ring {
+    control: NonNull<Control>,
+    _mapping: Arc<Segment>,
 }
 
 // SAFETY: it points into the segment, which it keeps alive, and is tied to no thread.
-unsafe impl Send for End {}
+unsafe impl Send for Ring {}
 
-impl End {
-    fn new(segment: &Arc<Segment>, from: usize, to: usize) -> Self {
-        let memory = segment.pipe(from, to);
-        let lines = (memory.len() / 4 / LINE).min(MOST_FRAMES) as u32;
-        let data_bytes = (memory.len() / 2).min(MOST_DATA) as u32;
-        Self {
-            memory: memory.cast(),
-            lines,
-            data_bytes,
-            frames: 0,
-            bytes: 0,
-            segment: segment.clone(),
-        }
+impl Ring {
+    fn control(&self) -> &Control {
+        // SAFETY: it starts the pipe's memory, and is all atomics.
+        unsafe { self.control.as_ref() }
     }
 
-    /// The frames and the bytes that the reader has used up.
-    fn used(&self) -> &[AtomicU32; 2] {
-        // SAFETY: they start the pipe's memory, which is aligned and mapped.
-        unsafe { self.memory.cast().as_ref() }
-    }
-
-    fn line(&self) -> &Line {
-        self.line_ahead(0)
-    }
-
-    fn line_ahead(&self, frames: u32) -> &Line {
-        let index = (self.frames.wrapping_add(frames) & (self.lines - 1)) as usize;
-        // SAFETY: the lines follow the counters within the pipe's first half, and allow sharing.
-        unsafe { self.memory.add(COUNTERS_BYTES).cast::<Line>().add(index).as_ref() }
-    }
-
-    fn max_payload(&self) -> usize {
-        (self.data_bytes as usize / 4).min(MOST_PAYLOAD)
-    }
-
-    /// Where the next frame's payload lies, and the count of bytes after it. It never wraps.
     #[inline(always)]
-    fn payload(&self, len: usize) -> (*mut u8, u32) {
-        assert!(len <= self.max_payload());
-        if len <= INLINE {
-            return (self.line().payload.get().cast(), self.bytes);
-        }
-        let (len, offset) = (len.next_multiple_of(LINE) as u32, self.bytes & (self.data_bytes - 1));
-        let (skipped, offset) = if offset + len > self.data_bytes {
-            (self.data_bytes - offset, 0)
-        } else {
-            (0, offset)
-        };
-        let start = COUNTERS_BYTES + self.lines as usize * LINE + offset as usize;
-        (self.memory.as_ptr().wrapping_add(start), self.bytes.wrapping_add(skipped + len))
+    fn at(&self, position: u32) -> *mut u8 {
+        // SAFETY: the ring follows the control block.
+        unsafe { self.control.add(1).cast::<u8>().add((position % CAPACITY) as usize).as_ptr() }
+    }
+
+    #[inline(always)]
+    fn flag(&self, position: u32) -> &AtomicU32 {
+        // SAFETY: positions of records are aligned. Neither end uses this word as anything but a
+        // flag while the other may load or store it.
+        unsafe { &*self.at(position).cast() }
     }
 }
 
+/// The writing end of a pipe.
 pub struct Writer {
-    end: End,
-    used: [u32; 2],
+    position: u32,
+    /// Records may end here with no look at the credit. The flag after them has room too.
+    bound: u32,
+    ring: Ring,
+    /// How much of the ring is in use.
+    lap: u32,
+    was_full: bool,
     copier: Copier,
-    /// The two ranks, until the first frame has been written.
-    unannounced: Option<(usize, usize)>,
 }
 
 impl Writer {
-    /// # Safety
-    /// No other writer of this pipe is ever made.
-    pub unsafe fn new(segment: &Arc<Segment>, from: usize, to: usize) -> Self {
-        Self {
-            end: End::new(segment, from, to),
-            used: [0; 2],
-            copier: Copier::default(),
-            unannounced: Some((from, to)),
-        }
+    /// Makes a pipe from the rank with index `from` to a `port` of the rank `to`, where
+    /// [`Reader::accept`] finds it.
+    pub fn open(segment: &Arc<Segment>, from: usize, to: usize, port: usize) -> Result<Self> {
+        let offset = segment.allocate(PIPE_BYTES)?;
+        let ring = Ring { control: segment.at(offset)?.cast(), _mapping: segment.clone() };
+        ring.control().writer.store(from as u64, Relaxed);
+        _ = segment.rank(to).new_pipes[port].fetch_update(Release, Relaxed, |earlier| {
+            ring.control().earlier.store(earlier, Relaxed);
+            Some(offset)
+        });
+        let (bound, copier) = (FIRST_LAP - GRAIN, Copier::default());
+        Ok(Self { position: 0, bound, ring, lap: FIRST_LAP, was_full: false, copier })
     }
 
-    pub fn max_payload(&self) -> usize {
-        self.end.max_payload()
-    }
-
-    /// Appends a frame, if there is room.
+    /// Appends a record, if there is room.
+    ///
+    /// # Panics
+    /// If the payload is longer than a [`FRAGMENT`].
     #[inline(always)]
-    pub fn write(&mut self, frame: Frame, payload: Span<'_>) -> bool {
-        let end = &mut self.end;
-        let (start, bytes) = end.payload(payload.len());
-        let frames = end.frames.wrapping_add(1);
-        let fits = |used: [u32; 2]| {
-            frames.wrapping_sub(used[0]) <= end.lines
-                && bytes.wrapping_sub(used[1]) <= end.data_bytes
-        };
-        if !fits(self.used) {
-            self.used = end.used().each_ref().map(|counter| counter.load(Acquire));
-            if !fits(self.used) {
-                return false;
+    pub fn write(
+        &mut self,
+        label: Label,
+        extension: Option<&Extension>,
+        payload: Span<'_>,
+    ) -> bool {
+        assert!(payload.len() <= FRAGMENT);
+        let (here, len) = (self.position, payload.len() as u32);
+        let mut start = here;
+        let (mut data, mut end) = layout(start, len, extension.is_some());
+        if !is_within(end, self.bound) {
+            let Some(place) = self.make_room(len, extension.is_some()) else { return false };
+            (start, (data, end)) = (place, layout(place, len, extension.is_some()));
+        }
+        let head = self.ring.at(start).cast::<Head>();
+        sync::writes(head, end.wrapping_sub(start) as usize);
+        // SAFETY: the credit shows that the reader is done with these bytes, which lie within one
+        // lap, and it reads none of them before the flag is set.
+        unsafe {
+            self.copier.to_shared(SpanMut::from_raw(self.ring.at(data), payload.len()), payload);
+            self.ring.flag(end).store(0, Relaxed);
+            ((*head).word, (*head).long) = (label.0, label.1);
+            extension.inspect(|&&extension| head.add(1).cast::<Extension>().write(extension));
+        }
+        let flag = IS_SET | if extension.is_some() { HAS_EXTENSION } else { 0 } | len;
+        self.ring.flag(start).store(flag, Release);
+        if start != here {
+            self.ring.flag(here).store(IS_SET | WRAPS, Release);
+        }
+        // The reader looks at the very next line, and would take that one back.
+        prefetch::to_write(self.ring.at(end).wrapping_add(2 * LINE as usize));
+        self.position = end;
+        true
+    }
+
+    /// Where the next record can start, if anywhere. It lengthens the lap if the reader lags.
+    #[inline(never)]
+    fn make_room(&mut self, len: u32, has_extension: bool) -> Option<u32> {
+        let credit = self.ring.control().credit.0.load(Acquire);
+        let end_from = |start| layout(start, len, has_extension).1.wrapping_add(GRAIN);
+        let (free_until, size) = (credit.wrapping_add(CAPACITY), end_from(0));
+        let (mut start, next_lap) = (self.position, lap_of(self.position).wrapping_add(CAPACITY));
+        while !is_within(end_from(start), lap_of(start).wrapping_add(self.lap)) {
+            let backlog = self.position.wrapping_sub(credit) + size;
+            if self.lap < CAPACITY && (self.was_full || backlog > self.lap / 2) {
+                (self.lap, self.was_full) = (2 * self.lap, false);
+            } else {
+                start = next_lap;
             }
         }
-        let line = end.line();
-        sync::writes(line, LINE);
-        sync::writes(start, payload.len());
-        // SAFETY: the reader has finished with this line and these bytes, and waits for the flag.
-        unsafe {
-            self.copier.to_shared(SpanMut::from_raw(start, payload.len()), payload);
-            line.len.get().write(payload.len() as u32);
-            line.frame.get().write(frame);
+        if !is_within(end_from(start), free_until) {
+            self.was_full = true;
+            return None;
         }
-        line.flag.store(frames, Release);
-        // The reader may look at the very next line, and so take it back.
-        prefetch::to_write(std::ptr::from_ref(end.line_ahead(2)).cast());
-        if let Some((from, to)) = self.unannounced.take() {
-            end.segment.rank(to).add_sender(from);
-        }
-        (end.frames, end.bytes) = (frames, bytes);
-        true
+        let lap_end = lap_of(start).wrapping_add(self.lap);
+        let bound = if is_within(lap_end, free_until) { lap_end } else { free_until };
+        self.bound = bound.wrapping_sub(GRAIN);
+        Some(start)
+    }
+
+    /// Takes back, for good, all addresses that records have offered the reader to copy from. Once
+    /// it returns, the memory there may change.
+    pub fn revoke(&self) {
+        self.ring.control().is_revoked.store(true, Relaxed);
+        fence(SeqCst);
     }
 }
 
-pub struct Reader(End);
+/// The next record of a pipe.
+#[derive(Clone, Copy)]
+pub struct Record<'r> {
+    /// As it was written.
+    pub label: Label,
+    /// As it was written.
+    pub extension: Option<&'r Extension>,
+    /// It lies in the ring.
+    pub payload: Span<'r>,
+}
+
+/// The reading end of a pipe.
+pub struct Reader {
+    position: u32,
+    /// Where the record after the one that was last peeked at starts.
+    next: u32,
+    credited: u32,
+    ring: Ring,
+}
 
 impl Reader {
-    /// # Safety
-    /// No other reader of this pipe is ever made.
-    pub unsafe fn new(segment: &Arc<Segment>, from: usize, to: usize) -> Self {
-        Self(End::new(segment, from, to))
+    /// Whether [`accept`](Self::accept) would find a pipe.
+    #[inline]
+    pub fn has_callers(segment: &Segment, rank: usize, port: usize) -> bool {
+        segment.rank(rank).new_pipes[port].load(Relaxed) != 0
     }
 
-    /// The next frame and the length of its payload, if there is one.
+    /// The pipes that have been opened to a port since the last time, each with its writer's index.
+    pub fn accept(segment: &Arc<Segment>, rank: usize, port: usize) -> Result<Vec<(usize, Self)>> {
+        let (mut offset, mut found) = (segment.rank(rank).new_pipes[port].swap(0, Acquire), vec![]);
+        while offset != 0 {
+            let control = segment.at(offset)?.cast();
+            let ring = Ring { control, _mapping: segment.clone() };
+            offset = ring.control().earlier.load(Relaxed);
+            let writer = ring.control().writer.load(Relaxed) as usize;
+            found.push((writer, Self { position: 0, next: 0, credited: 0, ring }));
+        }
+        Ok(found)
+    }
+
+    /// Whether [`peek`](Self::peek) would find a record.
     #[inline(always)]
-    pub fn peek(&self) -> Option<(Frame, usize)> {
-        let line = self.0.line();
-        if line.flag.load(Acquire) != self.0.frames.wrapping_add(1) {
+    pub fn is_ready(&self) -> bool {
+        self.ring.flag(self.position).load(Relaxed) != 0
+    }
+
+    /// The next record, which stays the next until it is [consumed](Self::consume).
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<Record<'_>> {
+        let mut flag = self.ring.flag(self.position).load(Acquire);
+        if flag == 0 {
             return None;
         }
-        sync::reads(line, LINE);
-        // SAFETY: the flag shows that they are written, and they stay until the counters move.
-        Some(unsafe { (line.frame.get().read(), line.len.get().read() as usize) })
+        if flag & WRAPS != 0 {
+            self.position = lap_of(self.position).wrapping_add(CAPACITY);
+            self.next = self.position;
+            flag = self.ring.flag(self.position).load(Acquire);
+        }
+        let (len, has_extension) = (flag & LENGTH, flag & HAS_EXTENSION != 0);
+        let head = self.ring.at(self.position).cast::<Head>();
+        let (data, end) = layout(self.position, len, has_extension);
+        self.next = end;
+        sync::reads(head, end.wrapping_sub(self.position) as usize);
+        // SAFETY: the flag shows that the record is written, and it stays until credit is given for
+        // it, which takes another borrow of the reader.
+        Some(unsafe {
+            Record {
+                label: Label((*head).word, (*head).long),
+                extension: has_extension.then(|| &*head.add(1).cast()),
+                payload: Span::from_raw(self.ring.at(data), len as usize),
+            }
+        })
     }
 
-    /// Passes the next frame to `take`, if there is one.
+    /// Goes past the record that was peeked at. Says whether the writer has been given more room,
+    /// for which it may be waiting.
     #[inline(always)]
-    pub fn read<R>(&mut self, take: impl FnOnce(Frame, Span<'_>) -> R) -> Option<R> {
-        let (frame, len) = self.peek()?;
-        let (frames, end) = (self.0.frames.wrapping_add(1), &mut self.0);
-        let (start, bytes) = end.payload(len);
-        sync::reads(start, len);
-        // SAFETY: the same holds for the payload, which `payload` keeps within the pipe.
-        let taken = take(frame, unsafe { Span::from_raw(start, len) });
-        (end.frames, end.bytes) = (frames, bytes);
-        end.used()[0].store(frames, Release);
-        end.used()[1].store(bytes, Release);
-        Some(taken)
+    pub fn consume(&mut self) -> bool {
+        self.position = self.next;
+        let is_due = self.position.wrapping_sub(self.credited) >= CREDIT_STEP;
+        if is_due {
+            self.credited = self.position;
+            self.ring.control().credit.0.store(self.position, Release);
+        }
+        is_due
+    }
+
+    /// Whether the writer has [revoked](Writer::revoke) its offers. If not, all that has been copied
+    /// from them so far is good.
+    pub fn is_revoked(&self) -> bool {
+        fence(SeqCst);
+        self.ring.control().is_revoked.load(Relaxed)
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    fn pipe() -> (Writer, Reader) {
+        // SAFETY: the file is new, and nobody else has it.
+        let segment = Arc::new(unsafe { Segment::map(Segment::create(2).unwrap(), 2) }.unwrap());
+        let writer = Writer::open(&segment, 0, 1, 3).unwrap();
+        assert!(Reader::has_callers(&segment, 1, 3) && !Reader::has_callers(&segment, 1, 2));
+        let (from, reader) = Reader::accept(&segment, 1, 3).unwrap().remove(0);
+        assert_eq!(from, 0);
+        (writer, reader)
+    }
+
+    /// Every payload is all ones, which would pass for a flag if it were ever taken for one.
+    #[test]
+    fn records_come_as_from_a_plain_queue_and_an_empty_pipe_takes_any() {
+        for seed in 0..12 {
+            let (mut random, (mut writer, mut reader)) = (fastrand::Rng::with_seed(seed), pipe());
+            let (longest, mut queue) = ([20, 400, FRAGMENT][seed as usize % 3], VecDeque::new());
+            let (data, mut found) = ([0xffu8; FRAGMENT], [0u8; FRAGMENT]);
+            for turn in 0..400u32 {
+                for _ in 0..random.usize(..1 << (seed % 4 * 2 + 1)) {
+                    let (label, len) = (Label(turn, random.u64(..)), random.usize(..=longest));
+                    let extension = random.bool().then_some([label.1; 4]);
+                    if writer.write(label, extension.as_ref(), Span::new(&data[..len])) {
+                        queue.push_back((label, extension, len));
+                    } else {
+                        assert!(!queue.is_empty(), "seed {seed}");
+                    }
+                }
+                for _ in 0..random.usize(..=queue.len() + 2) {
+                    let record = reader.peek().map(|Record { label, extension, payload }| {
+                        SpanMut::new(&mut found).copy_from(payload);
+                        assert!(found[..payload.len()] == data[..payload.len()], "seed {seed}");
+                        (label, extension.copied(), payload.len())
+                    });
+                    assert_eq!(record, queue.pop_front(), "seed {seed}");
+                    reader.consume();
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn short_messages_that_are_read_at_once_stay_within_the_first_lap() {
+        let (mut writer, mut reader) = pipe();
+        // The positions wrap in the course of this.
+        for turn in 0..(1u64 << 32) / u64::from(CAPACITY) * 17 {
+            assert!(writer.write(Label(0, turn), None, Span::new(&[0u8; 1000])));
+            assert_eq!(reader.peek().unwrap().label, Label(0, turn));
+            reader.consume();
+            assert!(writer.position % CAPACITY < 16 << 10);
+        }
     }
 }

@@ -18,7 +18,6 @@ use rustix::mm::{MapFlags, ProtFlags};
 use scoll::{Error, Result};
 
 use crate::header::{HostHeader, MAX_RANKS, RankHeader};
-use crate::pipe;
 
 /// A place in the pool, which means the same to every rank of the host. It is never 0.
 pub type Offset = u64;
@@ -27,8 +26,7 @@ const PAGE: usize = 4096;
 /// Mappings start at multiples of the largest page that Linux uses by default.
 const GRANULE: usize = 64 << 10;
 const HOST_BYTES: usize = size_of::<HostHeader>().next_multiple_of(PAGE);
-const PIPES_BYTES: usize = 2 << 20;
-const RANK_BYTES: usize = PAGE + PIPES_BYTES;
+const RANK_BYTES: usize = PAGE;
 
 /// The length of the first extent, and also its offset.
 const FIRST_EXTENT: u64 = 16 << 20;
@@ -39,7 +37,6 @@ pub(crate) const ALIGN: u64 = 128;
 pub(crate) const END: u64 = FIRST_EXTENT << EXTENTS;
 
 static_assertions::const_assert!(size_of::<RankHeader>() <= PAGE);
-static_assertions::const_assert!(PIPES_BYTES / MAX_RANKS >= pipe::LEAST_BYTES);
 
 /// One rank's mapping of the host's shared memory.
 pub struct Segment {
@@ -114,15 +111,6 @@ impl Segment {
         assert!(rank < self.ranks);
         // SAFETY: one for each rank follows the host's, and it is all atomics.
         unsafe { self.headers.add(HOST_BYTES + rank * RANK_BYTES).cast().as_ref() }
-    }
-
-    /// The memory of the pipe between two ranks: a whole number of cache lines.
-    pub(crate) fn pipe(&self, from: usize, to: usize) -> NonNull<[u8]> {
-        assert!(from < self.ranks && to < self.ranks);
-        let len = PIPES_BYTES / self.ranks.next_power_of_two();
-        // SAFETY: the pipes into a rank follow its header.
-        let start = unsafe { self.headers.add(HOST_BYTES + to * RANK_BYTES + PAGE + from * len) };
-        NonNull::slice_from_raw_parts(start, len)
     }
 
     /// Zeroed memory that no rank has touched. It starts on a page if it is at least as long as one,

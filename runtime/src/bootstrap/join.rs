@@ -159,10 +159,8 @@ pub(super) fn join(
             )
         })
         .unzip();
-    // SAFETY: the memory is this node's, and no other rank has bound this one's bell.
-    #[allow(unsafe_code)]
-    let endpoint = unsafe { Endpoint::new(size, settings, node, network.transpose()?) };
     let is_crowded = oversubscribed[hosts[rank] as usize];
+    let endpoint = Endpoint::new(size, settings, node, network.transpose()?, is_crowded);
     let process = Process::new(endpoint, hosts, is_crowded, launch.application);
     let watcher = (size > 1)
         .then(|| Watcher::start(process.endpoint.clone(), door, &neighbours))

@@ -12,8 +12,8 @@ use scoll_shm::Node;
 pub(crate) use watcher::{Watcher, with_signals_blocked};
 
 use crate::health::{Failures, Health, Monitor, Peers};
-use crate::messages::{MORSEL, Messages};
 use crate::net::Network;
+use crate::p2p::{Messages, SingleCopies, Surroundings};
 use crate::settings::Settings;
 use crate::sync::lock;
 
@@ -35,22 +35,24 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    /// # Safety
-    /// It is called once for each rank of a node.
-    #[allow(unsafe_code)]
-    pub(crate) unsafe fn new(
+    pub(crate) fn new(
         size: usize,
         settings: Arc<Settings>,
         node: Node,
         network: Option<Network>,
+        is_oversubscribed: bool,
     ) -> Self {
         let (address, node, network) =
             (node.members[node.index] as usize, Arc::new(node), network.map(Arc::new));
-        crate::sync::BiasedLock::<()>::prepare();
         let failures = Arc::new(Failures::new(node.clone(), size));
-        // SAFETY: the caller's promise.
-        let messages =
-            unsafe { Messages::new(size, node.clone(), network.clone(), failures.clone()) };
+        let surroundings = Surroundings {
+            size,
+            node: node.clone(),
+            network: network.clone(),
+            failures: failures.clone(),
+            single_copies: SingleCopies::new(settings.single_copy, is_oversubscribed),
+        };
+        let messages = Messages::new(surroundings, !settings.is_single_threaded);
         let monitor = Monitor::new((address, size), settings.clone(), failures.clone());
         let keepalives = Mutex::default();
         Self { address, size, settings, node, network, messages, failures, monitor, keepalives }
@@ -68,17 +70,18 @@ impl Endpoint {
 
     /// Takes in all that has come, wanted or not, and acts on the notes.
     pub(crate) fn serve(&self) {
-        self.serve_up_to(usize::MAX);
+        self.take_in(false);
     }
 
     /// Takes in a little, for a rank that will soon look again and may then have a receive for the rest.
     pub(crate) fn serve_briefly(&self) {
-        self.serve_up_to(MORSEL);
+        self.take_in(true);
     }
 
-    fn serve_up_to(&self, bytes: usize) {
-        let notes =
-            std::iter::successors(self.messages.take_in(bytes), |_| self.messages.next_note());
+    fn take_in(&self, is_brief: bool) {
+        let first = self.messages.take_in(is_brief);
+        let notes = std::iter::successors(first, |_| self.messages.next_note())
+            .inspect(|_| self.messages.catch_up());
         notes.for_each(|note| self.health().take_note(&note));
     }
 

@@ -12,7 +12,16 @@ pub(crate) mod verbs;
 pub(crate) use door::{Door, Opened, Unopened, listen};
 pub(crate) use greeting::{Key, Purpose};
 pub(crate) use network::{Contact, Directory, Network};
-use scoll::Departure;
+use scoll::{Departure, Header};
+
+/// What a frame says besides its payload. A link gives it no meaning.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Frame {
+    pub(crate) kind: u32,
+    pub(crate) ticket: u32,
+    pub(crate) header: Header,
+}
 
 /// Why a connection is over.
 #[derive(Debug)]

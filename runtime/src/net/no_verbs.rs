@@ -4,10 +4,9 @@ use std::os::fd::BorrowedFd;
 
 use scoll::Span;
 
-use super::Broken;
 use super::socket::Socket;
+use super::{Broken, Frame};
 use crate::settings::Verbs;
-use scoll_shm::Frame;
 
 pub(crate) enum Device {}
 pub(crate) enum Link {}

@@ -12,14 +12,16 @@ use rustix::ioctl::{Getter, Opcode};
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, sockopt};
 use scoll::{Departure, Span, SpanMut};
 
-use super::Broken;
 use super::lender::Lender;
-use scoll_shm::Frame;
+use super::{Broken, Frame};
 
 /// The longest payload of one frame.
 pub(crate) const MOST_PAYLOAD: usize = 1 << 20;
 /// Copying this much costs less than a second part in a system call, or a second call.
 const COPIED_OUT: usize = 2 << 10;
+/// The longest payload that is copied so that it can share a packet, and the most that share one call.
+const LONGEST_STAGED: usize = 32 << 10;
+const MOST_STAGED: usize = 128 << 10;
 const BUFFER_BYTES: usize = 16 << 10;
 const LOCAL_SEND_BUFFER: usize = 512 << 10;
 const HEAD_BYTES: usize = size_of::<Head>();
@@ -79,8 +81,9 @@ pub(crate) struct Socket {
     lender: Option<Lender>,
     /// The bytes of the present frame that have been written.
     written: usize,
-    /// The present frame, if it is short or its payload is not contiguous.
+    /// The staged frames, or the present frame if it is short or its payload is not contiguous.
     copy: Vec<u8>,
+    has_staged: bool,
     buffer: Box<[u8]>,
     /// What has been read into the buffer, but not used.
     unread: std::ops::Range<usize>,
@@ -119,6 +122,7 @@ impl Socket {
             lender: None,
             written: 0,
             copy: Vec::new(),
+            has_staged: false,
             buffer: vec![0; BUFFER_BYTES].into(),
             unread: 0..0,
         }
@@ -168,9 +172,7 @@ impl Socket {
             }
             None => {
                 if self.copy.is_empty() {
-                    self.copy.extend_from_slice(&head[..HEAD_BYTES]);
-                    self.copy.resize(total, 0);
-                    SpanMut::new(&mut self.copy[start..]).copy_from(payload);
+                    self.append(frame, payload);
                 }
                 rustix::net::send(&self.stream, &self.copy[self.written..], SendFlags::NOSIGNAL)
             }
@@ -182,7 +184,46 @@ impl Socket {
         Ok(is_whole)
     }
 
-    /// Says whether the system allows it.
+    #[inline(always)]
+    fn append(&mut self, frame: Frame, payload: Span<'_>) {
+        let (head, start) = (self.head(frame, payload.len()), self.copy.len());
+        let start = start + payload_start(payload.len());
+        self.copy.extend_from_slice(&head[..HEAD_BYTES]);
+        self.copy.resize(start + payload.len(), 0);
+        SpanMut::new(&mut self.copy[start..]).copy_from(payload);
+    }
+
+    /// Keeps a short frame for the next [`flush`](Self::flush), and says whether it could.
+    pub(crate) fn stage(&mut self, frame: Frame, payload: Span<'_>) -> bool {
+        let has_room = match self.has_staged {
+            true => self.copy.len() + payload.len() <= MOST_STAGED,
+            false => self.written == 0 && self.copy.is_empty(),
+        };
+        if !has_room || payload.len() > LONGEST_STAGED {
+            return false;
+        }
+        self.append(frame, payload);
+        self.has_staged = true;
+        true
+    }
+
+    /// Whether frames are staged. They are flushed before any other is written.
+    pub(crate) fn has_staged(&self) -> bool {
+        self.has_staged
+    }
+
+    /// Writes what fits of the staged frames, and says whether that was the rest of them.
+    pub(crate) fn flush(&mut self) -> Result<bool, Broken> {
+        let rest = &self.copy[self.written..];
+        self.written += moved(rustix::net::send(&self.stream, rest, SendFlags::NOSIGNAL))?;
+        self.has_staged = self.written < self.copy.len();
+        if !self.has_staged {
+            self.end_frame();
+        }
+        Ok(!self.has_staged)
+    }
+
+    /// Begins to [lend](Self::lend), and says whether the system allows it.
     pub(crate) fn start_lending(&mut self) -> bool {
         self.lender = Lender::new().ok();
         self.lender.is_some()

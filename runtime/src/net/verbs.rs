@@ -9,11 +9,10 @@ use bytemuck::Zeroable;
 use scoll::Span;
 use scoll_transport_verbs::{self as verbs, Access, Connection, Remote, Started, Window};
 
-use super::Broken;
 use super::socket::{Arrived, Socket};
+use super::{Broken, Frame};
 use crate::error::warn;
 use crate::settings::Verbs;
-use scoll_shm::Frame;
 
 /// The kinds of frame on the socket: each end sends the first, and then one of the others.
 const ENDPOINT: u32 = 0;

@@ -69,6 +69,8 @@ pub struct Settings {
     pub(crate) symmetric: symmetric::Symmetric,
     /// After how long a wait is reported, if ever.
     pub(crate) warn_after: Option<Duration>,
+    /// Whether long messages within a host go by a single copy, if that has been forced.
+    pub(crate) single_copy: Option<bool>,
     pub(crate) is_single_threaded: bool,
     /// Whether the program has said that several threads make calls at once.
     pub(crate) shares_teams: bool,
@@ -166,6 +168,9 @@ impl Config {
                 .filter(|bytes| SCRATCH_RANGE.contains(bytes))
                 .ok_or("use 1KiB to 1GiB".into())
         })?;
+        let help =
+            "whether long messages within a host are copied only once: auto, always or never";
+        let single_copy = reader.read("SCOLL_SINGLE_COPY", "auto", help, parse::forced_or_auto)?;
         let pretence = Pretence::read(&mut reader)?;
         let mut framework = empty_framework();
         let rules = framework.rules_mut();
@@ -196,6 +201,7 @@ impl Config {
             pretence,
             symmetric,
             warn_after: Some(warn_after).filter(|time| !time.is_zero()),
+            single_copy,
             shares_teams: threading.multiple,
             is_single_threaded: self.threading.is_some_and(|threading| !threading.multiple),
             listed: reader.listed,

@@ -26,6 +26,16 @@ pub fn duration(text: &str) -> Result<Duration> {
         .ok_or_else(|| format!("{text:?} is not a time: write it like 30, 500ms or 2min"))
 }
 
+/// Reads `always`, `never`, or `auto` for neither.
+pub(super) fn forced_or_auto(text: &str) -> Result<Option<bool>> {
+    match &*text.trim().to_ascii_lowercase() {
+        "auto" => Ok(None),
+        "always" | "on" | "yes" | "true" | "1" => Ok(Some(true)),
+        "never" | "off" | "no" | "false" | "0" => Ok(Some(false)),
+        _ => Err(format!("{text:?} is not a choice: use auto, always or never")),
+    }
+}
+
 /// Reads the name of a collective.
 pub fn collective(text: &str) -> Result<Collective> {
     Collective::from_name(text)

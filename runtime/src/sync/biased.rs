@@ -30,7 +30,7 @@ static HAS_BARRIER: LazyLock<bool> =
 
 /// A mutex that needs no atomic read-modify-write while one thread uses it. It ignores panics.
 #[repr(C)]
-pub struct BiasedLock<T> {
+pub(crate) struct BiasedLock<T> {
     /// The owner's id plus the number of its flag, or 0.
     owner: AtomicUsize,
     is_inside: [AtomicBool; FLAGS],
@@ -49,7 +49,7 @@ struct History {
 }
 
 /// Access to the value of a [`BiasedLock`].
-pub struct BiasedGuard<'l, T> {
+pub(crate) struct BiasedGuard<'l, T> {
     lock: &'l BiasedLock<T>,
     entry: Entry<'l>,
     value: PhantomData<&'l mut T>,
@@ -62,7 +62,7 @@ enum Entry<'l> {
 
 /// The address of the calling thread's control block: aligned, and not 0.
 #[inline(always)]
-fn thread_id() -> usize {
+pub(crate) fn thread_id() -> usize {
     let id: usize;
     // SAFETY: the ABI for thread-local storage keeps the thread pointer there. In a shared library
     // a `thread_local!` would cost a call.
@@ -80,7 +80,7 @@ fn thread_id() -> usize {
 
 impl<T> BiasedLock<T> {
     /// A lock with no owner yet.
-    pub const fn new(value: T) -> Self {
+    pub(crate) const fn new(value: T) -> Self {
         Self {
             owner: AtomicUsize::new(0),
             is_inside: [const { AtomicBool::new(false) }; FLAGS],
@@ -96,7 +96,7 @@ impl<T> BiasedLock<T> {
 
     /// Waits for the value. A thread that holds it already waits for ever.
     #[inline(always)]
-    pub fn lock(&self) -> BiasedGuard<'_, T> {
+    pub(crate) fn lock(&self) -> BiasedGuard<'_, T> {
         let entry = match self.enter_as_owner() {
             Some(flag) => Entry::Owner(flag),
             None => Entry::Guest(self.enter_as_guest()),
@@ -106,7 +106,7 @@ impl<T> BiasedLock<T> {
 
     /// Takes the value, unless it is held.
     #[inline(always)]
-    pub fn try_lock(&self) -> Option<BiasedGuard<'_, T>> {
+    pub(crate) fn try_lock(&self) -> Option<BiasedGuard<'_, T>> {
         let entry = match self.enter_as_owner() {
             Some(flag) => Entry::Owner(flag),
             None => Entry::Guest(self.try_as_guest()?),
@@ -173,6 +173,14 @@ impl<T> BiasedLock<T> {
             (history.flag_holders[flag], history.turns) = (id, 0);
             self.owner.store(id + flag, Release);
         }
+    }
+}
+
+impl<T> BiasedGuard<'_, T> {
+    /// Whether no other thread has wanted the lock for a while.
+    #[inline(always)]
+    pub(crate) fn is_uncontended(&self) -> bool {
+        matches!(self.entry, Entry::Owner(_))
     }
 }
 

@@ -4,7 +4,7 @@ mod biased;
 
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
-pub use biased::{BiasedGuard, BiasedLock};
+pub(crate) use biased::{BiasedGuard, BiasedLock, thread_id};
 
 /// Locks a mutex even after a panic: a rank that panicked must still be able to leave.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

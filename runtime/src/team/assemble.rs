@@ -13,8 +13,10 @@ use scoll_shm::{AnchorId, TeamRegion};
 
 use super::Team;
 use super::placement::Seating;
+use super::transfers::Mailbox;
 use crate::Result;
 use crate::health::{Alarms, Journal, Member};
+use crate::p2p::Shard;
 use crate::process::Process;
 use crate::sync::lock;
 
@@ -30,6 +32,7 @@ pub(super) struct Groups {
 pub(super) struct Parts {
     pub(super) groups: Groups,
     seating: Option<Seating>,
+    shard: Arc<Shard>,
     /// The memory of all members, or with two levels of those on this host.
     region: Option<TeamRegion>,
     /// The non-blocking duplications that have been started.
@@ -50,8 +53,7 @@ impl Parts {
         let rank = group
             .rank_of(process.endpoint.address)
             .ok_or(Error::Invalid("this rank is not in the team"))?;
-        let mut spec =
-            TeamSpec::new(group, rank, process.messages(), process.settings().scratch_bytes());
+        let mut spec = TeamSpec::new(group, rank, &*self.shard, process.settings().scratch_bytes());
         spec.id = id;
         let remote = self.groups.remote.as_ref();
         spec.remote = remote.map(|remote| Group::listed(remote, &mut seen)).transpose()?;
@@ -130,7 +132,9 @@ impl Team {
         process.live_teams.fetch_add(1, Relaxed);
         let (alarms, duplications) = (Alarms::new(node), 0.into());
         let settings = process.endpoint.settings.clone();
-        let parts = Parts { groups, seating, region, duplications, journal, process };
+        let shard = process.messages().shard(id, all()).clone();
+        let mailbox = Mailbox::new(shard.clone(), !process.is_crowded);
+        let parts = Parts { groups, seating, shard, region, duplications, journal, process };
         let _configured = settings.configure_components();
         // SAFETY: a team with levels does not use the region itself.
         let base = Base::try_new(parts, |parts| unsafe { parts.levels(id) })?;
@@ -145,12 +149,7 @@ impl Team {
                 None => scoll::Team::new(framework, spec),
             }
         })?;
-        Ok(Self {
-            core,
-            alarms,
-            endpoint: super::transfers::Endpoint::new(),
-            calls: Default::default(),
-        })
+        Ok(Self { core, alarms, mailbox, calls: Default::default() })
     }
 
     /// A team whose collectives use messages.

@@ -20,9 +20,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use assemble::{Core, Parts};
 pub use nonblocking::{Request, Scope};
 pub use persistent::{InFlight, Persistent};
-pub use point_to_point::Received;
 use scoll::kernels::{ExactSum, Operator, Pod, Sum};
 use scoll::{Call, Root};
+pub use transfers::Received;
 
 use crate::health::{Alarms, Journal, Subject};
 use crate::process::Process;
@@ -39,7 +39,7 @@ use crate::{Error, Result, Traffic};
 pub struct Team {
     core: Core,
     alarms: Alarms,
-    endpoint: transfers::Endpoint,
+    mailbox: transfers::Mailbox,
     calls: TeamCalls,
 }
 

@@ -9,6 +9,7 @@ use super::transfers::{Channel, Outcome, Transfer};
 use super::{Received, Team};
 use crate::Result;
 use crate::health::Subject;
+use crate::p2p::Mode;
 use crate::wait::Waiter;
 
 enum State {
@@ -64,8 +65,9 @@ impl<'t> Operation<'t> {
         tag: u32,
         is_synchronous: bool,
     ) -> Result<Self> {
+        let mode = if is_synchronous { Mode::Synchronous } else { Mode::Nonblocking };
         // SAFETY: the caller keeps the buffer.
-        Ok(Self::of(team, unsafe { team.post_send_on(channel, data, to, tag, is_synchronous) }?))
+        Ok(Self::of(team, unsafe { team.post_send_on(channel, data, to, tag, mode) }?))
     }
 
     /// # Safety

@@ -4,20 +4,8 @@ use scoll::kernels::Pod;
 use scoll::{Span, SpanMut};
 
 use super::Team;
-use super::transfers::{Channel, Outcome};
+use super::transfers::{Channel, Outcome, Received};
 use crate::Result;
-
-/// What a receive got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Received {
-    /// The sender's rank.
-    pub from: usize,
-    /// The message's tag.
-    pub tag: u32,
-    /// The bytes at the front of the buffer that were filled.
-    pub bytes: usize,
-}
 
 /// Point-to-point messages. Those from one rank to another on one team arrive in order, and never
 /// meet the team's collectives.

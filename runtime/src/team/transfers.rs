@@ -2,17 +2,17 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
-use scoll::{Error, Group, Header, Pattern, Signature, Span, SpanMut, Ticket, Transport};
+use scoll::{Error, Group, Pattern, Span, SpanMut, Ticket, Transport};
 
-use super::{Received, Team};
+use super::Team;
 use crate::Result;
 use crate::health::Subject;
-use crate::messages::{Ending, Messages};
+use crate::p2p::{Ending, Mode, Shard};
 use crate::wait::{Polling, Waiter};
 
 /// Posted receives and queued sends are advanced by one in so many of the calls that need no wait.
@@ -31,6 +31,18 @@ pub(super) enum Channel {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transfer(pub(super) Ticket);
 
+/// What a receive got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Received {
+    /// The sender's rank.
+    pub from: usize,
+    /// The message's tag.
+    pub tag: u32,
+    /// The bytes at the front of the buffer that were filled.
+    pub bytes: usize,
+}
+
 /// What became of a send or a receive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -43,7 +55,10 @@ pub enum Outcome {
 }
 
 /// What a team keeps for its messages.
-pub(super) struct Endpoint {
+pub(super) struct Mailbox {
+    shard: Arc<Shard>,
+    /// Whether a wait may keep the CPU.
+    may_spin: bool,
     /// Counts the calls that needed no wait. Threads may lose each other's counts.
     calls: AtomicU8,
     polling: Polling,
@@ -51,16 +66,17 @@ pub(super) struct Endpoint {
     ranks: OnceLock<HashMap<usize, usize>>,
 }
 
-impl Endpoint {
-    pub(super) fn new() -> Self {
-        Self { calls: AtomicU8::new(0), polling: Polling::new(), ranks: OnceLock::new() }
+impl Mailbox {
+    pub(super) fn new(shard: Arc<Shard>, may_spin: bool) -> Self {
+        let (calls, polling, ranks) = (AtomicU8::new(0), Polling::new(), OnceLock::new());
+        Self { shard, may_spin, calls, polling, ranks }
     }
 }
 
 impl Team {
     #[inline(always)]
-    pub(super) fn messages(&self) -> &Messages {
-        self.process().messages()
+    pub(super) fn messages(&self) -> &Shard {
+        &self.mailbox.shard
     }
 
     /// The ranks that its sends and receives name.
@@ -89,17 +105,12 @@ impl Team {
             return address;
         }
         let ranks = || (0..peers.size()).map(|rank| (peers.address(rank), rank)).collect();
-        self.endpoint.ranks.get_or_init(ranks)[&address]
+        self.mailbox.ranks.get_or_init(ranks)[&address]
     }
 
     #[inline(always)]
     fn channel(&self, channel: Channel) -> u64 {
         self.inner().message_channel() | u64::from(channel == Channel::Aside) << 63
-    }
-
-    #[inline(always)]
-    pub(super) fn header(&self, channel: Channel, tag: u32) -> Header {
-        Header { channel: self.channel(channel), signature: Signature::message(tag) }
     }
 
     /// What a receive accepts.
@@ -134,17 +145,17 @@ impl Team {
     /// peer waits for what it has in flight.
     #[inline(always)]
     pub(super) fn advance_in_flight(&self) {
-        let calls = self.endpoint.calls.load(Relaxed).wrapping_add(1);
-        self.endpoint.calls.store(calls, Relaxed);
+        let calls = self.mailbox.calls.load(Relaxed).wrapping_add(1);
+        self.mailbox.calls.store(calls, Relaxed);
         self.process().requests.progress();
         if calls.is_multiple_of(CALLS_PER_ADVANCE) {
-            self.process().messages().advance();
+            self.process().messages().advance_in_passing();
         }
     }
 
     /// Called after a test or a probe that found nothing.
     pub(super) fn poll_in_vain(&self, subject: Subject<'_>) -> scoll::Result<()> {
-        self.endpoint.polling.idle(self.process(), self.journal(), subject)
+        self.mailbox.polling.idle(self.process(), self.journal(), subject)
     }
 
     /// Gives no transfer if the send is over already.
@@ -158,17 +169,12 @@ impl Team {
         data: Span<'_>,
         to: usize,
         tag: u32,
-        is_synchronous: bool,
+        mode: Mode,
     ) -> Result<Option<Transfer>> {
-        let (header, to) = (self.header(channel, tag), self.address(to)?);
+        let to = self.address(to)?;
         self.enter()?;
         // SAFETY: the caller's promise.
-        let ticket = unsafe {
-            match is_synchronous {
-                true => self.messages().post_synchronous_send(to, &header, data).map(Some),
-                false => self.messages().post_send(to, &header, data),
-            }
-        }?;
+        let ticket = unsafe { self.messages().send(to, self.channel(channel), tag, data, mode) }?;
         Ok(ticket.map(Transfer))
     }
 
@@ -199,7 +205,7 @@ impl Team {
     /// Advances a transfer. Once it is ready, the transfer is spent.
     #[inline(always)]
     pub(super) fn poll_transfer(&self, Transfer(ticket): Transfer) -> Poll<(Outcome, Result<()>)> {
-        self.messages().finish(ticket).map(|ending| self.report(ending))
+        self.messages().finish(ticket, false).map(|ending| self.report(ending))
     }
 
     #[inline(always)]
@@ -223,8 +229,8 @@ impl Team {
     /// Waits for a transfer, and spends it.
     #[inline(always)]
     pub(super) fn finish_transfer(&self, transfer: Transfer) -> (Outcome, Result<()>) {
-        match self.poll_transfer(transfer) {
-            Poll::Ready(finished) => finished,
+        match self.messages().finish(transfer.0, self.mailbox.may_spin) {
+            Poll::Ready(ending) => self.report(ending),
             Poll::Pending => self.wait_for_transfer(transfer),
         }
     }
@@ -244,7 +250,7 @@ impl Team {
             if let Err(error) = waiter.idle() {
                 break error;
             }
-            if let Poll::Ready(ending) = self.messages().finish(transfer.0) {
+            if let Poll::Ready(ending) = self.messages().finish(transfer.0, self.mailbox.may_spin) {
                 std::mem::forget(unfinished);
                 drop(waiter);
                 return self.report(ending);
@@ -264,7 +270,7 @@ impl Team {
         tag: u32,
     ) -> Result<()> {
         // SAFETY: the transfer is spent before this returns.
-        match unsafe { self.post_send_on(channel, data, to, tag, false) }? {
+        match unsafe { self.post_send_on(channel, data, to, tag, Mode::Immediate) }? {
             Some(transfer) => self.finish_transfer(transfer).1,
             None => Ok(()),
         }
@@ -289,13 +295,6 @@ impl Team {
         }
     }
 
-    /// Says whether the message could be sent at once.
-    #[inline(always)]
-    pub(super) fn send_now(&self, channel: Channel, data: Span<'_>, to: usize, tag: u32) -> bool {
-        let (Ok(to), Ok(())) = (self.address(to), self.enter()) else { return false };
-        self.messages().send_now(to, &self.header(channel, tag), data)
-    }
-
     /// Receives a message if it comes within a few microseconds, and nothing is ahead of it.
     #[inline(always)]
     pub(super) fn receive_now(
@@ -307,7 +306,8 @@ impl Team {
     ) -> Option<Received> {
         let (rank, pattern) = (from?, self.pattern(channel, from, tag).ok()?);
         self.enter().ok()?;
-        let got = self.messages().receive_now(&pattern, room, !self.process().is_crowded)?;
-        Some(Received { from: rank, tag: got.header.signature.sequence(), bytes: got.len })
+        let (from, may_spin) = (pattern.from?, self.mailbox.may_spin);
+        let (tag, bytes) = self.messages().receive_now(from, &pattern, room, may_spin)?;
+        Some(Received { from: rank, tag, bytes })
     }
 }

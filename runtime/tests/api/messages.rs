@@ -108,3 +108,103 @@ fn a_cancelled_transfer_lets_go_of_its_buffer() {
         Ok(())
     });
 }
+
+/// Pipes with and without single copies, and TCP.
+fn links() -> [Config; 3] {
+    [("SCOLL_SINGLE_COPY", "always"), ("SCOLL_SINGLE_COPY", "never"), ("SCOLL_TRANSPORT", "tcp")]
+        .map(|(name, value)| Config::new().set(name, value))
+}
+
+/// All ranks draw the same list of messages, and each posts its part in an order of its own.
+fn exchange_at_random(team: &Team, seed: u64) -> Result<()> {
+    const LENGTHS: [usize; 12] =
+        [0, 8, 16, 17, 48, 257, 2049, 16_384, 16_385, 65_536, 65_537, 300_000];
+    let (mut random, rank) = (fastrand::Rng::with_seed(seed), team.rank());
+    let (count, kinds) = (random.usize(1..150), random.usize(2..=LENGTHS.len()));
+    let messages = Vec::from_iter((0..count).map(|number| {
+        let len = LENGTHS[random.usize(..kinds)];
+        let data = (0..251).map(|at| (at + number) as u8).collect::<Vec<_>>().repeat(len / 251 + 1);
+        let ranks = [(); 2].map(|()| random.usize(..team.size()));
+        (ranks, random.u32(..12), data[..len].to_vec())
+    }));
+    // Messages with one source and tag keep their order, and the others need not.
+    let mut expected = Vec::from_iter(messages.iter().filter(|message| message.0[1] == rank));
+    let factor = random.u32(..);
+    expected.sort_by_key(|([from, _], tag, _)| (*from as u32 + 7 * tag).wrapping_mul(factor));
+    let mut rooms = Vec::from_iter(expected.iter().map(|message| vec![0u8; message.2.len()]));
+    let early = random.usize(..=count);
+    team.scope(|scope| {
+        let mut receives = expected.iter().zip(&mut rooms);
+        let mut receive = |most| {
+            let mut some = receives.by_ref().take(most);
+            some.try_for_each(|(it, room)| scope.receive(room, it.0[0], it.1).map(drop))
+        };
+        receive(early / 4)?;
+        for ([_, to], tag, data) in messages.iter().filter(|message| message.0[0] == rank) {
+            scope.send(data, *to, *tag)?;
+        }
+        if seed.is_multiple_of(2) {
+            team.barrier()?;
+        }
+        receive(usize::MAX)
+    })?;
+    assert!(expected.iter().map(|message| &message.2).eq(&rooms), "seed {seed}");
+    Ok(())
+}
+
+#[test]
+fn random_exchanges_arrive_whole_on_every_link() {
+    for config in links() {
+        let rank = |world| (0..25).try_for_each(|seed| exchange_at_random(&world, seed));
+        config.threads(3, rank).unwrap();
+    }
+}
+
+#[test]
+fn threads_exchange_on_teams_of_their_own() {
+    for config in links() {
+        let rank = |world: Team| {
+            let teams = (0..9).map(|_| world.dup()).collect::<Result<Vec<_>>>()?;
+            std::thread::scope(|scope| {
+                let run = |(seed, team)| scope.spawn(move || exchange_at_random(&team, seed));
+                let threads = Vec::from_iter((100..).zip(teams).map(run));
+                threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+            })
+        };
+        config.threads(2, rank).unwrap();
+    }
+}
+
+#[test]
+fn ranks_that_all_send_more_than_is_kept_before_they_receive_go_on() {
+    for config in &links()[1..] {
+        let rank = |world: Team| {
+            let (other, mut room) = (1 - world.rank(), [0u32; 4096]);
+            (0..1500).try_for_each(|tag| world.send(&[tag; 4096], other, tag))?;
+            world.barrier()?;
+            for tag in (0..1500).rev() {
+                assert_eq!((world.receive(&mut room, None, tag)?.from, room[4095]), (other, tag));
+            }
+            Ok(())
+        };
+        config.threads(2, rank).unwrap();
+    }
+}
+
+#[test]
+fn a_buffer_that_changes_after_a_cancelled_send_is_not_taken_by_a_single_copy() {
+    let [always, ..] = links();
+    let rank = |world: Team| {
+        let (mut data, stop) = (vec![1u8; 100_000], Result::<()>::Err(Error::Setting("".into())));
+        if world.rank() == 0 {
+            assert_eq!(world.scope(|scope| scope.send(&data, 1, 5).and(stop.clone())), stop);
+            data.fill(2);
+        }
+        world.barrier()?;
+        if world.rank() == 1 {
+            assert_says(world.receive(&mut data, 0, 5), "rank 0 gave up");
+        }
+        world.barrier()
+    };
+    always.threads(2, rank).unwrap();
+}

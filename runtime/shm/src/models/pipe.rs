@@ -1,58 +1,62 @@
 //! The pipes that carry messages.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use bytemuck::Zeroable;
 use loom::thread::yield_now;
 use scoll::sync::check;
 use scoll::{Departure, Span};
 
-use crate::{Frame, Reader, Segment, Writer};
+use crate::Segment;
+use crate::pipe::{Label, Reader, Writer};
 
-fn segment(ranks: usize) -> Arc<Segment> {
-    Segment::for_each_of(ranks).swap_remove(0)
+/// Each thread takes its own end, so the real mutexes are never contended.
+struct Ends(Arc<Segment>, Mutex<Writer>, Mutex<Reader>);
+
+fn ends() -> Ends {
+    let segment = Segment::for_each_of(2).swap_remove(0);
+    let writer = Writer::open(&segment, 0, 1, 0).unwrap();
+    let reader = Reader::accept(&segment, 1, 0).unwrap().remove(0).1;
+    Ends(segment, writer.into(), reader.into())
 }
 
-/// The lengths of the frames of each model: more than the ring of bytes holds, more than there are
-/// lines, and a few before the writer leaves.
-const FRAMES: [&[usize]; 3] = [&[30, 32, 17], &[0, 1, 2, 3, 16], &[3, 30]];
+/// The lengths of the payloads of each model: long ones that make the lap grow and go round the
+/// ring, short ones that may wrap early, and a few before the writer leaves.
+const RECORDS: [&[usize]; 3] = [&[96, 90, 96, 60, 96], &[0, 1, 2, 3, 16], &[3, 60]];
 
-fn write<const MODEL: usize>(segment: &Arc<Segment>) {
-    // SAFETY: it is the only one.
-    let mut writer = unsafe { Writer::new(segment, 0, 1) };
-    for (ticket, &len) in (0..).zip(FRAMES[MODEL]) {
-        while !writer
-            .write(Frame { ticket, ..Frame::zeroed() }, Span::new(&vec![ticket as u8; len]))
-        {
+fn write<const MODEL: usize>(Ends(segment, writer, _): &Ends) {
+    let mut writer = writer.try_lock().unwrap();
+    for (number, &len) in (0..).zip(RECORDS[MODEL]) {
+        while !writer.write(Label(number, 0), None, Span::new(&vec![number as u8; len])) {
             yield_now();
         }
     }
     segment.rank(0).depart(Departure::Left);
 }
 
-fn read<const MODEL: usize, const LOOKS_FOR_DEPARTURE: bool>(segment: &Arc<Segment>) {
-    // SAFETY: it is the only one.
-    let mut reader = unsafe { Reader::new(segment, 0, 1) };
-    for (ticket, &len) in (0..).zip(FRAMES[MODEL]) {
-        let check = |frame: Frame, payload: Span<'_>| {
-            assert_eq!((frame.ticket, payload.len()), (ticket, len));
-            assert!((0..len).all(|at| payload.read::<u8>(at) == ticket as u8));
-        };
-        let has_left = || LOOKS_FOR_DEPARTURE && segment.rank(0).departure().is_some();
-        while let (has_left, None) = (has_left(), reader.read(check)) {
-            assert!(!has_left, "frame {ticket} was missed");
+fn read<const MODEL: usize, const LOOKS_FOR_DEPARTURE: bool>(Ends(segment, _, reader): &Ends) {
+    let mut reader = reader.try_lock().unwrap();
+    for (number, &len) in (0..).zip(RECORDS[MODEL]) {
+        loop {
+            let has_left = LOOKS_FOR_DEPARTURE && segment.rank(0).departure().is_some();
+            if let Some(record) = reader.peek() {
+                assert_eq!((record.label, record.payload.len()), (Label(number, 0), len));
+                assert!((0..len).all(|at| record.payload.read::<u8>(at) == number as u8));
+                break;
+            }
+            assert!(!has_left, "record {number} was missed");
             yield_now();
         }
+        reader.consume();
     }
 }
 
 #[test]
-fn frames_go_round_the_bytes_and_the_lines() {
-    check(1, || segment(2), &[write::<0>, read::<0, false>]);
-    check(1, || segment(2), &[write::<1>, read::<1, false>]);
+fn records_go_round_the_ring() {
+    check(1, ends, &[write::<0>, read::<0, false>]);
+    check(1, ends, &[write::<1>, read::<1, false>]);
 }
 
 #[test]
-fn the_last_frames_are_seen_before_the_departure() {
-    check(3, || segment(2), &[write::<2>, read::<2, true>]);
+fn the_last_records_are_seen_before_the_departure() {
+    check(3, ends, &[write::<2>, read::<2, true>]);
 }

@@ -3,14 +3,14 @@
 use scoll::{Delivery, Span, SpanMut, Transport};
 
 use super::{Outcome, SharedTeam, Transfer};
+use crate::Result;
 use crate::health::Subject;
-use crate::team::Received;
-use crate::team::transfers::Channel;
+use crate::p2p::{self, Mode};
+use crate::team::transfers::{Channel, Received};
 use crate::wait::Waiter;
-use crate::{Result, messages};
 
 /// A message that no receive will match but [`SharedTeam::post_claimed`].
-pub struct Claimed(pub(super) messages::Claimed);
+pub struct Claimed(pub(super) p2p::Claimed);
 
 /// In these calls a `from` or a `tag` of `None` takes any rank or any tag. Each of them advances
 /// whatever else the rank has in flight.
@@ -45,7 +45,7 @@ impl SharedTeam {
         tag: u32,
     ) -> Result<Option<Transfer>> {
         // SAFETY: the caller's promise.
-        unsafe { self.post_send_on(Channel::Main, data, to, tag, false) }
+        unsafe { self.post_send_on(Channel::Main, data, to, tag, Mode::Nonblocking) }
     }
 
     /// Starts a send that is done only once a receive has matched it.
@@ -59,7 +59,8 @@ impl SharedTeam {
         tag: u32,
     ) -> Result<Transfer> {
         // SAFETY: the caller's promise.
-        let transfer = unsafe { self.post_send_on(Channel::Main, data, to, tag, true) }?;
+        let transfer =
+            unsafe { self.post_send_on(Channel::Main, data, to, tag, Mode::Synchronous) }?;
         Ok(transfer.expect("a synchronous send waits for an answer"))
     }
 
@@ -92,7 +93,7 @@ impl SharedTeam {
         tag: u32,
     ) -> Result<Option<Transfer>> {
         // SAFETY: the caller's promise.
-        unsafe { self.post_send_on(Channel::Aside, data, to, tag, false) }
+        unsafe { self.post_send_on(Channel::Aside, data, to, tag, Mode::Nonblocking) }
     }
 
     /// Starts a receive on the [second channel](Self::post_aside_send).

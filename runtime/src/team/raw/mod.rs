@@ -45,7 +45,6 @@ pub use super::derive::Duplication;
 pub use super::operation::Operation;
 use super::transfers::Channel;
 pub use super::transfers::{Outcome, Transfer};
-pub use crate::sync::{BiasedGuard, BiasedLock};
 use crate::{Result, Sum};
 
 /// A team on which several threads may send, receive and probe at once.
@@ -151,7 +150,7 @@ impl SharedTeam {
         }
         let mut expecting = vec![0u8; self.size()];
         self.allgather_into(&[is_expecting.into()], &mut expecting)?;
-        // Messages between two ranks keep their order, so an empty one marks the end.
+        // Messages on one connection keep their order, so an empty one marks the end.
         let mut markers = Vec::new();
         for rank in 0..self.size() {
             // SAFETY: the buffers are empty.
@@ -178,6 +177,7 @@ impl SharedTeam {
             }
         }
         markers.iter_mut().try_for_each(Operation::wait)?;
+        self.process().messages().empty_pipes();
         self.barrier()
     }
 

@@ -8,7 +8,7 @@ use std::mem::{MaybeUninit, take};
 use rustix::event::{Timespec, epoll};
 
 use super::Engine;
-use crate::messages::link::Link;
+use crate::p2p::link::Link;
 
 /// So many receives from one socket make up for the two system calls that muting takes.
 const MUTED_AFTER: u32 = 64;

@@ -5,22 +5,21 @@ use std::net::TcpStream;
 use scoll::{Departure, Span};
 
 use super::Traffic;
-use super::frames::MOST_WHOLE;
+use super::pipes::{self, Pipes};
+use super::protocol::MOST_EAGER;
 use crate::net::socket::{self, MOST_PAYLOAD, Socket};
-use crate::net::{Broken, Network, verbs};
-use scoll_shm::{Frame, Reader, Writer};
+use crate::net::{Broken, Frame, Network, verbs};
 
 /// Data that is not contiguous is packed for a socket in parts of this length.
 const PACKED_BYTES: usize = 64 << 10;
 
 pub(super) enum Link {
+    Pipe(Pipes),
+    Socket(Box<Socket>),
+    Verbs(Box<verbs::Link>),
     /// No connection has been needed yet.
     Absent,
     Dialling,
-    /// With the peer's index in the shared memory.
-    Pipe(Writer, Reader, usize),
-    Socket(Socket),
-    Verbs(Box<verbs::Link>),
     Closed(Departure),
 }
 
@@ -31,36 +30,58 @@ impl Link {
         let socket = Socket::new(stream);
         let Some(device) = network.device_for(peer) else {
             network.watch(&socket, peer)?;
-            return Ok(Self::Socket(socket));
+            return Ok(Self::Socket(socket.into()));
         };
         let link = verbs::Link::new(device, socket)?;
         link.descriptors()
             .into_iter()
             .try_for_each(|descriptor| network.watch(descriptor, peer))?;
-        Ok(Self::Verbs(Box::new(link)))
+        Ok(Self::Verbs(link.into()))
     }
 
-    /// The longest message that is sent at once, and the longest part of a longer one, if the link
-    /// is open.
     #[inline]
-    pub(super) fn limits(&self, data: Span<'_>) -> Option<(usize, usize)> {
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self, Self::Pipe(_) | Self::Socket(_) | Self::Verbs(_))
+    }
+
+    /// The longest message that is sent with no RTS.
+    #[inline]
+    pub(super) fn eager_limit(&self, data: Span<'_>) -> usize {
         match self {
-            Self::Pipe(writer, ..) => Some((writer.max_payload(), writer.max_payload())),
-            Self::Socket(_) if data.is_contiguous() => Some((MOST_WHOLE, MOST_PAYLOAD)),
-            Self::Socket(_) => Some((PACKED_BYTES, PACKED_BYTES)),
-            Self::Verbs(link) => Some((link.most_payload(), link.most_payload())),
-            _ => None,
+            Self::Pipe(_) => pipes::EAGER_LIMIT,
+            _ => self.data_limit(data).min(MOST_EAGER),
         }
     }
 
-    /// Says whether the frame is on its way. Until it is, the caller writes no other.
+    /// The longest part of a long message in one frame. Other frames can go between the parts.
+    #[inline]
+    pub(super) fn data_limit(&self, data: Span<'_>) -> usize {
+        match self {
+            Self::Pipe(_) => pipes::DATA_LIMIT,
+            Self::Socket(_) if data.is_contiguous() => MOST_PAYLOAD,
+            Self::Socket(_) => PACKED_BYTES,
+            Self::Verbs(link) => link.most_payload(),
+            _ => 0,
+        }
+    }
+
+    /// Says whether all of the frame is on its way. Until it is, the caller passes it again.
     #[inline(always)]
     pub(super) fn write(&mut self, frame: Frame, payload: Span<'_>) -> Result<bool, Broken> {
         match self {
-            Self::Pipe(writer, ..) => Ok(writer.write(frame, payload)),
+            Self::Pipe(pipes) => pipes.write(frame, payload),
             Self::Socket(socket) => socket.write(frame, payload),
             Self::Verbs(link) => link.write(frame, payload),
             _ => Ok(false),
+        }
+    }
+
+    /// How much it has taken of a frame that it has not taken all of.
+    pub(super) fn written(&self) -> usize {
+        match self {
+            Self::Pipe(pipes) => pipes.written(),
+            Self::Socket(socket) => socket.written(),
+            _ => 0,
         }
     }
 
