@@ -33,27 +33,30 @@ fn rust_type(c: &str) -> String {
     }
 }
 
-fn constants() -> String {
+/// The constant handles of one kind, which belong to the module of their objects, or with no kind
+/// all other constants.
+fn constants(handles: Option<&str>) -> String {
     let mut text = String::new();
     for section in tables::constants() {
+        if handles != Some(section.title).filter(|title| HANDLES.contains(title)) {
+            continue;
+        }
         if section.title == "Datatype" {
             let row = |(name, value): &(&str, &str)| format!("({name:?}, Handle::new({value})),");
             let rows = String::from_iter(section.rows.iter().map(row));
-            text +=
-                &format!("pub(crate) const DATATYPES: &[(&str, Handle<Datatype>)] = &[{rows}];\n");
+            text += &format!("const DATATYPES: &[(&str, Handle<Datatype>)] = &[{rows}];\n");
         }
         for (name, value) in section.rows {
             let (kind, value) = match section.title {
+                kind if handles.is_some() => (rust_type(kind), format!("Handle::new({value})")),
                 "int" => ("c_int".into(), value.into()),
-                kind if HANDLES.contains(&kind) => {
-                    (rust_type(kind), format!("Handle::new({value})"))
-                }
                 "void*" | "int*" | "Comm_copy_attr_function*" => ("usize".into(), value.into()),
                 _ => continue,
             };
             let (_, name) = name.split_once('_').expect("a constant has a prefix");
             let guard = if name.starts_with('2') { "_" } else { "" };
-            text += &format!("pub(crate) const {guard}{name}: {kind} = {value};\n");
+            text +=
+                &format!("#[allow(dead_code)] pub(crate) const {guard}{name}: {kind} = {value};\n");
         }
     }
     text
@@ -115,7 +118,10 @@ fn main() -> std::io::Result<()> {
         exports.extend(section.rows.iter().flatten().map(|one| export(section.module, one)));
     }
     let out = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
-    std::fs::write(out.join("constants.rs"), constants())?;
+    std::fs::write(out.join("constants.rs"), constants(None))?;
+    for kind in HANDLES {
+        std::fs::write(out.join(format!("{kind}.rs")), constants(Some(kind)))?;
+    }
     std::fs::write(out.join("shmem.rs"), shmem::exports())?;
     std::fs::write(out.join("exports.rs"), exports)
 }

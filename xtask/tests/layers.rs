@@ -8,7 +8,8 @@ use std::path::Path;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-const CRATES: [&str; 2] = ["runtime/src/lib.rs", "runtime/cli/src/main.rs"];
+const CRATES: [&str; 3] =
+    ["runtime/src/lib.rs", "runtime/cli/src/main.rs", "runtime/mpi/src/lib.rs"];
 
 type ItemPath = Vec<String>;
 

@@ -2,19 +2,12 @@
 
 use std::sync::OnceLock;
 
-use super::error::check_callback;
-use super::error::codes::LAST_USED;
+use super::codes::LAST_USED;
+use super::comm::{COMM_WORLD, Comm};
+use super::datatype::Datatype;
 use super::handle::{Object, from_int, object, to_int};
+use super::keyval::{Copier, Deleter, Key};
 use super::prelude::*;
-
-type Copier<T> = extern "C" fn(Handle<T>, c_int, Address, Address, Address, Out<c_int>) -> c_int;
-type Deleter<T> = extern "C" fn(Handle<T>, c_int, Address, Address) -> c_int;
-
-pub(crate) struct Key<T> {
-    copy: Option<Copier<T>>,
-    delete: Option<Deleter<T>>,
-    state: Address,
-}
 
 /// The keys of one kind of object are told from the other's by their lowest bit.
 trait Keyed: Object {
@@ -32,38 +25,10 @@ impl Keyed for Datatype {
 object!(Key<Comm>, "attribute key", ERR_KEYVAL, Handle::new(KEYVAL_INVALID as usize));
 object!(Key<Datatype>, "attribute key", ERR_KEYVAL, Handle::new(KEYVAL_INVALID as usize));
 
-pub(super) type Attributes<T> = scoll_mpi::attribute::Attributes<Key<T>>;
-
 fn key_handle<T: Keyed>(number: c_int) -> Result<Handle<Key<T>>> {
     let is_own = number & 1 == T::PARITY && !from_int::<()>(number).is_predefined();
     ensure!(is_own, ERR_KEYVAL, "{number} is not a key that the program made for a {}", T::NOUN);
     Ok(from_int((number as u32 >> 1) as c_int))
-}
-
-impl<T> scoll_mpi::attribute::Key for Key<T> {
-    type Owner = Handle<T>;
-    type Value = Address;
-
-    fn copy(&self, owner: Handle<T>, number: c_int, value: Address) -> Result<Option<Address>> {
-        let Some(copy) = self.copy else { return Ok(None) };
-        if copy as usize == COMM_DUP_FN {
-            return Ok(Some(value));
-        }
-        let (mut copied, mut wanted) = (value, 0);
-        let place = Address::new(&raw mut copied);
-        check_callback(
-            copy(owner, number, self.state, value, place, Out::new(&mut wanted)),
-            "copy",
-        )?;
-        Ok((wanted != 0).then_some(copied))
-    }
-
-    fn delete(&self, owner: Handle<T>, number: c_int, value: Address) -> Result {
-        check_callback(
-            self.delete.map_or(SUCCESS, |delete| delete(owner, number, value, self.state)),
-            "delete",
-        )
-    }
 }
 
 macro_rules! functions {
@@ -125,7 +90,7 @@ fn predefined(number: c_int) -> Option<Option<Address>> {
         WTIME_IS_GLOBAL => &0,
         APPNUM => {
             static NUMBER: OnceLock<Option<c_int>> = OnceLock::new();
-            let number = || super::with_world(|world| world.application_number())??.try_into().ok();
+            let number = || COMM_WORLD.find()?.team().ok()?.application_number()?.try_into().ok();
             return Some(NUMBER.get_or_init(number).as_ref().map(|number| Address::new(number)));
         }
         LASTUSEDCODE => return Some(Some(Address::new(LAST_USED.as_ptr()))),

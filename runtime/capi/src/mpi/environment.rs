@@ -1,35 +1,23 @@
 //! Start-up, shut-down, and what can be asked about the library and the machine.
 #![allow(unsafe_code)]
 
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::thread::ThreadId;
-
 use rustix::time::{ClockId, Timespec};
+use scoll_mpi::{Group, Info};
 use scoll_runtime::Config;
 use scoll_runtime::scoll::component::Threading;
 
+use super::comm::{COMM_SELF, COMM_WORLD, Comm};
+use super::group::GROUP_EMPTY;
+use super::info::INFO_ENV;
+use super::message::probe::Message;
+use super::phase::{STARTED, Started, check_running, is_finalized, set_finalized};
 use super::prelude::*;
-use super::{comm, datatype, error, op};
-
-/// The thread that started MPI, and the level of thread support.
-static STARTED: OnceLock<(ThreadId, c_int)> = OnceLock::new();
-static FINALIZED: AtomicBool = AtomicBool::new(false);
-
-pub(super) fn check_running() -> Result<&'static (ThreadId, c_int)> {
-    ensure!(!FINALIZED.load(Acquire), ERR_OTHER, "it was called after MPI_Finalize");
-    STARTED.get().ok_or_else(|| fail!(ERR_OTHER, "it was called before MPI_Init"))
-}
+use super::{comm, datatype, failure, op};
 
 /// Lends OpenSHMEM the team of all ranks, if MPI is running.
 pub(crate) fn with_world<R>(work: impl FnOnce(&scoll_runtime::Team) -> R) -> Option<R> {
     check_running().ok()?;
     Some(work(COMM_WORLD.get().ok()?.team().ok()?))
-}
-
-pub(crate) fn is_finalized() -> bool {
-    FINALIZED.load(Acquire)
 }
 
 pub(crate) fn init(argc: Out<c_int>, argv: Out<Out<Out<u8>>>) -> Result {
@@ -52,13 +40,15 @@ pub(crate) fn init_thread(
     threading.multiple = level == THREAD_MULTIPLE;
     let join = || Config::from_env().threading(threading).init();
     let world = crate::shmem::take_world().map_or_else(join, Ok)?;
-    error::handler::predefine();
+    let (world_rank, world_size) = (world.rank() as u32, world.size());
+    comm::errhandler::predefine();
     datatype::predefine();
     op::predefine();
     comm::predefine(world)?;
     GROUP_EMPTY.define(Group::default());
-    INFO_ENV.define(super::info::environment());
-    STARTED.get_or_init(|| (std::thread::current().id(), level));
+    INFO_ENV.define(super::info::environment(Some(world_size)));
+    let main_thread = std::thread::current().id();
+    STARTED.get_or_init(|| Started { main_thread, thread_level: level, world_rank, world_size });
     Ok(())
 }
 
@@ -69,13 +59,13 @@ pub(crate) fn finalize() -> Result {
     }
     super::request::clear();
     let met = COMM_WORLD.get()?.finalize();
-    FINALIZED.store(true, Release);
+    set_finalized();
     Handle::<Message>::live().try_for_each(|message| message.remove().map(drop))?;
     met.and_then(|()| comm::finalize())
 }
 
 pub(crate) fn abort(_comm: Handle<Comm>, code: c_int) -> Result {
-    error::abort(code, format_args!("the program: it called MPI_Abort with code {code}"))
+    failure::abort(code, format_args!("the program: it called MPI_Abort with code {code}"))
 }
 
 pub(crate) fn initialized(flag: Out<c_int>) -> Result {
@@ -83,15 +73,15 @@ pub(crate) fn initialized(flag: Out<c_int>) -> Result {
 }
 
 pub(crate) fn finalized(flag: Out<c_int>) -> Result {
-    flag.flag(FINALIZED.load(Acquire))
+    flag.flag(is_finalized())
 }
 
 pub(crate) fn query_thread(level: Out<c_int>) -> Result {
-    level.set(check_running()?.1)
+    level.set(check_running()?.thread_level)
 }
 
 pub(crate) fn is_thread_main(flag: Out<c_int>) -> Result {
-    flag.flag(check_running()?.0 == std::thread::current().id())
+    flag.flag(check_running()?.main_thread == std::thread::current().id())
 }
 
 pub(crate) fn get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result {

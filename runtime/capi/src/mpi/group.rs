@@ -1,11 +1,14 @@
 //! Groups.
 
+use scoll_mpi::Group;
 use scoll_mpi::Likeness;
 
-use super::handle::object;
+use super::handle::{constant_handles, object};
+use super::phase::check_running;
 use super::prelude::*;
 
 object!(Group, "group", ERR_GROUP, GROUP_NULL);
+constant_handles!("Group");
 
 pub(super) fn likeness(likeness: Likeness) -> c_int {
     match likeness {
@@ -25,7 +28,7 @@ pub(crate) fn group_size(group: Handle<Group>, size: Out<c_int>) -> Result {
 }
 
 pub(crate) fn group_rank(group: Handle<Group>, rank: Out<c_int>) -> Result {
-    rank.put_or_undefined(group.get()?.rank_of(COMM_WORLD.get()?.rank() as u32))
+    rank.put_or_undefined(group.get()?.rank_of(check_running()?.world_rank))
 }
 
 pub(crate) fn group_translate_ranks(

@@ -5,12 +5,17 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex};
 
-use super::prelude::*;
+use super::constants::ERR_NO_MEM;
+use super::failure::{Failure, Result};
+use super::pointer::{In, Out};
+use crate::lock;
 
 pub(super) const SLOTS: usize = 1 << 20;
 pub(super) const PREDEFINED: usize = 0x400;
@@ -45,6 +50,14 @@ macro_rules! object {
     };
 }
 pub(crate) use object;
+
+/// Defines the ABI's constant handles of one kind, such as `COMM_WORLD` for `"Comm"`.
+macro_rules! constant_handles {
+    ($kind:literal) => {
+        include!(concat!(env!("OUT_DIR"), "/", $kind, ".rs"));
+    };
+}
+pub(crate) use constant_handles;
 
 struct Slot<T> {
     /// Both are 0 in an empty slot.
@@ -141,7 +154,7 @@ impl<T: Object> Handle<T> {
     #[cold]
     #[inline(never)]
     fn refusal(self) -> Failure {
-        match super::environment::check_running() {
+        match super::phase::check_running() {
             Err(failure) if self.is_predefined() && self != T::NULL => failure,
             _ if self == T::NULL => fail!(T::ERROR, "the {} is null", T::NOUN),
             _ => fail!(T::ERROR, "{:#x} is no {}, or it was freed", self.0, T::NOUN),

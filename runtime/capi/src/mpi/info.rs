@@ -1,15 +1,19 @@
 //! Info objects, which also work before `MPI_Init`.
 
-use super::handle::object;
+use scoll_mpi::Info;
+
+use super::handle::{constant_handles, object};
+use super::phase::check_running;
 use super::prelude::*;
 
 object!(Info, "info", ERR_INFO, INFO_NULL);
+constant_handles!("Info");
 
 /// What is known of how the process was started.
-pub(super) fn environment() -> Info {
-    let (system, size) = (rustix::system::uname(), COMM_WORLD.find().map(|world| world.size()));
+pub(super) fn environment(world_size: Option<usize>) -> Info {
+    let system = rustix::system::uname();
     let known = [
-        ("maxprocs", size.map_or(Vec::new(), |size| size.to_string().into())),
+        ("maxprocs", world_size.map_or(Vec::new(), |size| size.to_string().into())),
         ("host", system.nodename().to_bytes().into()),
         ("arch", system.machine().to_bytes().into()),
     ];
@@ -57,7 +61,7 @@ pub(crate) fn info_create_env(
     _argv: Out<Out<u8>>,
     made: Out<Handle<Info>>,
 ) -> Result {
-    made.create(environment())
+    made.create(environment(check_running().ok().map(|started| started.world_size)))
 }
 
 pub(crate) fn info_dup(info: Handle<Info>, made: Out<Handle<Info>>) -> Result {

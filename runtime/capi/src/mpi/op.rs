@@ -4,8 +4,10 @@
 use scoll_mpi::buffer::Keep;
 use scoll_mpi::op::{Op as Builtin, Reducer, UserFunction, UserOperator};
 
-use super::error::{abort, code_of};
-use super::handle::object;
+use super::comm::COMM_SELF;
+use super::datatype::Datatype;
+use super::failure::{abort, code_of};
+use super::handle::{constant_handles, object};
 use super::prelude::*;
 
 type Callback<N> = extern "C" fn(Address, Address, Out<N>, Out<Handle<Datatype>>);
@@ -76,6 +78,7 @@ pub(crate) enum Op {
 }
 
 object!(Op, "operator", ERR_OP, OP_NULL);
+constant_handles!("Op");
 
 pub(super) fn predefine() {
     use Builtin::*;

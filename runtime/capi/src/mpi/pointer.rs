@@ -1,11 +1,12 @@
 //! Pointers and counts from C. A null pointer or a negative count is an error, never a crash.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
 use scoll_mpi::buffer::Buffer;
 
-use super::prelude::*;
+use super::constants::*;
+use super::failure::Result;
 
 /// A `void *`.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,5 +1,6 @@
 //! Statuses.
 
+use super::datatype::Datatype;
 use super::prelude::*;
 
 #[derive(Clone, Copy)]

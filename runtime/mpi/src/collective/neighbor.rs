@@ -21,22 +21,25 @@ pub struct Exchange<'k> {
     first_tag: u32,
 }
 
+/// The address and the length of each block that has no gaps.
+#[inline(always)]
+fn places<'b>(blocks: &'b [SpanMut<'_>]) -> impl Iterator<Item = (usize, usize)> + 'b {
+    blocks.iter().filter(|block| block.is_contiguous()).map(|it| (it.as_ptr().addr(), it.len()))
+}
+
 /// The lowest address of any of these blocks, and the end of the highest.
 #[inline(always)]
 fn hull(blocks: &[SpanMut<'_>]) -> (usize, usize) {
-    blocks.iter().fold((usize::MAX, 0), |(low, high), block| {
-        let start = block.as_ptr().addr();
-        (low.min(start), high.max(start.wrapping_add(block.len())))
-    })
+    places(blocks)
+        .fold((usize::MAX, 0), |(low, high), (start, len)| (low.min(start), high.max(start + len)))
 }
 
 /// Whether a byte is in a block of each list.
 #[inline(never)]
 fn overlap(sent: &[SpanMut<'_>], received: &[SpanMut<'_>]) -> bool {
     let sides = [sent, received].into_iter().enumerate();
-    let all = sides.flat_map(|(side, blocks)| {
-        blocks.iter().map(move |it| (it.as_ptr().addr(), it.len(), side))
-    });
+    let all =
+        sides.flat_map(|(side, blocks)| places(blocks).map(move |(start, len)| (start, len, side)));
     let mut all = SmallVec::<[_; 12]>::from_iter(all.filter(|&(_, len, _)| len > 0));
     all.sort_unstable();
     let mut ends = [0; 2];

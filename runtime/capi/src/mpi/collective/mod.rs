@@ -13,7 +13,11 @@ use scoll_mpi::op::Reducer;
 use scoll_mpi::request::Work;
 use side::{Equal, Shares, Typed, UNUSED, Varied};
 
+use super::comm::Comm;
+use super::datatype::Datatype;
+use super::op::Op;
 use super::prelude::*;
+use super::request::{Form, Request};
 
 type Type = Handle<Datatype>;
 

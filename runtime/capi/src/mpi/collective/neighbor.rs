@@ -6,7 +6,9 @@ use scoll_mpi::request::Work;
 
 use super::Type;
 use super::side::{Equal, Same, Typed, Varied};
+use crate::mpi::comm::Comm;
 use crate::mpi::prelude::*;
+use crate::mpi::request::{Form, Request};
 
 #[inline(never)]
 fn submit<'k>(comm: &Comm, keep: &'k Keep, exchange: &Exchange<'k>, form: Form) -> Result {

@@ -3,6 +3,7 @@
 use scoll_mpi::buffer::Block;
 use scoll_mpi::collective::{Elements, Side, Spacing};
 
+use crate::mpi::datatype::{BYTE, DATATYPE_NULL, Datatype};
 use crate::mpi::prelude::*;
 
 /// The same count and type for each block.

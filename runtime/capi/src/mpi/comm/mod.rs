@@ -1,16 +1,18 @@
 //! Communicators, and what can be asked of them.
 
-pub(crate) mod create;
+pub(crate) mod errhandler;
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 use scoll_mpi::Comm as Core;
+use scoll_mpi::{Group, Info};
 use scoll_runtime::Team;
 
-use super::attribute::Attributes;
+use super::comm::errhandler::{ERRORS_ARE_FATAL, Errhandler};
 use super::group::likeness;
-use super::handle::object;
+use super::handle::{constant_handles, object};
+use super::keyval::Attributes;
 use super::prelude::*;
 
 pub(crate) struct Comm {
@@ -28,6 +30,7 @@ pub(crate) struct Comm {
 unsafe impl Sync for Comm {}
 
 object!(Comm, "communicator", ERR_COMM, COMM_NULL);
+constant_handles!("Comm");
 
 impl std::ops::Deref for Comm {
     type Target = Core;
@@ -51,7 +54,11 @@ impl Comm {
     }
 
     /// Gives the caller a handle for `core`, or the null one.
-    fn publish(core: Option<Core>, handler: Arc<Errhandler>, made: Out<Handle<Comm>>) -> Result {
+    pub(super) fn publish(
+        core: Option<Core>,
+        handler: Arc<Errhandler>,
+        made: Out<Handle<Comm>>,
+    ) -> Result {
         let Some(core) = core else { return made.set(COMM_NULL) };
         let comm = Arc::new(Self::new(core, handler));
         let handle = made.required().and_then(|_| Handle::insert(comm.clone()))?;
@@ -116,14 +123,6 @@ pub(crate) fn comm_compare(
     result: Out<c_int>,
 ) -> Result {
     result.set(likeness(first.get()?.compare(second.get()?)))
-}
-
-pub(crate) fn comm_free(place: Out<Handle<Comm>>) -> Result {
-    let handle = place.get()?;
-    let comm = handle.share()?;
-    let cleared = place.freeable().and_then(|_| comm.attributes.clear(handle));
-    cleared.map_err(|failure| failure.on(comm))?;
-    place.free().map(super::request::retire)
 }
 
 pub(crate) fn comm_get_name(comm: Handle<Comm>, name: Out<u8>, len: Out<c_int>) -> Result {

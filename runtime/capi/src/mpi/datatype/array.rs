@@ -3,6 +3,7 @@
 use scoll_mpi::datatype::{Distributed, Distribution, Order, Section, TypeMap};
 
 use super::Recipe;
+use crate::mpi::datatype::Datatype;
 use crate::mpi::prelude::*;
 
 fn read_order(recipe: &mut Recipe, order: c_int) -> Result<Order> {

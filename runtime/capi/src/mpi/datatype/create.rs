@@ -3,6 +3,7 @@
 use scoll_mpi::datatype::{TypeMap, Unit};
 
 use super::Recipe;
+use crate::mpi::datatype::Datatype;
 use crate::mpi::prelude::*;
 
 type Old = Handle<Datatype>;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use scoll_mpi::datatype::fortran::{self, TypeClass};
 
 use super::{Recipe, named};
+use crate::mpi::datatype::Datatype;
 use crate::mpi::prelude::*;
 
 type Made = Out<Handle<Datatype>>;

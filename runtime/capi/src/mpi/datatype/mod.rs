@@ -9,8 +9,8 @@ mod recipe;
 use recipe::{Ingredient, Recipe};
 use scoll_mpi::datatype::{Datatype as Core, pair_of};
 
-use super::attribute::Attributes;
-use super::handle::object;
+use super::handle::{constant_handles, object};
+use super::keyval::Attributes;
 use super::prelude::*;
 
 pub(crate) struct Datatype {
@@ -23,6 +23,7 @@ pub(crate) struct Datatype {
 }
 
 object!(Datatype, "datatype", ERR_TYPE, DATATYPE_NULL);
+constant_handles!("Datatype");
 
 impl std::ops::Deref for Datatype {
     type Target = Core;

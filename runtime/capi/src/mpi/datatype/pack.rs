@@ -4,6 +4,8 @@ use scoll_mpi::SpanMut;
 use scoll_mpi::buffer::Keep;
 use scoll_mpi::datatype::{TypeMap, external};
 
+use crate::mpi::comm::Comm;
+use crate::mpi::datatype::Datatype;
 use crate::mpi::prelude::*;
 
 /// The next `len` bytes of a packed buffer. The position moves past them.

@@ -2,6 +2,7 @@
 
 use scoll_mpi::datatype::{Datatype as Core, MAX_DEPTH, TypeMap};
 
+use crate::mpi::datatype::Datatype;
 use crate::mpi::prelude::*;
 
 /// A constructor reads each argument through one of its methods, in the standard's order, which

@@ -2,8 +2,10 @@
 
 use scoll_mpi::buffered::{Attachment, Scope};
 
+use crate::mpi::comm::{COMM_SELF, Comm};
 use crate::mpi::prelude::*;
 use crate::mpi::request::Made;
+use crate::mpi::request::Request;
 
 fn attach(comm: Handle<Comm>, scope: Scope, address: Address, size: impl Integer) -> Result {
     let size = (!address.is(BUFFER_AUTOMATIC)).then(|| size.count()).transpose()?;

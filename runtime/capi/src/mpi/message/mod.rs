@@ -7,8 +7,12 @@ use scoll_mpi::buffer::Keep;
 use scoll_mpi::message::{Incoming, Mode, Outgoing, Source, transfer};
 use scoll_mpi::request::Work;
 
+use super::comm::Comm;
+use super::datatype::Datatype;
 use super::prelude::*;
 use super::request::Made;
+use super::request::{Form, Request};
+use super::status::Status;
 
 type Type = Handle<Datatype>;
 

@@ -5,9 +5,13 @@ use scoll_mpi::message::{self, Incoming, Matched};
 use scoll_mpi::request::Work;
 
 use super::{receive_now, source, span, wanted_tag};
-use crate::mpi::handle::object;
+use crate::mpi::comm::{COMM_SELF, Comm};
+use crate::mpi::datatype::Datatype;
+use crate::mpi::handle::{constant_handles, object};
 use crate::mpi::prelude::*;
 use crate::mpi::request::Made;
+use crate::mpi::request::Request;
+use crate::mpi::status::Status;
 
 pub(crate) struct Message {
     matched: Matched,
@@ -15,6 +19,7 @@ pub(crate) struct Message {
 }
 
 object!(Message, "message", ERR_REQUEST, MESSAGE_NULL);
+constant_handles!("Message");
 
 /// Looks for a message until there is one, or just once if there is a `flag` for the answer.
 #[inline(always)]

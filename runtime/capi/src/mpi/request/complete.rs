@@ -2,9 +2,12 @@
 
 use scoll_mpi::request::{Request as Core, Search, find_complete, test_all};
 
-use super::{COMPLETE, generalized};
-use crate::mpi::error::{code_of, with_code};
+use super::{COMPLETE, callbacks, generalized};
+use crate::mpi::comm::COMM_WORLD;
+use crate::mpi::failure::{code_of, with_code};
 use crate::mpi::prelude::*;
+use crate::mpi::request::{REQUEST_NULL, Request};
+use crate::mpi::status::Status;
 
 type Place = Out<Handle<Request>>;
 
@@ -55,7 +58,7 @@ fn collect_rarely(place: Place, request: &'static Request, way: Way) -> (Status,
         return (status.into(), result.map_err(|failure| request.blame(failure)));
     };
     let (status, result) =
-        if result.is_ok() { generalized::query(&generalized) } else { (Status::EMPTY, result) };
+        if result.is_ok() { callbacks::query(&generalized) } else { (Status::EMPTY, result) };
     if way == Way::Peek {
         return (status, result);
     }

@@ -1,33 +1,11 @@
-//! Generalized requests: the program's callbacks, and when each is called.
+//! Generalized requests, which the program itself completes.
 
 use super::Made;
-use crate::mpi::error::check_callback;
+use super::callbacks::{Callbacks, Cancel, Free, Generalized, Query};
+use crate::mpi::comm::COMM_SELF;
+use crate::mpi::failure::check_callback;
 use crate::mpi::prelude::*;
-
-type Query = extern "C" fn(Address, Out<Status>) -> c_int;
-type Free = extern "C" fn(Address) -> c_int;
-type Cancel = extern "C" fn(Address, c_int) -> c_int;
-
-pub(super) struct Callbacks {
-    query: Option<Query>,
-    free: Option<Free>,
-    cancel: Option<Cancel>,
-    state: Address,
-}
-
-pub(super) type Generalized = scoll_mpi::request::Generalized<Callbacks>;
-
-pub(super) fn query(generalized: &Generalized) -> (Status, Result) {
-    let (Callbacks { query, state, .. }, mut status) = (&generalized.callbacks, Status::EMPTY);
-    let code = query.map_or(SUCCESS, |query| query(*state, Out::new(&mut status)));
-    (status, check_callback(code, "query"))
-}
-
-pub(super) fn cancel(generalized: &Generalized) -> Result {
-    let (Callbacks { cancel, state, .. }, is_complete) =
-        (&generalized.callbacks, generalized.is_complete());
-    check_callback(cancel.map_or(SUCCESS, |cancel| cancel(*state, is_complete.into())), "cancel")
-}
+use crate::mpi::request::Request;
 
 /// Has `note` record an event, and frees the request if that says that it was the last.
 fn on_event(request: &'static Request, note: impl FnOnce(&Generalized) -> Result<bool>) -> Result {

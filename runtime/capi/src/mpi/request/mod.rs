@@ -1,6 +1,7 @@
 //! Making, starting, cancelling and freeing requests.
 #![allow(unsafe_code)]
 
+mod callbacks;
 pub(crate) mod complete;
 pub(crate) mod generalized;
 mod table;
@@ -8,9 +9,10 @@ mod table;
 use scoll_mpi::buffer::Keep;
 use scoll_mpi::request::{Request as Core, Work};
 use table::COMPLETE;
-pub(crate) use table::{Request, request_fromint, request_toint};
+pub(crate) use table::{REQUEST_NULL, Request, request_fromint, request_toint};
 pub(super) use table::{clear, retire};
 
+use super::comm::Comm;
 use super::prelude::*;
 
 /// Where a call puts its request.
@@ -75,7 +77,7 @@ pub(crate) fn cancel(place: Out<Handle<Request>>) -> Result {
     }
     let request = handle.slot().ok_or_else(|| handle.invalid())?;
     match request.generalized() {
-        Some(generalized) => generalized::cancel(&generalized.clone()),
+        Some(generalized) => callbacks::cancel(&generalized.clone()),
         None => {
             request.core().cancel();
             Ok(())

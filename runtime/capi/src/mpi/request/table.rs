@@ -12,11 +12,14 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-use super::generalized::Generalized;
-use crate::mpi::handle::{PREDEFINED, SLOTS};
+use super::callbacks::Generalized;
+use crate::mpi::comm::Comm;
+use crate::mpi::handle::{PREDEFINED, SLOTS, constant_handles};
 use crate::mpi::prelude::*;
 
 type Core = scoll_mpi::request::Request<'static>;
+
+constant_handles!("Request");
 
 /// The handle of every send and collective that was over at once. It has no slot.
 pub(super) const COMPLETE: Handle<Request> = Handle::new(SLOTS + 1);

@@ -2,6 +2,7 @@
 
 use scoll_mpi::topology::{Axis, Grid, MAX_DIMENSIONS, fill_dimensions};
 
+use crate::mpi::comm::Comm;
 use crate::mpi::prelude::*;
 
 fn read_grid(count: c_int, lengths: In<c_int>, periods: In<c_int>) -> Result<Grid> {

@@ -1,8 +1,10 @@
 //! Graph topologies, both those that every rank knows whole and distributed ones.
 
+use scoll_mpi::Info;
 use scoll_mpi::topology::{Adjacent, Graph};
 
 use super::ints;
+use crate::mpi::comm::Comm;
 use crate::mpi::prelude::*;
 
 fn read_graph(size: c_int, ends: In<c_int>, edges: In<c_int>) -> Result<Graph> {

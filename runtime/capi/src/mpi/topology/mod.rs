@@ -5,6 +5,7 @@ pub(crate) mod graph;
 
 use scoll_mpi::topology::Shape;
 
+use super::comm::Comm;
 use super::prelude::*;
 
 /// Ranks or positions as C has them.

@@ -3,7 +3,10 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::mpi::handle::object;
+use crate::mpi::codes;
+use crate::mpi::comm::{COMM_SELF, COMM_WORLD, Comm};
+use crate::mpi::failure::abort;
+use crate::mpi::handle::{constant_handles, object};
 use crate::mpi::prelude::*;
 
 type Function = extern "C" fn(Out<Handle<Comm>>, Out<c_int>, ...);
@@ -22,6 +25,7 @@ pub(crate) struct Errhandler {
 }
 
 object!(Errhandler, "error handler", ERR_ERRHANDLER, ERRHANDLER_NULL);
+constant_handles!("Errhandler");
 
 pub(in crate::mpi) fn predefine() {
     for handle in [ERRORS_ARE_FATAL, ERRORS_ABORT, ERRORS_RETURN] {
@@ -44,14 +48,14 @@ static SELF_HAS_HANDLER: AtomicBool = AtomicBool::new(false);
 
 /// Calls the handler of `comm`. Errors with no communicator go to that of `MPI_COMM_SELF`, as the
 /// standard says since MPI 4, or until that is given one to the world's, as it said before.
-pub(super) fn invoke(comm: Option<Arc<Comm>>, mut code: c_int, message: &str) {
+pub(in crate::mpi) fn invoke(comm: Option<Arc<Comm>>, mut code: c_int, message: &str) {
     let fallback = if SELF_HAS_HANDLER.load(Relaxed) { COMM_SELF } else { COMM_WORLD };
     // The communicator is let go first, because the handler may free it or finalize.
     let found = comm
         .or_else(|| fallback.share().ok())
         .map(|comm| (comm.handle(), lock(&comm.handler).action));
     match found {
-        None | Some((_, Action::Abort)) => super::abort(code, format_args!("{message}")),
+        None | Some((_, Action::Abort)) => abort(code, format_args!("{message}")),
         Some((_, Action::Return)) => {}
         Some((mut comm, Action::Call(function))) => {
             function(Out::new(&mut comm), Out::new(&mut code))
@@ -78,7 +82,7 @@ pub(crate) fn comm_get_errhandler(comm: Handle<Comm>, handler: Out<Handle<Errhan
 }
 
 pub(crate) fn comm_call_errhandler(comm: Handle<Comm>, code: c_int) -> Result {
-    let text = super::codes::describe(code).unwrap_or_default();
+    let text = codes::describe(code).unwrap_or_default();
     let message =
         format!("the program: it raised error {code}: {}", String::from_utf8_lossy(&text));
     invoke(Some(comm.share()?), code, &message);

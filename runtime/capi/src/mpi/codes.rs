@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::mpi::prelude::*;
+use super::prelude::*;
 
 /// By number, from `MPI_SUCCESS` to `MPI_ERR_ABI`.
 const CLASSES: [&str; ERR_ABI as usize + 1] = [
@@ -80,7 +80,7 @@ const CLASSES: [&str; ERR_ABI as usize + 1] = [
 /// The class and string of each class and code that the program has added.
 static ADDED: Mutex<BTreeMap<c_int, (c_int, Vec<u8>)>> = Mutex::new(BTreeMap::new());
 /// The highest class, which `MPI_LASTUSEDCODE` points at.
-pub(in crate::mpi) static LAST_USED: AtomicI32 = AtomicI32::new(ERR_LASTCODE);
+pub(super) static LAST_USED: AtomicI32 = AtomicI32::new(ERR_LASTCODE);
 
 thread_local! {
     static LAST: RefCell<(c_int, String)> = const { RefCell::new((-1, String::new())) };

@@ -1,8 +1,12 @@
-//! Making communicators.
+//! Making and freeing communicators.
 
 use scoll_mpi::comm::Split;
+use scoll_mpi::{Group, Info};
 
-use crate::mpi::prelude::*;
+use super::comm::errhandler::Errhandler;
+use super::comm::{COMM_WORLD, Comm};
+use super::prelude::*;
+use super::request::Request;
 
 type Made = Out<Handle<Comm>>;
 
@@ -149,4 +153,12 @@ pub(crate) fn intercomm_create(
 pub(crate) fn intercomm_merge(comm: Handle<Comm>, high: c_int, made: Made) -> Result {
     let comm = comm.get()?;
     comm.child(comm.merge(high != 0)?, made)
+}
+
+pub(crate) fn comm_free(place: Out<Handle<Comm>>) -> Result {
+    let handle = place.get()?;
+    let comm = handle.share()?;
+    let cleared = place.freeable().and_then(|_| comm.attributes.clear(handle));
+    cleared.map_err(|failure| failure.on(comm))?;
+    place.free().map(super::request::retire)
 }
