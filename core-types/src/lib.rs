@@ -1,15 +1,14 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
 
-#[cfg(all(feature = "layout", target_pointer_width = "64"))]
+#[cfg(feature = "layout")]
 extern crate alloc;
 
 pub mod component;
 mod element;
 mod error;
 mod group;
-#[cfg(all(feature = "layout", target_pointer_width = "64"))]
-#[doc(hidden)]
+#[cfg(feature = "layout")]
 pub mod layout;
 pub mod logging;
 mod named;

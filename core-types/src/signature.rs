@@ -248,6 +248,12 @@ impl Signature {
         (self.call >> COLLECTIVE) as u8 == 0
     }
 
+    /// Whether its length is left for each pair of ranks to [fill in](Self::with_bytes).
+    #[inline]
+    pub const fn lacks_length(&self) -> bool {
+        self.bytes == BY_PAIR
+    }
+
     /// The length of one block.
     #[inline]
     pub const fn bytes(&self) -> u64 {

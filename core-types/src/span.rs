@@ -7,6 +7,9 @@ use core::ptr::NonNull;
 
 use bytemuck::Pod;
 
+#[cfg(feature = "layout")]
+use crate::layout::Scattered;
+
 /// The lengths for which glibc's `memcpy` may use x86's string instruction.
 const STRING_COPIES: Range<usize> = (2 << 10) + 1..1 << 20;
 
@@ -14,12 +17,23 @@ const STRING_COPIES: Range<usize> = (2 << 10) + 1..1 << 20;
 ///
 /// Like `&[Cell<u8>]`, a span can be copied but stays on its thread, and never gives out a
 /// reference to its bytes.
+///
+/// With the `layout` feature, a span may stand for the packed form of data with gaps. Such a span
+/// has no address: it can be clipped, compared and copied, and nothing else.
 #[derive(Clone, Copy, Debug)]
 pub struct Span<'a> {
+    /// The first byte, or for data with gaps its position in the packed form.
     start: *mut u8,
     len: usize,
+    gaps: Gaps<'a>,
     borrow: PhantomData<&'a [u8]>,
 }
+
+/// The data that a span is a part of, if that has gaps.
+#[cfg(feature = "layout")]
+type Gaps<'a> = Option<&'a Scattered<'a>>;
+#[cfg(not(feature = "layout"))]
+type Gaps<'a> = Option<core::convert::Infallible>;
 
 /// A [`Span`] that can also be written.
 #[derive(Clone, Copy, Debug)]
@@ -43,21 +57,46 @@ impl<'a> Span<'a> {
     /// no `&mut` to them is live and no other thread or process is writing them.
     #[inline]
     pub const unsafe fn from_raw(start: *const u8, len: usize) -> Self {
-        Self { start: start.cast_mut(), len, borrow: PhantomData }
+        Self { start: start.cast_mut(), len, gaps: None, borrow: PhantomData }
     }
 
     /// The first byte.
+    ///
+    /// # Panics
+    /// If the span is not [contiguous](Self::is_contiguous).
     #[inline]
     pub const fn as_ptr(self) -> *const u8 {
+        assert!(self.is_contiguous(), "a span with gaps has no address");
         self.start
     }
 
     /// Whether its bytes lie one after the other in memory, from [`as_ptr`](Self::as_ptr) on.
     /// Only the `layout` feature makes spans that do not.
     #[inline]
-    pub fn is_contiguous(self) -> bool {
-        !cfg!(all(feature = "layout", target_pointer_width = "64"))
-            || self.start.addr() as isize >= 0
+    pub const fn is_contiguous(self) -> bool {
+        self.gaps.is_none()
+    }
+
+    /// Its data and its position in the packed form of that, if it has gaps.
+    #[cfg(feature = "layout")]
+    pub(crate) fn scattered(self) -> Option<(&'a Scattered<'a>, usize)> {
+        Some((self.gaps?, self.start.addr()))
+    }
+
+    /// Whether the `start` of each is counted in the same way.
+    #[inline(always)]
+    fn is_comparable_to(self, other: Span<'_>) -> bool {
+        #[cfg(feature = "layout")]
+        return self.gaps.map(|data| NonNull::from(data).addr())
+            == other.gaps.map(|data| NonNull::from(data).addr());
+        #[cfg(not(feature = "layout"))]
+        return self.gaps == other.gaps;
+    }
+
+    /// Whether both begin at the same byte, as the input and output of a call in place do.
+    #[inline]
+    pub fn starts_at(self, other: Span<'_>) -> bool {
+        self.start == other.start && self.is_comparable_to(other)
     }
 
     /// The number of bytes.
@@ -77,14 +116,14 @@ impl<'a> Span<'a> {
     pub fn clip(self, range: Range<usize>) -> Self {
         let end = range.end.min(self.len);
         let start = range.start.min(end);
-        Self { start: self.start.wrapping_add(start), len: end - start, borrow: PhantomData }
+        Self { start: self.start.wrapping_add(start), len: end - start, ..self }
     }
 
-    /// Whether some byte is in both spans.
+    /// Whether some byte is in both spans. Data with gaps is known to overlap only itself.
     #[inline]
     pub fn overlaps(self, other: Span<'_>) -> bool {
         let (ours, theirs) = (self.start.addr(), other.start.addr());
-        ours.max(theirs) < (ours + self.len).min(theirs + other.len)
+        ours.max(theirs) < (ours + self.len).min(theirs + other.len) && self.is_comparable_to(other)
     }
 
     /// Element `index` of the span seen as an array of `T`, at any alignment.
@@ -100,8 +139,7 @@ impl<'a> Span<'a> {
     #[inline]
     fn element<T>(self, index: usize) -> *mut T {
         assert!(index < self.len / size_of::<T>(), "element outside the span");
-        assert!(self.is_contiguous(), "a span with gaps can only be copied");
-        self.start.cast::<T>().wrapping_add(index)
+        self.as_ptr().cast_mut().cast::<T>().wrapping_add(index)
     }
 }
 
@@ -124,13 +162,23 @@ impl<'a> SpanMut<'a> {
     /// written is live and no other thread or process is using them.
     #[inline]
     pub const unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
-        Self(Span { start, len, borrow: PhantomData })
+        Self(Span { start, len, gaps: None, borrow: PhantomData })
+    }
+
+    /// The `len` bytes that `data` has in its packed form.
+    #[cfg(feature = "layout")]
+    #[inline]
+    pub(crate) fn packed(data: &'a Scattered<'a>, len: usize) -> Self {
+        Self(Span { start: core::ptr::null_mut(), len, gaps: Some(data), borrow: PhantomData })
     }
 
     /// The first byte.
+    ///
+    /// # Panics
+    /// If the span is not [contiguous](Span::is_contiguous).
     #[inline]
     pub const fn as_mut_ptr(self) -> *mut u8 {
-        self.0.start
+        self.0.as_ptr().cast_mut()
     }
 
     /// The part of `range` that lies within the span, which may be empty.
@@ -149,14 +197,14 @@ impl<'a> SpanMut<'a> {
         unsafe { self.0.element::<T>(index).write_unaligned(value) }
     }
 
-    /// Copies as many bytes as both spans have. They may overlap; copying a span onto itself,
+    /// Copies as many bytes as both spans have. Contiguous ones may overlap; copying a span onto itself,
     /// as in-place calls do, costs nothing.
     #[cfg_attr(target_os = "none", inline)]
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn copy_from(self, source: Span<'_>) {
         let len = self.0.len.min(source.len);
-        if len != 0 && self.0.start != source.start {
-            #[cfg(all(feature = "layout", target_pointer_width = "64"))]
+        if len != 0 && !self.starts_at(source) {
+            #[cfg(feature = "layout")]
             if !(self.is_contiguous() & source.is_contiguous()) {
                 return crate::layout::copy(self.clip(0..len), source.clip(0..len));
             }
@@ -170,9 +218,8 @@ impl<'a> SpanMut<'a> {
 
     /// Whether this span begins just after `source` within a page, as the second of two allocations
     /// of whole pages does. AMD's string instruction then takes up to twenty times as long.
-    #[doc(hidden)]
     #[inline]
-    pub fn stalls_string_copy(self, source: Span<'_>) -> bool {
+    fn stalls_string_copy(self, source: Span<'_>) -> bool {
         let skew = self.0.start.addr().wrapping_sub(source.start.addr()) % 4096;
         cfg!(target_arch = "x86_64") && (1..64).contains(&skew)
     }

@@ -41,9 +41,9 @@ impl Random {
     }
 }
 
-fn place(memory: &mut [u8], layout: &Layout) -> Scattered {
+fn place(memory: &mut [u8], layout: &Layout) -> Scattered<'static> {
     // SAFETY: the layouts stay within the memory, which the test leaves alone meanwhile.
-    unsafe { Scattered::new(memory.as_mut_ptr().offset(ORIGIN), layout.clone()) }.unwrap()
+    unsafe { Scattered::new(memory.as_mut_ptr().offset(ORIGIN), layout.clone()) }
 }
 
 #[test]
@@ -77,4 +77,35 @@ fn adjacent_runs_merge_and_sizes_cannot_overflow() {
     assert_eq!(pair.repeated(1 << 40, 8).unwrap().as_run(), Some(8));
     assert_eq!(pair.repeated(2, 9).unwrap().as_run(), None);
     assert!(pair.repeated(1 << 60, 8).is_none());
+}
+
+#[test]
+fn copies_of_a_borrowed_layout_are_packed_from_any_position() {
+    let mut memory = Vec::from_iter(0..40u8);
+    let item = Layout::joined([Layout::run(1), Layout::run(2).shifted(3)]).unwrap();
+    // SAFETY: three copies end at byte 25.
+    let data = unsafe { Scattered::repeated(memory.as_mut_ptr(), &item, 3, 10) }.unwrap();
+    let mut packed = [0u8; 7];
+    SpanMut::new(&mut packed).copy_from(*data.span().clip(2..9));
+    assert_eq!(packed, [4, 10, 13, 14, 20, 23, 24]);
+}
+
+#[test]
+fn a_span_with_gaps_is_compared_only_with_its_own_data() {
+    let (mut memory, layout) = (vec![0; 1 << 16], Layout::run(2).repeated(4, 5).unwrap());
+    let (first, second) = (place(&mut memory, &layout), place(&mut memory[2..], &layout));
+    let (first, second) = (*first.span(), *second.span());
+    assert!(first.starts_at(first.clip(0..1)) && first.overlaps(first.clip(7..8)));
+    assert!(!first.starts_at(second) && !first.overlaps(second));
+    let address = std::panic::AssertUnwindSafe(|| first.as_ptr());
+    assert!(std::panic::catch_unwind(address).is_err());
+}
+
+/// AArch64 lets a pointer carry a tag in its top byte.
+#[test]
+fn a_tagged_pointer_is_an_address_like_any_other() {
+    let tagged = std::ptr::without_provenance(0xb4 << (usize::BITS - 8) | 0x1000);
+    // SAFETY: it has no bytes.
+    let span = unsafe { Span::from_raw(tagged, 0) };
+    assert!(span.is_contiguous() && span.as_ptr() == tagged);
 }

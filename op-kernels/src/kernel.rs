@@ -199,16 +199,11 @@ impl<'a> Kernel<'a> {
     pub fn apply(&self, left: Span<'_>, right: Span<'_>, out: SpanMut<'_>) {
         match self.source {
             Source::User(user) => user.apply(&Operands::new(left, right, out)),
-            Source::Builtin(_, Op::Swap, _) if out.as_ptr() == left.as_ptr() => unlikely(),
+            Source::Builtin(_, Op::Swap, _) if out.starts_at(left) => unlikely(),
             Source::Builtin(stacks, ..) => {
                 // The others commute, so either operand can be the `inout` of the 2-buffer form.
-                let (left, right) =
-                    if out.as_ptr() == left.as_ptr() { (right, left) } else { (left, right) };
-                let form = if out.as_ptr() == right.as_ptr() {
-                    Form::TwoBuffer
-                } else {
-                    Form::ThreeBuffer
-                };
+                let (left, right) = if out.starts_at(left) { (right, left) } else { (left, right) };
+                let form = if out.starts_at(right) { Form::TwoBuffer } else { Form::ThreeBuffer };
                 stacks.run(form, &Operands::new(left, right, out));
             }
         }

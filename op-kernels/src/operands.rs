@@ -13,8 +13,9 @@ const SHORT_VECTOR: usize = 16;
 /// The buffers of `out = left op right`, at any alignment. `out` may be one of the other two.
 #[derive(Clone, Copy, Debug)]
 pub struct Operands<'a> {
-    left: *const u8,
-    right: *const u8,
+    /// At least as long as `out`, and so is `right`.
+    left: Span<'a>,
+    right: Span<'a>,
     out: SpanMut<'a>,
 }
 
@@ -23,7 +24,7 @@ impl<'a> Operands<'a> {
     #[inline]
     pub fn new(left: Span<'a>, right: Span<'a>, out: SpanMut<'a>) -> Self {
         let out = out.clip(0..left.len().min(right.len()));
-        Self { left: left.as_ptr(), right: right.as_ptr(), out }
+        Self { left, right, out }
     }
 
     #[inline]
@@ -43,15 +44,13 @@ impl<'a> Operands<'a> {
     /// The left operand: the input of a 2-buffer kernel.
     #[inline]
     pub fn left(&self) -> Span<'a> {
-        // SAFETY: it came from a span of this lifetime that was at least this long.
-        unsafe { Span::from_raw(self.left, self.out.len()) }
+        self.left.clip(0..self.out.len())
     }
 
     /// The right operand: `out` itself in a 2-buffer kernel.
     #[inline]
     pub fn right(&self) -> Span<'a> {
-        // SAFETY: as for `left`.
-        unsafe { Span::from_raw(self.right, self.out.len()) }
+        self.right.clip(0..self.out.len())
     }
 
     /// Where the result goes.
@@ -61,10 +60,13 @@ impl<'a> Operands<'a> {
     }
 
     /// Sets each whole `T` of `out` to `combine(left, right)`.
+    ///
+    /// # Panics
+    /// If a buffer is not [contiguous](Span::is_contiguous).
     #[inline(always)]
     pub fn map<T: Pod>(&self, combine: impl Fn(T, T) -> T) {
         let out = self.out.as_mut_ptr().cast::<T>();
-        let (left, right) = (self.left.cast::<T>(), self.right.cast::<T>());
+        let (left, right) = (self.left.as_ptr().cast::<T>(), self.right.as_ptr().cast::<T>());
         let count = self.out.len().checked_div(size_of::<T>()).unwrap_or(0);
         let run = |from: usize, to: usize, right: *const T| {
             for i in from..to {

@@ -1,11 +1,12 @@
 //! What the runtime has for bindings, and the teams that are made out of two groups.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::task::Poll;
 
 use scoll_runtime::raw::{Outcome, SharedTeam};
-use scoll_runtime::scoll::{Span, SpanMut};
-use scoll_runtime::{Call, Result, Team};
+use scoll_runtime::scoll::{self, Collective, Span, SpanMut};
+use scoll_runtime::{Call, Config, Error, Operator, Result, Sum, Team};
 
 fn job(size: usize, rank: impl Fn(&SharedTeam) -> Result<()> + Sync) {
     // SAFETY: each rank makes its collectives on one thread.
@@ -148,4 +149,78 @@ fn another_thread_withdraws_a_receive_that_is_being_waited_for() {
         });
         Ok(())
     });
+}
+
+/// A call whose input and output are parts of one array.
+fn within<'a>(
+    array: &'a mut [u8],
+    collective: Collective,
+    [(input, from), (output, to)]: [(Range<usize>, &'a [Range<usize>]); 2],
+) -> Call<'a> {
+    let array = SpanMut::new(array);
+    // SAFETY: the call has the only borrow of the array.
+    let call = unsafe {
+        Call::from_raw(collective, 1, array.clip(output)).with_raw_input(*array.clip(input))
+    };
+    let sum = Operator::<u8>::reduction(Sum);
+    call.with_input_blocks(from).with_output_blocks(to).with_reduction(sum)
+}
+
+#[test]
+fn a_call_that_would_write_any_of_its_input_is_refused_on_every_rank() {
+    use Collective::*;
+    job(3, |world| {
+        let (rising, falling) = ([0..1, 1..2, 2..3], [4..5, 3..4, 2..3]);
+        let refused = [
+            (Allreduce, [(0..2, &[][..]), (1..3, &[])]),
+            (ReduceScatter, [(0..3, &rising), (0..1, &[])]),
+            (ReduceScatterBlock, [(0..3, &[]), (2..3, &[])]),
+            (Allgather, [(0..1, &[]), (0..3, &[])]),
+            (Allgatherv, [(1..2, &[]), (0..3, &rising)]),
+            (Alltoall, [(0..3, &[]), (2..5, &[])]),
+            (Alltoallv, [(0..5, &rising), (0..5, &falling)]),
+        ];
+        for (collective, sides) in refused {
+            let outcome = world.run(within(&mut [0; 6], collective, sides));
+            assert!(matches!(outcome, Err(Error::Call(scoll::Error::Overlap))), "{collective}");
+        }
+
+        // Blocks may alternate in one array.
+        let (even, odd, own) = ([0..1, 2..3, 4..5], [1..2, 3..4, 5..6], 10 * world.rank() as u8);
+        let mut array = [own, 0, own + 1, 0, own + 2, 0];
+        world.run(within(&mut array, Alltoallv, [(0..6, &even), (0..6, &odd)]))?;
+        let rank = world.rank() as u8;
+        assert_eq!(array, [own, rank, own + 1, 10 + rank, own + 2, 20 + rank]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_scatter_fills_the_front_of_an_output_with_spare_room() {
+    for components in ["shared", "tuned,basic", "basic"] {
+        let job = Config::new().set("SCOLL_COLL", components).threads(3, |world| {
+            for unit in [1, 50_000] {
+                let input = Vec::from_iter((0..3 * unit).map(|at| (at % 251) as u8));
+                let (blocks, mut output) = ([0..unit, 0..0, unit..3 * unit], vec![255; 3 * unit]);
+                world
+                    .run(Call::scatterv_into(&input, &blocks, &mut output, 0).with_spare_room())?;
+                let (front, rest) = output.split_at(blocks[world.rank()].len());
+                assert!(*front == input[blocks[world.rank()].clone()]);
+                assert!(rest.iter().all(|&byte| byte == 255));
+            }
+            // Too little room is an error, and so is too much unless the call allows it.
+            for (len, has_spare_room) in [(1, true), (3, false)] {
+                let (team, mut output) = (world.dup()?, [0u8; 3]);
+                let output = &mut output[..if world.rank() == 2 { len } else { 2 }];
+                let call = Call::scatterv_into(&[1; 6], &[0..2, 2..4, 4..6], output, 0);
+                let outcome = team.run(if has_spare_room { call.with_spare_room() } else { call });
+                if world.rank() == 2 {
+                    assert!(outcome.unwrap_err().to_string().contains("the counts differ"));
+                }
+                world.barrier()?;
+            }
+            Ok(())
+        });
+        job.unwrap();
+    }
 }

@@ -230,11 +230,16 @@ impl Future for Transfer<'_> {
 impl Transfer<'_> {
     #[inline]
     fn poll_ticket(&mut self, ticket: Ticket) -> Poll<Result<()>> {
-        let spec = &self.bare.spec;
+        let spec = &{ self.bare }.spec;
         let delivery = ready!(spec.transport.poll(ticket));
         self.ticket = None;
         let delivery = delivery?;
         let (mut ours, mut theirs) = (self.signature, delivery.header.signature);
+        if ours != theirs && ours.lacks_length() {
+            // The receive has room to spare, so any length that fits is right.
+            self.len = self.len.min(delivery.len);
+            ours = ours.with_bytes(self.len);
+        }
         if ours == theirs {
             if delivery.len == self.len {
                 return Poll::Ready(Ok(()));

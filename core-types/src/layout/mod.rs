@@ -40,7 +40,7 @@ impl Layout {
         Self { offset: 0, size, shape: Shape::Run }
     }
 
-    /// The same, `by` bytes further from the origin.
+    /// This layout, `by` bytes further from the origin.
     #[must_use]
     pub fn shifted(self, by: isize) -> Self {
         Self { offset: self.offset.wrapping_add(by), ..self }
@@ -110,20 +110,7 @@ impl Layout {
             match &self.shape {
                 Shape::Run => move_runs::<PACK>(origin.wrapping_add(at), 0, part.len(), 1, packed),
                 Shape::Repeat { stride, item } => {
-                    let (mut index, mut skip) = (at / item.size, at % item.size);
-                    while at < part.end {
-                        let start = origin.wrapping_offset(stride.wrapping_mul(index as isize));
-                        let left = part.end - at;
-                        if let (Some(offset), 0, true) = (item.as_run(), skip, left >= item.size) {
-                            let (first, count) = (start.wrapping_offset(offset), left / item.size);
-                            move_runs::<PACK>(first, *stride, item.size, count, packed_at(at));
-                            (index, at) = (index + count, at + count * item.size);
-                        } else {
-                            let len = left.min(item.size - skip);
-                            item.transfer::<PACK>(start, skip..skip + len, packed_at(at));
-                            (index, skip, at) = (index + 1, 0, at + len);
-                        }
-                    }
+                    item.transfer_copies::<PACK>(origin, *stride, part, packed);
                 }
                 Shape::List(list) => {
                     let first = list.partition_point(|(start, item)| start + item.size <= at);
@@ -143,6 +130,36 @@ impl Layout {
                         at = end;
                     }
                 }
+            }
+        }
+    }
+
+    /// [`transfer`](Self::transfer) for copies of this layout that lie `stride` bytes apart.
+    ///
+    /// # Safety
+    /// As for `transfer`, in each copy that `part` reaches. The layout is not empty.
+    unsafe fn transfer_copies<const PACK: bool>(
+        &self,
+        origin: *mut u8,
+        stride: isize,
+        part: Range<usize>,
+        packed: *mut u8,
+    ) {
+        let (mut index, mut skip) = (part.start / self.size, part.start % self.size);
+        let mut at = part.start;
+        while at < part.end {
+            let start = origin.wrapping_offset(stride.wrapping_mul(index as isize));
+            let (left, packed) = (part.end - at, packed.wrapping_add(at - part.start));
+            if let (Some(offset), 0, true) = (self.as_run(), skip, left >= self.size) {
+                let (first, count) = (start.wrapping_offset(offset), left / self.size);
+                // SAFETY: these copies lie wholly within `part`.
+                unsafe { move_runs::<PACK>(first, stride, self.size, count, packed) };
+                (index, at) = (index + count, at + count * self.size);
+            } else {
+                let len = left.min(self.size - skip);
+                // SAFETY: these bytes lie within one copy, and within `part`.
+                unsafe { self.transfer::<PACK>(start, skip..skip + len, packed) };
+                (index, skip, at) = (index + 1, 0, at + len);
             }
         }
     }

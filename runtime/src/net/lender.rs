@@ -17,7 +17,7 @@ const LEAST_BYTES: usize = 6 << 20;
 const PAGE: usize = 4096;
 
 pub(crate) fn place_in_page(data: Span<'_>) -> u32 {
-    (data.as_ptr().addr() % PAGE) as u32
+    if data.is_contiguous() { (data.as_ptr().addr() % PAGE) as u32 } else { 0 }
 }
 
 /// Whether to lend `data`, which is bound for a room at that [`place_in_page`]. On Zen 3 the kernel's

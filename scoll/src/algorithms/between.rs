@@ -82,8 +82,7 @@ async fn reduce_both_ways(cx: Context<'_>) -> Result<()> {
             bcast::tree(cx, sum, 0, Shape::Binomial, usize::MAX).await?;
         }
         if scatters {
-            let own = input.block(cx.rank()).as_ptr().addr() - input.all.as_ptr().addr();
-            keep(output, own, *sum, piece.start);
+            keep(output, input.offset_of(cx.rank()), *sum, piece.start);
         }
     }
     Ok(())

@@ -80,7 +80,8 @@ pub(crate) async fn scatter_linear<'a>(
         let others = pin!(scatter_each(cx, |peer| input.block(peer), in_flight));
         return while_copying(others, output, input.block(root)).await;
     }
-    cx.pair(output.len()).receive(root, output)?.await
+    let cx = if cx.args.has_spare_room { cx } else { cx.pair(output.len()) };
+    cx.receive(root, output)?.await
 }
 
 /// Collects blocks at rank 0 along the in-order binomial tree, whose subtrees are runs of ranks.

@@ -53,6 +53,12 @@ impl<'a, S> Blocks<'a, S> {
         self.ranges.iter().map(move |range| range.len() * unit)
     }
 
+    /// The offset of a block in the buffer, in bytes.
+    #[inline(always)]
+    pub(crate) fn offset_of(&self, rank: usize) -> usize {
+        self.bytes(rank).start
+    }
+
     #[inline(always)]
     fn bytes(&self, rank: usize) -> Range<usize> {
         let range = self.ranges.get(rank).cloned().unwrap_or(rank..rank + 1);
@@ -82,6 +88,25 @@ impl<'a> Blocks<'a, Span<'a>> {
     pub(crate) fn block(&self, rank: usize) -> Span<'a> {
         self.all.clip(self.bytes(rank))
     }
+
+    /// Whether some byte is in a block of each. What lies between listed blocks does not count, so
+    /// one array may hold the blocks of both.
+    #[inline(always)]
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.all.overlaps(other.all) && { *self }.overlaps_by_block(*other)
+    }
+
+    #[cold]
+    fn overlaps_by_block(self, other: Self) -> bool {
+        let mut near = self.parts().filter(|part| part.overlaps(other.all));
+        near.any(|ours| other.parts().any(|theirs| ours.overlaps(theirs)))
+    }
+
+    /// The parts of the buffer that a call uses.
+    fn parts(&self) -> impl Iterator<Item = Span<'a>> {
+        let part = |rank| if self.are_equal() { self.all } else { self.block(rank) };
+        (0..self.ranges.len().max(1)).map(part)
+    }
 }
 
 impl<'a> Blocks<'a, SpanMut<'a>> {
@@ -94,7 +119,8 @@ impl<'a> Blocks<'a, SpanMut<'a>> {
     ) -> Result<Self> {
         Blocks::listed("the output", *all, unit, ranges, count)?;
         let overlap = |a: &Range<usize>, b: &Range<usize>| a.start.max(b.start) < a.end.min(b.end);
-        let ascending = ranges.is_sorted_by(|a, b| a.end <= b.start);
+        let filled = ranges.iter().filter(|range| range.start < range.end);
+        let ascending = filled.is_sorted_by(|a, b| a.end <= b.start);
         let reach = if ranges.len() <= MOST_COMPARED { ranges.len() } else { 1 };
         let clashes =
             |at: usize| ranges[at + 1..].iter().take(reach).any(|b| overlap(&ranges[at], b));
@@ -118,7 +144,7 @@ impl<'a> Blocks<'a, SpanMut<'a>> {
         ranks.step_by(together).map(span)
     }
 
-    /// The same blocks, to be read.
+    /// These blocks, to be read.
     #[inline(always)]
     pub(crate) fn read(&self) -> Blocks<'a, Span<'a>> {
         Blocks { all: *self.all, unit: self.unit, ranges: self.ranges }

@@ -18,7 +18,9 @@ pub struct Args<'a> {
     pub(crate) collective: Collective,
     pub(crate) root: Root,
     pub(crate) in_place: bool,
-    /// That of the operator, or else 1.
+    /// Whether the output may be longer than the block that comes for it.
+    pub(crate) has_spare_room: bool,
+    /// The size of the operator's elements, or 1 if there is no operator.
     element_size: usize,
     /// One block, or all of them where all ranks know that they vary; 0 where only pairs know.
     pub(crate) bytes: usize,
@@ -46,6 +48,12 @@ impl<'a> Args<'a> {
     #[inline]
     pub fn root(&self) -> Root {
         self.root
+    }
+
+    /// Whether the output may be [longer](Call::with_spare_room) than the block that comes for it.
+    #[inline]
+    pub fn has_spare_room(&self) -> bool {
+        self.has_spare_room
     }
 
     /// The operator of a reduction.
@@ -101,6 +109,7 @@ impl<'a> Args<'a> {
             collective,
             root: Root::Rank(root),
             in_place: input.overlaps(*output),
+            has_spare_room: false,
             element_size: kernel.map_or(1, |_| self.element_size),
             bytes,
             signature: self.signature,
@@ -202,7 +211,7 @@ impl<'a> Call<'a> {
             Side::Listed => Blocks::listed(INPUT, source, unit, self.input_blocks, count)?,
         };
 
-        let own = |side| if side == Side::Whole { 0 } else { rank };
+        let has_spare_room = self.has_spare_room && collective == Scatterv;
         let both_used = input_side != Side::Unused && output_side != Side::Unused;
         if in_place && both_used && input_side != output_side {
             if input_side == Side::Whole {
@@ -211,14 +220,15 @@ impl<'a> Call<'a> {
                 if input_side == Side::Listed && kernel.is_some() {
                     Blocks::listed_apart(self.output, unit, self.input_blocks, count)?;
                 }
-                let block = input.block(rank);
-                let start = block.as_ptr().addr() - source.as_ptr().addr();
-                output = Blocks::equal(self.output.clip(start..start + block.len()), block.len());
+                let (start, len) = (input.offset_of(rank), input.len_of(rank));
+                output = Blocks::equal(self.output.clip(start..start + len), len);
             }
         } else if !in_place && both_used {
             if !between || kernel.is_some() {
                 let (from, to) = (input.len_of(rank), output.len_of(rank));
-                if from != to {
+                if has_spare_room && from < to {
+                    output = Blocks::equal(self.output.clip(0..from), from);
+                } else if from != to {
                     let what = if output_side == Side::Whole {
                         OUTPUT
                     } else {
@@ -227,13 +237,7 @@ impl<'a> Call<'a> {
                     return Err(Error::Length { what, actual: to / unit, expected: from / unit });
                 }
             }
-            // Listed blocks may interleave, so there only the rank's own are compared.
-            let overlap = if input_side == Side::Listed || output_side == Side::Listed {
-                !between && input.block(own(input_side)).overlaps(*output.block(own(output_side)))
-            } else {
-                source.overlaps(*self.output)
-            };
-            if overlap {
+            if input.overlaps(&output.read()) {
                 return Err(Error::Overlap);
             }
         }
@@ -270,6 +274,7 @@ impl<'a> Call<'a> {
             collective,
             root,
             in_place,
+            has_spare_room,
             element_size,
             bytes,
             signature,

@@ -54,6 +54,7 @@ pub struct Call<'a> {
     input_blocks: &'a [Range<usize>],
     output_blocks: &'a [Range<usize>],
     reduction: Option<Reduction<'a>>,
+    has_spare_room: bool,
     purpose: Purpose,
 }
 
@@ -93,6 +94,7 @@ impl<'a> Call<'a> {
             input_blocks: &[],
             output_blocks: &[],
             reduction: None,
+            has_spare_room: false,
             purpose: Purpose::Program,
         }
     }
@@ -131,6 +133,13 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn with_root(self, root: impl Into<Root>) -> Self {
         Self { root: root.into(), ..self }
+    }
+
+    /// Lets the output of a `scatterv` be longer than the root's block for this rank. The rest of it
+    /// is left alone. Each rank chooses for itself, and other collectives ignore it.
+    #[inline(always)]
+    pub fn with_spare_room(self) -> Self {
+        Self { has_spare_room: true, ..self }
     }
 
     /// Sets the operator of a reduction.

@@ -41,7 +41,7 @@ pub(super) async fn scan(mut op: Operation<'_>) {
             args.combine(lower, sum, output);
             *output
         });
-        if let Some(prefix) = prefix.filter(|prefix| prefix.as_ptr() != output.as_ptr()) {
+        if let Some(prefix) = prefix.filter(|prefix| !prefix.starts_at(*output)) {
             op.copy_out(output, prefix);
         }
         op.acknowledge(round + 1);

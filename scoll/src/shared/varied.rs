@@ -61,8 +61,7 @@ pub(super) async fn exchange(mut op: Operation<'_>) {
         };
         let ([block, theirs], room) = (ours.read::<Lengths>(0), room(from));
         (sent, longest) = (block as usize, if scatters { 0 } else { longest }.max(theirs as usize));
-        // A scatter may go into a roomier buffer.
-        if sent > room.len() || sent < room.len() && !scatters {
+        if sent > room.len() || sent < room.len() && !args.has_spare_room {
             return op.refuse_length(from, [room.len(), sent]).await;
         }
         op.copy_out(room, ours.clip(LENGTHS..LENGTHS + sent));

@@ -160,7 +160,7 @@ impl Keep {
         match layout.as_run() {
             Some(offset) => buffer.shifted(offset).bytes(layout.size(), 1),
             // SAFETY: as in `Buffer::bytes`. `op` gives such spans only to kernels that pack them.
-            None => Ok(self.hold(unsafe { Scattered::new(buffer.shifted(0).0, layout) }?).span()),
+            None => Ok(self.hold(unsafe { Scattered::new(buffer.shifted(0).0, layout) }).span()),
         }
     }
 
