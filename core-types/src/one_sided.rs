@@ -54,7 +54,7 @@ pub struct Strides {
     pub element: usize,
     /// From the start of one element to that of the next, where they are read.
     pub source: usize,
-    /// The same where they are written.
+    /// From the start of one element to that of the next, where they are written.
     pub target: usize,
 }
 
@@ -67,12 +67,23 @@ impl Strides {
         gaps.map_or(0, |gaps| gaps.saturating_mul(stride).saturating_add(self.element))
     }
 
+    /// The place of each of `count` elements in both spans, as far as they reach.
+    #[inline]
+    pub fn elements<'t, 's>(
+        self,
+        target: SpanMut<'t>,
+        source: Span<'s>,
+        count: usize,
+    ) -> impl Iterator<Item = (SpanMut<'t>, Span<'s>)> {
+        (0..count).map(move |index| {
+            let (to, from) = (index * self.target, index * self.source);
+            (target.clip(to..to + self.element), source.clip(from..usize::MAX))
+        })
+    }
+
     /// Copies `count` elements, as far as both spans reach.
     pub fn copy(self, target: SpanMut<'_>, source: Span<'_>, count: usize) {
-        for index in 0..count {
-            let (to, from) = (index * self.target, index * self.source);
-            target.clip(to..to + self.element).copy_from(source.clip(from..usize::MAX));
-        }
+        self.elements(target, source, count).for_each(|(to, from)| to.copy_from(from));
     }
 }
 
@@ -80,11 +91,11 @@ impl Strides {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Writers<'a> {
-    /// This PE's.
+    /// The writes of the PE with this number.
     One(usize),
-    /// Those of any of these PEs, none of which can leave before the wait has ended.
+    /// The writes of any of these PEs, none of which can leave before the wait has ended.
     Among(Group<'a>),
-    /// Those of any PE or thread.
+    /// The writes of any PE or thread.
     Anyone,
 }
 
@@ -128,7 +139,7 @@ pub trait OneSided {
     /// operations of that width on that word, whichever PE makes them.
     fn atomic(&self, pe: usize, word: Word, operation: Atomic) -> Result<u64>;
 
-    /// The same with no result, so that it may return before the word has changed.
+    /// [`atomic`](Self::atomic) with no result, so that it may return before the word has changed.
     fn post(&self, pe: usize, word: Word, operation: Atomic) -> Result<()> {
         self.atomic(pe, word, operation).map(drop)
     }
@@ -150,7 +161,8 @@ pub trait OneSided {
     /// Tells `pe`, which may be asleep in a wait, that the caller has stored to its memory.
     fn wake(&self, _pe: usize) {}
 
-    /// Copies between spans, of which another PE may have had either in its cache.
+    /// Copies between spans, which may overlap. Collectives reach symmetric memory through this, since
+    /// another PE may be using either span, or have it in its cache.
     fn copy(&self, target: SpanMut<'_>, source: Span<'_>) {
         target.copy_from(source);
     }

@@ -6,7 +6,7 @@ use std::ops::{Bound, RangeBounds};
 use scoll::active::{Atomic, Buffer, OneSided, SetError, Word, Writers};
 use scoll::{Span, SpanMut};
 
-use super::mapping::transfer;
+use super::copy::copy;
 use super::raw::Space;
 use crate::{Error, Pod, Result};
 
@@ -123,7 +123,7 @@ impl<'h, T: Pod> Symmetric<'h, T> {
     /// A copy of the caller's elements.
     pub fn to_vec(&self) -> Vec<T> {
         let mut values = vec![T::zeroed(); self.len];
-        transfer(SpanMut::new(&mut values), *self.local());
+        copy(SpanMut::new(&mut values), *self.local());
         values
     }
 
@@ -137,7 +137,7 @@ impl<'h, T: Pod> Symmetric<'h, T> {
         unsafe { std::slice::from_raw_parts(self.local().as_ptr().cast(), self.len) }
     }
 
-    /// The same, to be written.
+    /// The caller's elements in place, to be written.
     ///
     /// # Safety
     /// While the slice lives, no PE reads or writes them by any other means.

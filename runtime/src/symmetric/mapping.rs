@@ -5,13 +5,13 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
+use scoll::SpanMut;
 use scoll::active::{Atomic, Word, board_bytes};
-use scoll::{Span, SpanMut};
 
 use crate::error::{Error, Result, While};
 
@@ -121,7 +121,7 @@ impl Mapping {
     }
 
     /// The region of the node's PE `place`. Its bytes may change at any time, so they are only
-    /// ever copied or used as atomics, and any that are read are valid.
+    /// ever [copied](super::copy) or used as atomics, and any that are read are valid.
     #[inline]
     pub(super) fn region(&self, place: usize) -> SpanMut<'_> {
         assert!(place < self.regions);
@@ -171,33 +171,6 @@ impl Mapping {
             Word::Narrow(_) => apply!(AtomicU32).into(),
             Word::Wide(_) => apply!(AtomicU64),
         })
-    }
-}
-
-/// Copies into or out of a region. One aligned word is moved whole, since some PE may wait on it.
-#[inline]
-pub(super) fn transfer(target: SpanMut<'_>, source: Span<'_>) {
-    let (to, from, len) =
-        (target.as_mut_ptr(), source.as_ptr().cast_mut(), target.len().min(source.len()));
-    macro_rules! whole {
-        ($atomic:ty) => {
-            // SAFETY: both spans are contiguous, have that many bytes and are aligned. A relaxed
-            // load of at most a word is allowed on memory that is read-only.
-            unsafe {
-                let value =
-                    <$atomic>::from_ptr(from.cast()).load(std::sync::atomic::Ordering::Relaxed);
-                std::sync::atomic::fence(Acquire);
-                <$atomic>::from_ptr(to.cast()).store(value, Release)
-            }
-        };
-    }
-    let is_aligned = (to.addr() | from.addr()) & len.wrapping_sub(1) == 0;
-    match if is_aligned && target.is_contiguous() && source.is_contiguous() { len } else { 0 } {
-        1 => whole!(AtomicU8),
-        2 => whole!(AtomicU16),
-        4 => whole!(AtomicU32),
-        8 => whole!(AtomicU64),
-        _ => scoll_shm::copy::from_shared(target, source, len),
     }
 }
 

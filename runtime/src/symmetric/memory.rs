@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use scoll::active::{Atomic, OneSided, Strides, Word, Writers};
 use scoll::{Error, Group, Result, Span, SpanMut};
 
-use super::mapping::{Mapping, transfer};
+use super::copy::{copy, copy_strided};
+use super::mapping::Mapping;
 use super::remote::Remote;
 use crate::Team;
 use crate::health::{Subject, awaits};
@@ -86,7 +87,7 @@ impl Memory {
         let source =
             self.mapping.bytes(place.unwrap_or(self.place), from, by.extent(by.source, count))?;
         match place {
-            Some(_) => by.copy(buffer, *source, count),
+            Some(_) => copy_strided(buffer, *source, by, count),
             None => self.network(pe)?.get_strided(pe, from, buffer, by, count)?,
         }
         Ok(())
@@ -182,7 +183,7 @@ impl OneSided for Memory {
         let place = self.place_of(pe);
         let target = self.mapping.bytes(place.unwrap_or(self.place), to, data.len())?;
         let Some(place) = place else { return self.network(pe)?.put(pe, to, data) };
-        transfer(target, data);
+        copy(target, data);
         self.process.endpoint.node.bell.wake(place);
         Ok(())
     }
@@ -194,7 +195,7 @@ impl OneSided for Memory {
         if place.is_none() {
             return self.network(pe)?.get(pe, from, buffer);
         }
-        transfer(buffer, *source);
+        copy(buffer, *source);
         Ok(())
     }
 
@@ -214,7 +215,7 @@ impl OneSided for Memory {
         if place.is_none() {
             return self.network(pe)?.put_strided(pe, to, data, by, count);
         }
-        by.copy(target, data, count);
+        copy_strided(target, data, by, count);
         self.wake(pe);
         Ok(())
     }
@@ -275,7 +276,7 @@ impl OneSided for Memory {
 
     #[inline]
     fn copy(&self, target: SpanMut<'_>, source: Span<'_>) {
-        transfer(target, source);
+        copy(target, source);
     }
 }
 

@@ -22,11 +22,12 @@
 
 mod allocator;
 mod array;
+mod copy;
 mod helper;
 mod mapping;
 mod memory;
 mod open;
-#[doc(hidden)]
+mod pause;
 pub mod raw;
 mod remote;
 mod set;
@@ -50,8 +51,10 @@ static_assertions::assert_not_impl_any!(Heap: Sync);
 impl Heap {
     /// Makes a heap of `bytes` on every PE. All call it, with the same size, on the team of all
     /// ranks. A page takes up memory once it is touched; over verbs, all do at once.
+    #[allow(unsafe_code)]
     pub fn new(world: &Team, bytes: usize) -> Result<Self> {
-        Space::new(world, bytes).map(Self)
+        // SAFETY: its arrays are reached only by puts, gets, atomics and the copies that may race.
+        unsafe { Space::new(world, bytes) }.map(Self)
     }
 
     /// The caller's number.
@@ -84,7 +87,7 @@ impl Heap {
         Ok(Symmetric::new(&self.0, at, len))
     }
 
-    /// The same for an array that is ready to be the `sync` of a [`set`](Self::set).
+    /// [`alloc`](Self::alloc) for an array that is ready to be the `sync` of a [`set`](Self::set).
     pub fn alloc_sync(&self) -> Result<Symmetric<'_, i64>> {
         let words = [SYNC_VALUE; 3];
         let at = self

@@ -1,8 +1,10 @@
 //! Typed collectives on active sets.
 
 use scoll::active::{Buffer, SetCall, Slot, Strides, SyncArray, Table};
+use scoll::kernels::Reduction;
 
 use super::Symmetric;
+use super::copy::Staged;
 use super::raw::Space;
 use crate::{Operator, Pod, Result};
 
@@ -93,7 +95,8 @@ impl<'h> Set<'h> {
         self.run_on(target, source, |target, source| SetCall::Fcollect { target, source }).map(drop)
     }
 
-    /// The same for sources that start at one place but have any lengths. It returns their sum.
+    /// [`fcollect`](Self::fcollect) for sources that start at one place but have any lengths.
+    /// It returns their sum.
     pub fn collect<T: Pod>(
         &self,
         target: &Symmetric<'_, T>,
@@ -112,7 +115,14 @@ impl<'h> Set<'h> {
         source: &Symmetric<'_, T>,
         op: impl Operator<'a, T>,
     ) -> Result<()> {
-        let kernel = self.space.kernel(op.reduction())?;
+        let reduction = op.reduction();
+        let row = match reduction {
+            Reduction::Builtin(op, element) => Some((op, element)),
+            Reduction::User(user) => user.stands_for(),
+            _ => None,
+        };
+        let staged = Staged { kernel: self.space.kernel(reduction)?, row };
+        let kernel = self.space.kernel(Reduction::User(&staged))?;
         self.run_on(target, source, |target, source| SetCall::Reduce { target, source, kernel })
             .map(drop)
     }
@@ -131,8 +141,8 @@ impl<'h> Set<'h> {
         self.alltoall_strided((target, 1), (source, 1), actual / size)
     }
 
-    /// The same with a stride for each array, and blocks of `count`: element l of block j lies at
-    /// `stride * (j * count + l)`.
+    /// [`alltoall`](Self::alltoall) with a stride for each array, and blocks of `count`: element l
+    /// of block j lies at `stride * (j * count + l)`.
     pub fn alltoall_strided<T: Pod>(
         &self,
         target: (&Symmetric<'_, T>, usize),

@@ -19,7 +19,7 @@ use crate::error::{Result, While};
 
 const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
-/// The addresses of the program's data, in whole pages. Those of its libraries are not symmetric.
+/// The addresses of the program's data, in whole pages. Its libraries' data is not symmetric.
 #[derive(Clone, Default)]
 pub(super) struct Image {
     start: usize,
@@ -125,34 +125,11 @@ impl Image {
     /// Moves the program's data to `offset` in `file`, which has zeros there.
     ///
     /// # Safety
-    /// It is called once, and no other thread writes the program's variables meanwhile.
+    /// It is called once in a process.
     pub(super) unsafe fn share(&self, file: OwnedFd, offset: usize) -> Result<()> {
-        let (doing, page) = ("making the program's variables symmetric", page_size());
-        let place = |address: usize| (offset + address - self.start) as u64;
-        for address in self.ranges().flat_map(|range| range.clone().step_by(page)) {
-            // SAFETY: the page is mapped and readable, and nothing writes it.
-            let words = unsafe { std::slice::from_raw_parts(pointer::<u64>(address), page / 8) };
-            // A large array that has not been touched stays free of cost.
-            if words.iter().fold(0, |all, word| all | word) != 0 {
-                rustix::io::pwrite(&file, bytemuck::cast_slice(words), place(address))
-                    .during(doing)?;
-            }
-        }
-        for range in &self.variables {
-            let flags = MapFlags::SHARED | MapFlags::FIXED;
-            // SAFETY: the new pages have the bytes of those that they replace.
-            unsafe {
-                rustix::mm::mmap(
-                    pointer(range.start),
-                    range.len(),
-                    ACCESS,
-                    flags,
-                    &file,
-                    place(range.start),
-                )
-            }
-            .during(doing)?;
-        }
+        // SAFETY: the caller's promise, and the other threads are held meanwhile.
+        unsafe { super::pause::alone(|| self.move_to(&file, offset)) }
+            .during("making the program's variables symmetric")?;
         _ = MOVED.set(Moved { image: self.clone(), file, offset, process: std::process::id() });
         // SAFETY: the handlers are functions of this library, which is not unloaded.
         unsafe {
@@ -162,6 +139,28 @@ impl Image {
                 Some(after_fork::<true>),
             )
         };
+        Ok(())
+    }
+
+    /// # Safety
+    /// No other thread runs meanwhile.
+    unsafe fn move_to(&self, file: &OwnedFd, offset: usize) -> rustix::io::Result<()> {
+        let (page, place) = (page_size(), |address: usize| (offset + address - self.start) as u64);
+        for address in self.ranges().flat_map(|range| range.clone().step_by(page)) {
+            // SAFETY: the page is mapped and readable, and nothing writes it.
+            let words = unsafe { std::slice::from_raw_parts(pointer::<u64>(address), page / 8) };
+            // A large array that has not been touched stays free of cost.
+            if words.iter().fold(0, |all, word| all | word) != 0 {
+                rustix::io::pwrite(file, bytemuck::cast_slice(words), place(address))?;
+            }
+        }
+        for range in &self.variables {
+            let (start, flags) = (pointer(range.start), MapFlags::SHARED | MapFlags::FIXED);
+            // SAFETY: the new pages have the bytes of those that they replace.
+            unsafe {
+                rustix::mm::mmap(start, range.len(), ACCESS, flags, file, place(range.start))
+            }?;
+        }
         Ok(())
     }
 }

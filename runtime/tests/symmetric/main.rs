@@ -6,7 +6,7 @@ mod selection;
 
 use scoll_runtime::scoll::active::{Algorithm, Slot};
 use scoll_runtime::symmetric::Heap;
-use scoll_runtime::{Config, Result};
+use scoll_runtime::{Config, Result, Sum, UserOp};
 
 const TRANSPORTS: [&str; 2] = ["shm", "tcp"];
 
@@ -83,6 +83,38 @@ fn freed_memory_comes_back_as_zeros() -> Result<()> {
             all.free()?;
         }
         heap.finalize()
+    });
+    job.map(drop)
+}
+
+/// Each byte of a copy that races with puts is one that some put wrote.
+#[test]
+fn puts_may_race_with_gets_and_reductions() -> Result<()> {
+    for transport in TRANSPORTS {
+        over(transport).threads(2, |world| {
+            let heap = Heap::new(&world, 1 << 20)?;
+            let (raced, sums) = (heap.alloc::<u8>(5000)?, heap.alloc::<u8>(5000)?);
+            for round in 0..200 {
+                raced.put(1 - heap.pe(), 0, &[round % 2 * 5; 5000])?;
+                assert!(raced.to_vec().iter().all(|byte| [0, 5].contains(byte)));
+                heap.all().reduce(&sums, &raced, Sum)?;
+                assert!(sums.to_vec().iter().all(|sum| [0, 5, 10].contains(sum)));
+            }
+            heap.finalize()
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn an_operator_that_panics_fails_the_heap() -> Result<()> {
+    let job = Config::new().threads(2, |world| {
+        let heap = Heap::new(&world, 4096)?;
+        let (array, op) = (heap.alloc::<u8>(1)?, UserOp::ordered(|_: u8, _| panic!("on purpose")));
+        let reduce = std::panic::AssertUnwindSafe(|| heap.all().reduce(&array, &array, &op));
+        assert!(std::panic::catch_unwind(reduce).is_err());
+        assert!(heap.barrier_all().unwrap_err().to_string().contains("panicked"));
+        world.barrier()
     });
     job.map(drop)
 }

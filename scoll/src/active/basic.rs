@@ -42,7 +42,7 @@ impl SetModule for Basic {
             SetCall::Broadcast { target, source, root, writes_root } => {
                 signals.broadcast(target.clip(0..source.len), source, root)?;
                 if writes_root && cx.index == root {
-                    cx.local(target).copy_from(*cx.local(source));
+                    cx.memory.copy(cx.local(target), *cx.local(source));
                 }
                 Ok(())
             }
@@ -192,7 +192,7 @@ impl Signals<'_, '_> {
             self.put(to, blocks(Range::clone(&run)), blocks(run))?;
             self.send(to, counter, 1)
         };
-        cx.local(blocks(index..index + 1)).copy_from(*cx.local(source));
+        cx.memory.copy(cx.local(blocks(index..index + 1)), *cx.local(source));
         match self.choose(Slot::Collect, Algorithm::RecursiveDoubling) {
             Algorithm::CentralCounter => {
                 self.count_in()?;
@@ -281,7 +281,7 @@ impl Signals<'_, '_> {
         };
         let absorb_idle = |from| absorb(from, &|| Ok(()));
         pieces(cx.fold_rooms()).map(drop)?;
-        cx.local(target).copy_from(*cx.local(source));
+        cx.memory.copy(cx.local(target), *cx.local(source));
         match algorithm {
             Algorithm::CentralCounter => {
                 self.count_in()?;

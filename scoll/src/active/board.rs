@@ -34,7 +34,7 @@ struct Counts {
     sent: AtomicU16,
     /// The notes that the neighbour is known to have read.
     cleared: AtomicU16,
-    gap: [u8; 122],
+    gap: UnsafeCell<[u8; 122]>,
 }
 
 #[repr(C)]
@@ -72,7 +72,7 @@ fn inbox(memory: SpanMut<'_>, board: usize, place: usize) -> Result<&Inbox> {
     let start = board.saturating_add(board_bytes(place));
     let bytes = memory.clip(start..start.saturating_add(size_of::<Inbox>()));
     let inbox = bytes.as_mut_ptr().cast::<Inbox>();
-    if bytes.len() < size_of::<Inbox>() || !inbox.is_aligned() || !bytes.is_contiguous() {
+    if bytes.len() < size_of::<Inbox>() || !inbox.is_aligned() {
         return Err(UNMAPPED);
     }
     // SAFETY: it is aligned, and lies within a span that can be written. Any bytes are valid, and
@@ -118,8 +118,12 @@ impl<'a> Neighbour<'a, '_> {
         unsafe {
             let room = SpanMut::from_raw(note.bytes.get().cast(), NOTE_BYTES);
             // The reader polls the first line, so that is written last and all at once.
-            room.clip(32..NOTE_BYTES).copy_from(bytes.clip(32..NOTE_BYTES));
-            room.copy_from(bytes.clip(0..32));
+            if bytes.len() > 32 {
+                cx.memory.copy(room.clip(32..NOTE_BYTES), bytes.clip(32..NOTE_BYTES));
+            }
+            if !bytes.is_empty() {
+                cx.memory.copy(room, bytes.clip(0..32));
+            }
             (*note.set.get(), *note.signature.get()) =
                 (cx.facts.set.digest(), self.board.signature);
         }

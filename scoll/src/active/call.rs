@@ -93,14 +93,14 @@ impl SyncArray {
 pub enum SetCall<'a> {
     /// Nobody leaves until all have entered, and earlier puts have arrived.
     Barrier,
-    /// The same, but puts may still be under way.
+    /// A barrier after which puts may still be under way.
     Sync,
     /// The `source` of the index `root` reaches the `target` of the others, and its own if
     /// `writes_root`.
     Broadcast { target: Buffer, source: Buffer, root: usize, writes_root: bool },
     /// Joins sources of one length, in the order of the indices.
     Fcollect { target: Buffer, source: Buffer },
-    /// The same with sources of any lengths.
+    /// Joins sources of any lengths, in the order of the indices.
     Collect { target: Buffer, source: Buffer },
     /// Reduces the sources into every target, which may be the source itself.
     Reduce { target: Buffer, source: Buffer, kernel: Kernel<'a> },
@@ -282,7 +282,11 @@ impl<'a> SetContext<'a> {
         out: SpanMut<'a>,
         operand: &impl Fn(usize, SpanMut<'a>) -> Result<Span<'a>>,
     ) -> Result<()> {
-        fold(kernel, 0..self.size(), out, self.scratch, operand).map(|result| out.copy_from(result))
+        let result = fold(kernel, 0..self.size(), out, self.scratch, operand)?;
+        if !result.starts_at(*out) {
+            self.memory.copy(out, result);
+        }
+        Ok(())
     }
 }
 

@@ -119,7 +119,7 @@ impl<'a> Board<'a, '_> {
         if cx.index != root {
             let root = self.neighbour(root)?;
             if len <= NOTE_BYTES {
-                target.copy_from(root.peek()?);
+                cx.memory.copy(target, root.peek()?);
                 return root.hear();
             }
             if pulled < len {
@@ -142,13 +142,13 @@ impl<'a> Board<'a, '_> {
         let (own, overlaps) =
             (target.clip(0..if writes_root { len } else { 0 }), target.overlaps(source));
         if !overlaps {
-            own.copy_from(source);
+            cx.memory.copy(own, source);
         }
         if len > NOTE_BYTES {
             self.hear_all()?;
         }
         if overlaps {
-            own.copy_from(source);
+            cx.memory.copy(own, source);
         }
         Ok(())
     }
@@ -159,9 +159,9 @@ impl<'a> Board<'a, '_> {
         let (own, data) = (block(cx.index), *cx.local(source));
         if len <= NOTE_BYTES {
             self.tell_all(data)?;
-            cx.local(own).copy_from(data);
+            cx.memory.copy(cx.local(own), data);
             return self.each(|index, other| {
-                cx.local(block(index)).copy_from(other.peek()?);
+                cx.memory.copy(cx.local(block(index)), other.peek()?);
                 other.dismiss();
                 Ok(())
             });
@@ -169,10 +169,10 @@ impl<'a> Board<'a, '_> {
         // A source that other blocks will overwrite moves to its place first.
         let source = if source.overlaps(target.clip(0..len * cx.size())) { own } else { source };
         if source == own {
-            cx.local(own).copy_from(data);
+            cx.memory.copy(cx.local(own), data);
         }
         self.tell_all(Span::new(&places(target, source)))?;
-        cx.local(own).copy_from(*cx.local(source));
+        cx.memory.copy(cx.local(own), *cx.local(source));
         self.each(|index, other| {
             other.buffers().map(|theirs| cx.memory.copy(cx.local(block(index)), theirs.1))
         })?;
@@ -248,7 +248,7 @@ impl<'a> Board<'a, '_> {
             if is_dense {
                 cx.memory.copy(room.clip(0..len), block)
             } else {
-                by.copy(room, block, count)
+                by.elements(room, block, count).for_each(|(to, from)| cx.memory.copy(to, from))
             }
         };
         let own = *cx.local(source);

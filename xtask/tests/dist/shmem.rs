@@ -62,6 +62,27 @@ fn a_program_runs_alone_or_beside_mpi_and_its_mistakes_are_named() -> Result<()>
 }
 
 #[test]
+fn a_cxx_program_keeps_its_threads_writes_and_its_buffered_output() -> Result<()> {
+    let (prefix, (sh, _folder)) = (prefix(), workshop()?);
+    if cmd!(sh, "c++ --version").read().is_err() {
+        crate::skip("an OpenSHMEM program in C++, with no c++");
+        return Ok(());
+    }
+    cmd!(sh, "{prefix}/bin/oshc++ -Wall -Werror -pthread {SOURCES}/shmem_runtime.cpp").run()?;
+    for transport in ["shm", "tcp"] {
+        let job =
+            || cmd!(sh, "{prefix}/bin/oshrun -np 2 ./a.out").env("SCOLL_TRANSPORT", transport);
+        assert_passes(job(), 2)?;
+        let output = job().arg("exit").ignore_status().output()?;
+        let mut lines = Vec::from_iter(str::from_utf8(&output.stdout)?.lines());
+        lines.sort_unstable();
+        assert_eq!(lines, ["handler", "stream 0", "stream 1"], "{output:?}");
+        assert_eq!((output.status.code(), &*sh.read_file("diary")?), (Some(5), "file\n"));
+    }
+    Ok(())
+}
+
+#[test]
 fn the_library_has_all_that_the_headers_declare_in_old_c_and_in_cxx() -> Result<()> {
     let (prefix, (sh, _folder)) = (prefix(), workshop()?);
     let declared = sh.read_file(prefix.join("include/shmem.h"))?

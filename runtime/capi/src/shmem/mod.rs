@@ -4,6 +4,7 @@
 
 mod atomic;
 mod collective;
+mod exit;
 mod heap;
 mod pointer;
 mod rma;
@@ -30,7 +31,7 @@ mod exports {
     use super::team::{Context, TeamHandle};
     use super::wait::Compared::{Each, One};
     use super::wait::Mode::{Test, Wait};
-    use super::{atomic, collective, finish, heap, rma, setup, team, wait};
+    use super::{atomic, collective, exit, finish, heap, rma, setup, team, wait};
 
     include!(concat!(env!("OUT_DIR"), "/shmem.rs"));
 }
@@ -90,6 +91,7 @@ fn finish<T>(name: &str, outcome: Result<T>) -> T {
 #[inline(never)]
 fn abort(name: &str, Failure(error): Failure) -> ! {
     use scoll_runtime::Error::{Call, Network};
+    exit::resume_if_under_way();
     if let (Ok(job), Call(scoll::Error::PeerLost { .. }) | Network(_)) = (setup::job(), &*error) {
         job.space.await_exit();
     }

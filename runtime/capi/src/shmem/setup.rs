@@ -12,6 +12,7 @@ use scoll_runtime::settings::parse_bytes;
 use scoll_runtime::symmetric::raw::Space;
 use scoll_runtime::{Config, Team};
 
+use super::exit::{self, exit_now, flush};
 use super::exports::{MAJOR_VERSION, MINOR_VERSION, THREAD_MULTIPLE, THREAD_SINGLE};
 use super::pointer::Pointer;
 use super::team::{TeamHandle, Teams};
@@ -75,17 +76,6 @@ fn heap_bytes() -> Result<usize> {
     bytes.map_err(|cause| fail!("{name}={text}: {cause}"))
 }
 
-fn flush() {
-    // SAFETY: null means all streams, which have locks of their own.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-}
-
-/// Runs no exit handlers, since the program's own threads may be anywhere.
-fn exit_now(status: c_int) -> ! {
-    // SAFETY: it has no conditions.
-    unsafe { libc::_exit(status) }
-}
-
 /// A program that ends well without `shmem_finalize` gets one, as `start_pes` promises.
 extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
     if status == 0 && job().is_ok_and(|job| job.process == std::process::id()) {
@@ -105,8 +95,7 @@ pub(super) fn init(level: c_int) -> Result {
         ));
     }
     let bytes = heap_bytes()?;
-    // SAFETY: this is reached once. That other threads leave the program's variables alone during
-    // `shmem_init` is a documented condition.
+    // SAFETY: this is reached once. The standard has the program order its own accesses.
     let open = |world: &Team| unsafe {
         Space::for_program(world, bytes, level == THREAD_MULTIPLE, (flush, exit_now))
     };
@@ -141,16 +130,14 @@ pub(super) fn init_thread(requested: c_int, provided: Pointer) -> Result<c_int> 
 
 pub(super) fn finalize() -> Result {
     let Ok(Job { space, .. }) = job() else { return Ok(()) };
+    if exit::is_under_way() {
+        return Ok(());
+    }
     space.run_on(&space.world, &SetCall::Barrier)?;
     // SAFETY: it came from a box, and no other call is under way.
     drop(unsafe { Box::from_raw(JOB.swap(std::ptr::null_mut(), Acquire)) });
     drop(take_world());
     Ok(())
-}
-
-pub(super) fn global_exit(status: c_int) -> Result {
-    job()?.space.exit_all(status);
-    exit_now(status)
 }
 
 pub(super) fn query_thread(provided: Pointer) -> Result {

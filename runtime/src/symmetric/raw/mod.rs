@@ -1,4 +1,7 @@
-//! The symmetric heap without types, for the C library. It is no stable interface.
+//! The symmetric heap without types, for bindings to other languages such as the C library.
+//!
+//! Rust programs use [`Heap`](super::Heap), which is safe. Here offsets and spans are handed out as
+//! they are, so making a [`Space`] is `unsafe`.
 #![allow(unsafe_code)]
 
 mod exit;
@@ -37,7 +40,7 @@ type Places = [u64; TEAMS / 64];
 pub struct SetTeam {
     /// Its set and modules.
     pub table: Table,
-    /// Differs from that of every other team of this PE, and is below [`Space::TEAMS`].
+    /// A number that no other team of this PE has, below [`Space::TEAMS`].
     pub place: usize,
 }
 
@@ -58,6 +61,15 @@ pub struct Space {
     last_set: AtomicPtr<Table>,
     free_places: Mutex<Places>,
     failure: OnceLock<Error>,
+}
+
+/// Makes all later collectives fail if an operator or a component panics in one.
+struct FailsOnPanic<'a>(&'a OnceLock<Error>);
+
+impl Drop for FailsOnPanic<'_> {
+    fn drop(&mut self) {
+        self.0.get_or_init(|| scoll::Error::Panicked.into());
+    }
 }
 
 /// `place` is that of a team, or `None` for a plain active set.
@@ -89,17 +101,21 @@ impl Space {
     pub const TEAMS: usize = TEAMS;
 
     /// A heap of `bytes` on each PE, for one thread at a time.
-    pub fn new(world: &Team, bytes: usize) -> Result<Self> {
+    ///
+    /// # Safety
+    /// Peers may use symmetric memory at any time. While one might, the caller neither reads nor
+    /// writes those bytes through a span, nor reduces them; puts, gets and atomics are always fine.
+    pub unsafe fn new(world: &Team, bytes: usize) -> Result<Self> {
         // SAFETY: the image is empty.
         unsafe { Self::open(world, bytes, Image::default(), false) }
     }
 
-    /// The same with the program's variables. If it `is_threaded`, threads may share it, though it
-    /// is not `Sync`. `flush` and then `exit` are called, on another thread, when some PE
-    /// calls [`exit_all`](Self::exit_all).
+    /// A heap, and the program's variables made symmetric too. If it `is_threaded`, threads may
+    /// share it, though it is not `Sync`. `flush` and then `exit` are called, on another thread,
+    /// when some PE [begins a global exit](Self::begin_exit).
     ///
     /// # Safety
-    /// It is called once in a process, while no other thread writes the program's variables.
+    /// As for [`new`](Self::new), and it is called once in a process.
     pub unsafe fn for_program(
         world: &Team,
         bytes: usize,
@@ -216,7 +232,8 @@ impl Space {
             self.memory.process.endpoint.failures.check()?;
             table.run(&self.memory, call, sync, scratch)
         };
-        match call {
+        let unwinding = FailsOnPanic(&self.failure);
+        let outcome = match call {
             SetCall::Reduce { .. } => {
                 // A destructor may call after the thread's own memory has gone.
                 let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
@@ -226,8 +243,9 @@ impl Space {
                 outcome
             }
             _ => run(SpanMut::EMPTY),
-        }
-        .map_err(|error| self.fail(error))
+        };
+        std::mem::forget(unwinding);
+        outcome.map_err(|error| self.fail(error))
     }
 
     #[cold]

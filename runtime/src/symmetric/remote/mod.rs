@@ -23,7 +23,7 @@ use rustix::event::epoll;
 use scoll::active::{Atomic, Strides, Word};
 use scoll::{Departure, Error, Result, Span, SpanMut};
 use server::Server;
-use wire::{Line, Request, receive, receive_value};
+use wire::{Line, Request, receive_value};
 
 use super::helper::Helper;
 use super::mapping::Mapping;
@@ -250,7 +250,7 @@ impl Remote {
             Some(queue) => queue.read(from, buffer),
             None => link
                 .send(Request::new(wire::GET, from, buffer.len()), Span::EMPTY)
-                .and_then(|()| receive(&mut link.line, buffer)),
+                .and_then(|()| link.line.receive(buffer)),
         })
     }
 
@@ -321,7 +321,7 @@ impl Remote {
                 ),
                 Span::EMPTY,
             )?;
-            receive(&mut link.line, packed)?;
+            link.line.receive(packed)?;
             Strides { source: by.element, ..by }.copy(
                 buffer.clip(first * by.target..usize::MAX),
                 *packed,

@@ -19,7 +19,8 @@ use super::wire::{self, Line, Request, receive_value};
 use crate::endpoint::Endpoint;
 use crate::health::Failures;
 use crate::net::verbs::Device;
-use crate::symmetric::mapping::{Mapping, transfer};
+use crate::symmetric::copy::copy;
+use crate::symmetric::mapping::Mapping;
 
 /// The memory of each connection through which private data goes, and short symmetric data too, so
 /// that a put need not wait.
@@ -231,7 +232,7 @@ impl Queue {
     fn fetch(&mut self, operation: Remote, at: usize, room: SpanMut<'_>) -> Result<()> {
         let bytes = self.lease(room.len())?;
         self.start(operation, true, bytes.clone(), at)?;
-        self.drain().map(|()| transfer(room, *self.bounced(bytes)))
+        self.drain().map(|()| copy(room, *self.bounced(bytes)))
     }
 
     pub(super) fn read(&mut self, from: usize, buffer: SpanMut<'_>) -> Result<()> {

@@ -13,9 +13,10 @@ use scoll::{Span, SpanMut};
 use slab::Slab;
 
 use super::rdma::{Rdma, Served};
-use super::wire::{self, Line, Request, receive, receive_value};
+use super::wire::{self, Line, Request, receive_buffered, receive_value};
 use crate::endpoint::Endpoint;
 use crate::net::Door;
+use crate::symmetric::copy::copy_strided;
 use crate::symmetric::helper::Stop;
 use crate::symmetric::mapping::Mapping;
 
@@ -94,7 +95,7 @@ impl Server {
         // Requests take effect in their order.
         std::sync::atomic::fence(Release);
         match request.kind {
-            wire::PUT => receive(reader, bytes(len)?)?,
+            wire::PUT => receive_buffered(reader, bytes(len)?)?,
             wire::GET => return reader.get_mut().send(&[], *bytes(len)?),
             wire::SCATTER | wire::GATHER => {
                 let (by, count) = request.strides().ok_or(nonsense)?;
@@ -102,11 +103,12 @@ impl Server {
                     (bytes(by.extent(by.source, count))?, vec![0u8; count * by.element]);
                 let packed = SpanMut::new(&mut packed);
                 if request.kind == wire::GATHER {
-                    by.copy(packed, *memory, count);
+                    copy_strided(packed, *memory, by, count);
                     return reader.get_mut().send(&[], *packed);
                 }
-                receive(reader, packed)?;
-                Strides { source: by.target, target: by.source, ..by }.copy(memory, *packed, count);
+                receive_buffered(reader, packed)?;
+                let by = Strides { source: by.target, target: by.source, ..by };
+                copy_strided(memory, *packed, by, count);
             }
             wire::ATOMIC | wire::POST => {
                 let (word, operation) = request.operation().ok_or(nonsense)?;

@@ -1,23 +1,26 @@
 //! What passes between a PE and the server of another.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
 use scoll::active::{Atomic, Strides, Word};
 use scoll::{Span, SpanMut};
 
+use crate::symmetric::copy::copy;
+
 /// Followed by `values[0]` bytes.
 pub(super) const PUT: u32 = 0;
 /// Answered by `values[0]` bytes.
 pub(super) const GET: u32 = 1;
-/// The same two for `values[0]` elements of `detail` bytes, `values[1]` apart on the server.
+/// A put and a get of `values[0]` elements of `detail` bytes, `values[1]` apart on the server.
 pub(super) const SCATTER: u32 = 2;
 pub(super) const GATHER: u32 = 3;
 /// Answered by the old value.
 pub(super) const ATOMIC: u32 = 4;
-/// The same with no answer.
+/// An atomic operation with no answer.
 pub(super) const POST: u32 = 5;
 /// Answered by a word once all before it has been done.
 pub(super) const FLUSH: u32 = 6;
@@ -115,34 +118,70 @@ impl Line {
         }
     }
 
+    /// Repeats a system call until it has moved `len` bytes. `call` is given those done so far.
+    fn complete(&self, len: usize, call: impl Fn(RawFd, usize) -> isize) -> io::Result<()> {
+        let mut done = 0;
+        while done < len {
+            let attempt = |stream: &TcpStream| {
+                let moved = call(stream.as_raw_fd(), done);
+                usize::try_from(moved).map_err(|_| io::Error::last_os_error())
+            };
+            match self.persist(attempt) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(moved) => done += moved,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
     /// Sends `head` and then `data`, in one packet if they are short.
     #[allow(unsafe_code)]
     pub(super) fn send(&mut self, head: &[u8], data: Span<'_>) -> io::Result<()> {
         let mut packet = [0; 1024];
         if let Some(packet) = packet.get_mut(..head.len() + data.len()) {
             packet[..head.len()].copy_from_slice(head);
-            crate::symmetric::mapping::transfer(SpanMut::new(&mut packet[head.len()..]), data);
+            copy(SpanMut::new(&mut packet[head.len()..]), data);
             return self.write_all(packet);
         }
-        assert!(data.is_contiguous());
         self.write_all(head)?;
-        // SAFETY: the span can be read, and only the kernel reads the slice.
-        self.write_all(unsafe { std::slice::from_raw_parts(data.as_ptr(), data.len()) })
+        self.complete(data.len(), |socket, done| {
+            let rest = data.clip(done..usize::MAX);
+            // SAFETY: the span can be read. No reference is made, since a PE may be writing it.
+            unsafe { libc::send(socket, rest.as_ptr().cast(), rest.len(), libc::MSG_NOSIGNAL) }
+        })
+    }
+
+    /// Fills `room`. A word is stored whole.
+    #[allow(unsafe_code)]
+    pub(super) fn receive(&mut self, room: SpanMut<'_>) -> io::Result<()> {
+        if room.len() <= size_of::<u64>() {
+            return receive_word(self, room);
+        }
+        self.complete(room.len(), |socket, done| {
+            let rest = room.clip(done..usize::MAX);
+            // SAFETY: the span can be written. No reference is made, since a PE may be reading it.
+            unsafe { libc::recv(socket, rest.as_mut_ptr().cast(), rest.len(), 0) }
+        })
     }
 }
 
-/// Fills `room`. A word is stored whole.
-#[allow(unsafe_code)]
-pub(super) fn receive(reader: &mut impl Read, room: SpanMut<'_>) -> io::Result<()> {
-    let mut word = [0u64];
-    if let Some(bytes) = bytemuck::bytes_of_mut(&mut word).get_mut(..room.len()) {
-        reader.read_exact(bytes)?;
-        crate::symmetric::mapping::transfer(room, Span::new(bytes));
-        return Ok(());
+/// [`Line::receive`] for a line of which some bytes may have been read ahead.
+pub(super) fn receive_buffered(reader: &mut BufReader<Line>, room: SpanMut<'_>) -> io::Result<()> {
+    if room.len() <= size_of::<u64>() {
+        return receive_word(reader, room);
     }
-    assert!(room.is_contiguous());
-    // SAFETY: the span can be written, and the slice is only written.
-    reader.read_exact(unsafe { std::slice::from_raw_parts_mut(room.as_mut_ptr(), room.len()) })
+    let ahead = reader.buffer().len().min(room.len());
+    copy(room, Span::new(reader.buffer()));
+    reader.consume(ahead);
+    reader.get_mut().receive(room.clip(ahead..usize::MAX))
+}
+
+fn receive_word(reader: &mut impl Read, room: SpanMut<'_>) -> io::Result<()> {
+    let mut word = 0u64;
+    let bytes = &mut bytemuck::bytes_of_mut(&mut word)[..room.len()];
+    reader.read_exact(bytes).map(|()| copy(room, Span::new(bytes)))
 }
 
 pub(super) fn receive_value<T: Pod>(reader: &mut impl Read) -> io::Result<T> {
