@@ -37,7 +37,7 @@ pub use session::Session;
 #[doc(inline)]
 pub use settings::Config;
 pub use team::raw;
-pub use team::{InFlight, Persistent, Received, Request, Scope, Team};
+pub use team::{Failed, InFlight, OwnedRequest, Persistent, Received, Request, Scope, Team};
 
 /// Joins the job that this process was started in, and returns the team of all its ranks.
 /// With no launcher, the process is a job of one rank. Dropping the last team leaves the job.

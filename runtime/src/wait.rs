@@ -74,7 +74,11 @@ impl Wait<'_> {
         let Self { process, journal, subject, is_blocked } = *self;
         let (endpoint, now) = (&process.endpoint, Instant::now());
         let waited = stall.as_ref().map_or(Duration::ZERO, |stall| now - stall.since);
-        process.requests.progress();
+        if is_blocked {
+            process.requests.progress_all()
+        } else {
+            process.requests.progress()
+        }
         let unchanged =
             stall.as_ref().filter(|stall| stall.activity == endpoint.node.bell.activity());
         let takes_in = !is_blocked || unchanged.is_some_and(|stall| stall.is_suspect(waited));

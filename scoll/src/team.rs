@@ -38,6 +38,9 @@ pub struct TeamSpec<'t> {
 pub trait Journal {
     /// Called before each call waits or ends, in the order of their numbers.
     fn record(&self, call: &Signature);
+
+    /// Called once if the team fails, on whichever thread finds that out.
+    fn record_failure(&self) {}
 }
 
 /// What a team sends, each on a channel of its own.
@@ -284,6 +287,7 @@ impl<'t> Team<'t> {
     #[cold]
     pub fn fail(&self, error: Error) -> Error {
         self.bare.fail(error, || {
+            self.spec().journal.inspect(|journal| journal.record_failure());
             self.ring.iter().for_each(Ring::fail);
             self.spec().hosts.inspect(|hosts| hosts.fail(error));
         })

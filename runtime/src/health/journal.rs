@@ -71,6 +71,10 @@ impl scoll::Journal for Journal {
         entry.iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
         self.latest.store(call.sequence(), Release);
     }
+
+    fn record_failure(&self) {
+        self.note_failure();
+    }
 }
 
 impl Journal {

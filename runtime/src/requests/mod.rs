@@ -10,14 +10,14 @@ use std::mem::transmute;
 use std::panic::resume_unwind;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
 pub(crate) use memory::Memory;
 use scoll::{Args, Call, Error, Result};
-use table::Table;
+use table::{Table, drop_quietly};
 
-use crate::sync::{lock, try_lock};
+use crate::sync::{BiasedGuard, BiasedLock};
 
 /// What a team knows of its own calls. Only the thread that starts them uses it.
 #[derive(Default)]
@@ -27,6 +27,8 @@ pub(crate) struct TeamCalls {
     /// Its queue in the table, from its first non-blocking call on.
     queue: Cell<Option<usize>>,
     may_have_backlog: Cell<bool>,
+    /// The number of its last call that owns its buffers.
+    last_owned: Cell<Option<u32>>,
 }
 
 impl TeamCalls {
@@ -45,27 +47,41 @@ impl TeamCalls {
 }
 
 pub(crate) struct Requests {
-    table: Mutex<Table>,
+    table: BiasedLock<Table>,
     /// Whether any call is unfinished, so that a program without requests takes no lock.
     is_busy: AtomicBool,
 }
 
 // SAFETY: calls may begin and be polled on any thread if their transport and region may be used
-// there, and the runtime's may. The mutex admits one thread at a time.
+// there, and the runtime's may. The lock admits one thread at a time.
 unsafe impl Send for Requests {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Requests {}
 
 impl Requests {
     pub(crate) fn new(first_mismatch: Arc<OnceLock<Error>>) -> Self {
-        Self { table: Mutex::new(Table::new(first_mismatch)), is_busy: AtomicBool::new(false) }
+        Self { table: BiasedLock::new(Table::new(first_mismatch)), is_busy: AtomicBool::new(false) }
     }
 
     #[inline(always)]
     fn with_table<R>(&self, change: impl FnOnce(&mut Table) -> R) -> R {
-        let mut table = lock(&self.table);
+        self.change(self.table.lock(), change)
+    }
+
+    #[inline(always)]
+    fn change<R>(
+        &self,
+        mut table: BiasedGuard<'_, Table>,
+        change: impl FnOnce(&mut Table) -> R,
+    ) -> R {
         let result = change(&mut table);
         self.is_busy.store(table.is_busy(), Relaxed);
+        // A user's destructor may do anything, so it runs without the lock, and its panic is kept
+        // from a caller that may be about to record a key.
+        if let Some(garbage) = table.take_garbage() {
+            drop(table);
+            drop_quietly(garbage);
+        }
         result
     }
 
@@ -110,15 +126,45 @@ impl Requests {
         oldest
     }
 
-    /// Advances all calls, unless another thread is doing so.
+    /// Lets the key of call number `sequence` stay valid after its team has gone.
+    pub(crate) fn outlive_team(&self, key: usize, calls: &TeamCalls, sequence: u32) {
+        calls.last_owned.set(Some(sequence));
+        self.with_table(|table| table.outlive_team(key));
+    }
+
+    /// Advances a team's calls. If one that owns its buffers may be unfinished, returns the number
+    /// of the team's oldest.
+    pub(crate) fn advance_owned(&self, calls: &TeamCalls) -> Option<u32> {
+        let (queue, last) = calls.queue.get().zip(calls.last_owned.get())?;
+        let oldest = self.with_table(|table| {
+            table.advance(queue);
+            table.oldest(queue)
+        });
+        oldest.filter(|oldest| last.wrapping_sub(*oldest) as i32 >= 0)
+    }
+
+    /// Advances the calls of a few teams in turn, unless another thread is at the table.
     #[inline]
     pub(crate) fn progress(&self) {
-        if self.is_busy.load(Relaxed)
-            && let Some(mut table) = try_lock(&self.table)
-        {
-            table.advance_all();
-            self.is_busy.store(table.is_busy(), Relaxed);
+        self.try_advance(Table::advance_some);
+    }
+
+    /// [`progress`](Self::progress) for all teams, as a thread needs before it sleeps.
+    #[inline]
+    pub(crate) fn progress_all(&self) {
+        self.try_advance(Table::advance_all);
+    }
+
+    #[inline(always)]
+    fn try_advance(&self, advance: fn(&mut Table)) {
+        if self.is_busy.load(Relaxed) {
+            self.advance_if_free(advance);
         }
+    }
+
+    #[inline(never)]
+    fn advance_if_free(&self, advance: fn(&mut Table)) {
+        self.table.try_lock().into_iter().for_each(|table| self.change(table, advance));
     }
 
     /// Advances calls, and reports on one. If that has succeeded, it is forgotten. If it panicked,
@@ -130,7 +176,17 @@ impl Requests {
 
     /// Forgets a call. If it is unfinished, that fails its team.
     pub(crate) fn remove(&self, key: usize) {
-        self.with_table(|table| table.remove(key));
+        _ = self.stop(key, Error::Abandoned);
+    }
+
+    /// Forgets a call, and returns its result. If it is unfinished, its team fails with `error`.
+    pub(crate) fn stop(&self, key: usize, error: Error) -> Result<()> {
+        self.with_table(|table| table.remove(key, error))
+    }
+
+    /// Gives up a key, and lets its call go on. `buffers` are dropped once that has ended.
+    pub(crate) fn detach(&self, key: usize, buffers: Box<dyn Send>) {
+        self.with_table(|table| table.detach(key, buffers));
     }
 
     /// Forgets a team, and any of its calls that were leaked.

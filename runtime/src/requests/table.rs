@@ -21,9 +21,8 @@ use super::Memory;
 const MAX_RUNNING: usize = 16;
 /// The most idle [`Memory`] that is kept for later calls.
 const MAX_SPARE: usize = MAX_RUNNING;
-/// How many other teams advance along with the one that is asked about. A bound keeps the cost of
-/// starting a call on each of many teams linear.
-const OTHER_TEAMS: usize = 8;
+/// How many teams advance in passing. The bound keeps the cost of a call on each of many linear.
+const FEW_TEAMS: usize = 8;
 
 /// How a call ended: with its result, or with a panic that its owner is to resume.
 pub(super) type Outcome = Result<Result<()>, Box<dyn Any + Send>>;
@@ -42,7 +41,7 @@ struct Queue {
     window: usize,
     running: VecDeque<(usize, Begun)>,
     backlog: VecDeque<(usize, Args<'static>)>,
-    /// The number of keys that belong to it, finished or not.
+    /// The number of its entries, finished or not, that go when the team does.
     keys: usize,
     /// Its index in [`Table::busy`].
     busy_at: Option<usize>,
@@ -51,6 +50,51 @@ struct Queue {
 struct Entry {
     queue: usize,
     outcome: Option<Outcome>,
+    holder: Holder,
+}
+
+/// Who has the key of an entry.
+enum Holder {
+    /// A request that borrows the team.
+    Borrower,
+    /// A request that owns its buffers, and may outlive the team.
+    Owner,
+    /// Nobody: the request has been dropped, and has left these buffers.
+    Nobody(Box<dyn Send>),
+}
+
+/// An entry for each key.
+#[derive(Default)]
+struct Entries {
+    slab: Slab<Entry>,
+    /// Users' values that are to be dropped.
+    garbage: Vec<Box<dyn Send>>,
+    /// The rank reports it even if nobody waits for that call.
+    first_mismatch: Arc<OnceLock<Error>>,
+}
+
+impl Entries {
+    #[inline(always)]
+    fn settle(&mut self, key: usize, outcome: Outcome) {
+        if let Ok(Err(error @ Error::Mismatch { .. })) = outcome {
+            self.first_mismatch.get_or_init(|| error);
+        }
+        self.slab[key].outcome = Some(outcome);
+        if let Holder::Nobody(_) = self.slab[key].holder {
+            self.discard(key);
+        }
+    }
+
+    #[cold]
+    fn discard(&mut self, key: usize) {
+        let Entry { holder, outcome, .. } = self.slab.remove(key);
+        if let Holder::Nobody(buffers) = holder {
+            self.garbage.push(buffers);
+        }
+        if let Some(Err(panic)) = outcome {
+            self.garbage.push(panic);
+        }
+    }
 }
 
 /// Memory for the calls that run.
@@ -60,14 +104,13 @@ struct Pool(Vec<Box<Memory>>);
 
 #[derive(Default)]
 pub(super) struct Table {
-    entries: Slab<Entry>,
+    entries: Entries,
     queues: Slab<Queue>,
     /// The queues that have unfinished calls.
     busy: Vec<usize>,
-    /// The index in `busy` of the queue that last advanced along with another.
+    /// The index in `busy` of the queue that last advanced in passing.
     cursor: usize,
     pool: Pool,
-    first_mismatch: Arc<OnceLock<Error>>,
 }
 
 impl Pool {
@@ -100,7 +143,7 @@ impl Pool {
     #[inline(always)]
     fn end(&mut self, Begun { running, memory, .. }: Begun) {
         // If a component's destructor panics, its team has failed and its transfers are cancelled.
-        _ = catch_unwind(AssertUnwindSafe(|| drop(running)));
+        drop_quietly(running);
         // SAFETY: `begin` leaked this box, and the only borrower is gone.
         unsafe { self.recycle(memory) };
     }
@@ -130,7 +173,7 @@ impl Begun {
 
 impl Table {
     pub(super) fn new(first_mismatch: Arc<OnceLock<Error>>) -> Self {
-        Self { first_mismatch, ..Self::default() }
+        Self { entries: Entries { first_mismatch, ..Entries::default() }, ..Self::default() }
     }
 
     pub(super) fn is_busy(&self) -> bool {
@@ -145,71 +188,93 @@ impl Table {
         self.queues.insert(Queue { team, window, running, backlog, keys: 0, busy_at: None })
     }
 
-    /// Forgets a queue, and those of its calls that were leaked.
-    pub(super) fn remove_queue(&mut self, queue: usize) {
-        self.abandon(queue);
-        if self.queues[queue].keys != 0 {
-            self.entries.retain(|_, entry| entry.queue != queue);
-        }
-        self.queues.remove(queue);
+    #[inline(always)]
+    pub(super) fn take_garbage(&mut self) -> Option<Vec<Box<dyn Send>>> {
+        (!self.entries.garbage.is_empty()).then(|| std::mem::take(&mut self.entries.garbage))
     }
 
-    /// Takes the call that was last enqueued on the queue's team. Returns its key, unless it
-    /// has succeeded at once.
+    /// Forgets a queue, and those of its calls that were leaked.
+    pub(super) fn remove_queue(&mut self, queue: usize) {
+        self.abandon(queue, Error::Abandoned);
+        if self.queues.remove(queue).keys != 0 {
+            let is_leaked = |it: &Entry| it.queue == queue && matches!(it.holder, Holder::Borrower);
+            let leaked = self.entries.slab.iter().filter(|(_, entry)| is_leaked(entry));
+            let leaked = Vec::from_iter(leaked.map(|(key, _)| key));
+            leaked.into_iter().for_each(|key| self.entries.discard(key));
+        }
+    }
+
+    /// Takes the call that was last enqueued on the queue's team. Returns its key, unless it has
+    /// succeeded at once.
     #[inline(always)]
     pub(super) fn push(&mut self, index: usize, args: &Args<'static>) -> Option<usize> {
         self.advance_with_others(index);
-        let (queue, key) = (&mut self.queues[index], self.entries.vacant_key());
-        let mut outcome = None;
-        if queue.backlog.is_empty() && queue.running.len() < queue.window {
-            match self.pool.begin(queue.team, args) {
-                Ok(call) => queue.running.push_back((key, call)),
-                Err(Ok(Ok(()))) => return None,
-                Err(failure) => {
-                    note(&self.first_mismatch, &failure);
-                    outcome = Some(failure);
-                }
-            }
-        } else {
-            queue.backlog.push_back((key, *args));
+        let queue = &mut self.queues[index];
+        let has_room = queue.backlog.is_empty() && queue.running.len() < queue.window;
+        let begun = has_room.then(|| self.pool.begin(queue.team, args));
+        if let Some(Err(Ok(Ok(())))) = begun {
+            return None;
+        }
+        let entry = Entry { queue: index, outcome: None, holder: Holder::Borrower };
+        let key = self.entries.slab.insert(entry);
+        match begun {
+            Some(Ok(call)) => queue.running.push_back((key, call)),
+            Some(Err(failure)) => self.entries.settle(key, failure),
+            None => queue.backlog.push_back((key, *args)),
         }
         queue.keys += 1;
         if queue.busy_at.is_none() {
             queue.busy_at = Some(self.busy.len());
             self.busy.push(index);
         }
-        Some(self.entries.insert(Entry { queue: index, outcome }))
+        Some(key)
+    }
+
+    pub(super) fn outlive_team(&mut self, key: usize) {
+        let entry = &mut self.entries.slab[key];
+        entry.holder = Holder::Owner;
+        self.queues[entry.queue].keys -= 1;
+    }
+
+    /// Keeps the buffers of a call that [outlives its team](Self::outlive_team) until it has ended.
+    pub(super) fn detach(&mut self, key: usize, buffers: Box<dyn Send>) {
+        self.entries.slab[key].holder = Holder::Nobody(buffers);
+        if self.entries.slab[key].outcome.is_some() {
+            self.entries.discard(key);
+        }
+    }
+
+    /// The number of the queue's oldest unfinished call.
+    pub(super) fn oldest(&self, queue: usize) -> Option<u32> {
+        self.queues[queue].running.front().map(|(_, call)| call.sequence)
     }
 
     /// If the queue has a backlog, the number of the call that it waits behind.
+    #[inline(always)]
     pub(super) fn backlog_waits_for(&self, queue: usize) -> Option<u32> {
-        let Queue { running, backlog, .. } = &self.queues[queue];
-        running.front().filter(|_| !backlog.is_empty()).map(|(_, call)| call.sequence)
+        if self.queues[queue].backlog.is_empty() { None } else { self.oldest(queue) }
     }
 
     /// Polls a queue's running calls, and begins as many of its backlog as then have room.
     pub(super) fn advance(&mut self, index: usize) {
-        let Self { queues, entries, pool, first_mismatch, .. } = self;
+        let Self { queues, entries, pool, .. } = self;
         let queue = &mut queues[index];
-        let mut settle = |key: usize, outcome| {
-            note(first_mismatch, &outcome);
-            entries[key].outcome = Some(outcome);
-        };
         let mut at = 0;
         while let Some((key, call)) = queue.running.get_mut(at) {
             let Poll::Ready(outcome) = call.poll() else {
                 at += 1;
                 continue;
             };
-            settle(*key, outcome);
+            let key = *key;
             queue.running.remove(at).into_iter().for_each(|(_, call)| pool.end(call));
+            entries.settle(key, outcome);
         }
         while queue.running.len() < queue.window
             && let Some((key, args)) = queue.backlog.pop_front()
         {
             match pool.begin(queue.team, &args) {
                 Ok(call) => queue.running.push_back((key, call)),
-                Err(outcome) => settle(key, outcome),
+                Err(outcome) => entries.settle(key, outcome),
             }
         }
         if queue.running.is_empty() {
@@ -233,68 +298,83 @@ impl Table {
         (0..self.busy.len()).rev().for_each(|at| self.advance(self.busy[at]));
     }
 
-    /// Advances a queue, and a few of the others in turn.
-    #[inline(always)]
-    fn advance_with_others(&mut self, index: usize) {
-        if self.busy.len() <= OTHER_TEAMS {
+    /// Advances a few queues, and others the next time.
+    pub(super) fn advance_some(&mut self) {
+        if self.busy.len() <= FEW_TEAMS {
             return self.advance_all();
         }
-        for _ in 0..OTHER_TEAMS {
+        for _ in 0..FEW_TEAMS {
             self.cursor = (self.cursor + 1) % self.busy.len();
             self.advance(self.busy[self.cursor]);
         }
-        self.advance(index);
+    }
+
+    #[inline(always)]
+    fn advance_with_others(&mut self, index: usize) {
+        if self.busy.len() > FEW_TEAMS {
+            self.advance(index);
+        }
+        if self.is_busy() {
+            self.advance_some();
+        }
     }
 
     /// Reports on a call. One that has succeeded is forgotten, and a panic is reported once.
     #[inline(always)]
     pub(super) fn poll(&mut self, key: usize) -> Poll<Outcome> {
-        self.advance_with_others(self.entries[key].queue);
-        match &mut self.entries[key].outcome {
+        if let Entry { queue, outcome: None, .. } = self.entries.slab[key] {
+            self.advance_with_others(queue);
+        }
+        match &mut self.entries.slab[key].outcome {
             None => Poll::Pending,
-            Some(Ok(Ok(()))) => {
-                self.forget(key);
-                Poll::Ready(Ok(Ok(())))
-            }
+            Some(Ok(Ok(()))) => Poll::Ready(self.forget(key)),
             Some(Ok(failed)) => Poll::Ready(Ok(*failed)),
             Some(panic) => Poll::Ready(std::mem::replace(panic, Ok(Err(Error::Panicked)))),
         }
     }
 
-    /// Forgets a call. If it is unfinished, that fails its team and ends all the team's calls.
-    pub(super) fn remove(&mut self, key: usize) -> Option<Outcome> {
-        if self.entries[key].outcome.is_none() {
-            self.abandon(self.entries[key].queue);
+    /// Forgets a call. If it is unfinished, its team fails with `error` and all its calls end.
+    pub(super) fn remove(&mut self, key: usize, error: Error) -> Result<()> {
+        if let Entry { queue, outcome: None, .. } = self.entries.slab[key] {
+            self.abandon(queue, error);
         }
-        self.forget(key)
+        self.forget(key).unwrap_or_else(|panic| {
+            self.entries.garbage.push(panic);
+            Err(Error::Panicked)
+        })
     }
 
+    /// Forgets a call that has ended.
     #[inline(always)]
-    fn forget(&mut self, key: usize) -> Option<Outcome> {
-        let Entry { queue, outcome } = self.entries.remove(key);
-        self.queues[queue].keys -= 1;
-        outcome
+    fn forget(&mut self, key: usize) -> Outcome {
+        let Entry { queue, outcome, holder } = self.entries.slab.remove(key);
+        if let Holder::Borrower = holder {
+            self.queues[queue].keys -= 1;
+        }
+        outcome.unwrap_or(Ok(Err(Error::Abandoned)))
     }
 
-    /// Ends the unfinished calls of a queue. If there are any, that fails its team.
+    /// Ends the unfinished calls of a queue. If there are any, its team fails with `error`.
     #[cold]
-    fn abandon(&mut self, index: usize) {
+    fn abandon(&mut self, index: usize, error: Error) {
         let queue = &mut self.queues[index];
-        let running = queue.running.drain(..).map(|(key, call)| {
-            self.pool.end(call);
-            key
-        });
-        for key in running.chain(queue.backlog.drain(..).map(|(key, _)| key)) {
-            self.entries[key].outcome = Some(Ok(Err(queue.team.fail(Error::Abandoned))));
+        if !queue.running.is_empty() {
+            let error = queue.team.fail(error);
+            let running = queue.running.drain(..).map(|(key, call)| {
+                self.pool.end(call);
+                key
+            });
+            for key in running.chain(queue.backlog.drain(..).map(|(key, _)| key)) {
+                self.entries.settle(key, Ok(Err(error)));
+            }
         }
         self.retire(index);
     }
 }
 
-/// Keeps the first mismatch, which the rank reports even if nobody waits for that call.
+/// Drops a value whose destructor may panic. The panic hook has then reported that.
 #[inline(always)]
-fn note(first_mismatch: &OnceLock<Error>, outcome: &Outcome) {
-    if let Ok(Err(error @ Error::Mismatch { .. })) = outcome {
-        first_mismatch.get_or_init(|| *error);
-    }
+pub(super) fn drop_quietly<T>(value: T) {
+    // The destructor of the panic's payload could panic too.
+    std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(value))));
 }

@@ -7,6 +7,7 @@ mod failure;
 mod finalize;
 mod nonblocking;
 mod operation;
+mod owned;
 mod persistent;
 mod placement;
 mod point_to_point;
@@ -19,6 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use assemble::{Core, Parts};
 pub use nonblocking::{Request, Scope};
+pub use owned::{Failed, OwnedRequest};
 pub use persistent::{InFlight, Persistent};
 use scoll::kernels::{ExactSum, Operator, Pod, Sum};
 use scoll::{Call, Root};
@@ -154,7 +156,7 @@ impl Team {
         let _not_nested = self.calls.enter()?;
         self.heed()?;
         if self.calls.may_have_backlog() {
-            self.begin_backlog()?;
+            self.wait_behind(|| self.process().requests.advance_backlog(&self.calls))?;
         }
         self.advance_in_flight();
         // Most short calls never get as far as waiting.
@@ -193,11 +195,10 @@ impl Drop for Team {
         // Peers must hear of a panic before they hear that the team is freed.
         if std::thread::panicking() {
             process.depart();
+        } else {
+            self.finish_owned();
         }
         process.requests.remove_team(&self.calls);
-        if self.inner().failure().is_some() {
-            self.journal().note_failure();
-        }
         lock(&process.endpoint.monitor.journals).close(self.journal());
         if process.live_teams.load(Relaxed) == 1 && process.sessions.load(Relaxed) == 0 {
             process.depart();

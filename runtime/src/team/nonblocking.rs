@@ -70,18 +70,18 @@ impl Team {
             .map_err(|error| self.trace(error))
     }
 
-    /// Waits until every non-blocking call of the team has begun, so that a blocking one is next.
-    #[cold]
-    pub(super) fn begin_backlog(&self) -> Result<()> {
-        let requests = &self.process().requests;
+    /// Waits for as long as `advance` returns the number of a non-blocking call that is in the way.
+    #[inline(never)]
+    pub(super) fn wait_behind(&self, advance: impl Fn() -> Option<u32>) -> Result<()> {
         let mut waiting: Option<(u32, Waiter<'_>)> = None;
-        while let Some(oldest) = requests.advance_backlog(&self.calls) {
+        while let Some(oldest) = advance() {
             waiting.take_if(|(call, _)| *call != oldest);
             let new = || Waiter::new(self.process(), self.journal(), Subject::Call(oldest));
             let (_, waiter) = waiting.get_or_insert_with(|| (oldest, new()));
             if let Err(error) = waiter.idle() {
                 let error = self.inner().fail(error);
-                requests.advance_backlog(&self.calls);
+                // The calls of a team that has failed all end at their next poll.
+                advance();
                 return Err(self.trace(error));
             }
         }

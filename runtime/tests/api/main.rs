@@ -6,6 +6,7 @@ mod failures;
 mod messages;
 #[path = "../../../scoll/tests/support/model.rs"]
 mod model;
+mod panics;
 #[path = "../support/programs.rs"]
 mod programs;
 mod random;

@@ -1,5 +1,7 @@
 //! Non-blocking and persistent collectives.
 
+use std::sync::Arc;
+
 use scoll_runtime::*;
 
 use crate::model::{Buffers, Case, Floats, Matrices, Place};
@@ -110,6 +112,67 @@ fn forgetting_a_request_is_harmless() {
                 team.persistent(vec![1; 500_000], |buffer| Call::allreduce(buffer, Sum))?;
             drop(leaked.start()?);
             std::mem::forget(leaked);
+        }
+        drop(team);
+        world.barrier()
+    });
+}
+
+#[test]
+fn owned_requests_move_to_other_threads_and_outlive_their_team() {
+    on_every_path(3, |world| {
+        let team = world.dup()?;
+        let start = |buffers| team.start_owned(buffers, Buffers::call);
+        let all = buffers_for(&team, &[0, 5000]).into_iter().map(start);
+        let mut requests = all.collect::<Result<Vec<_>, _>>()?;
+        let mut last = requests.pop().unwrap();
+        let waiting = std::thread::spawn(move || {
+            requests.into_iter().rev().for_each(|request| request.wait().unwrap().check("owned"))
+        });
+        world.barrier()?;
+        drop(team);
+        assert!(last.test());
+        last.wait()?.check("after its team");
+        waiting.join().unwrap();
+        Ok(())
+    });
+}
+
+#[test]
+fn an_owned_call_goes_on_if_its_request_is_dropped_or_forgotten() {
+    on_every_path(2, |world| {
+        let (team, witness) = (world.dup()?, Arc::new(()));
+        let start = || {
+            let buffers = (vec![1u32; 300_000], witness.clone());
+            team.start_owned(buffers, |(sums, _)| Call::allreduce(sums, Sum))
+        };
+        if world.rank() == 0 {
+            drop(start()?);
+            std::mem::forget(start()?);
+            assert_eq!(Arc::strong_count(&witness), 3, "both calls still need their buffers");
+            world.barrier()?;
+            drop(team);
+            assert_eq!(Arc::strong_count(&witness), 2, "only the forgotten ones are leaked");
+        } else {
+            world.barrier()?;
+            for request in [start()?, start()?] {
+                assert!(request.wait()?.0.iter().all(|&sum| sum == 2));
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn an_owned_request_gives_its_buffers_back_after_an_error() {
+    job(2, |world| {
+        let refused = world.start_owned([7], |it| Call::bcast(it, 2)).unwrap_err();
+        assert!(refused.buffers == [7] && refused.to_string().contains("root 2"));
+        let team = world.dup()?;
+        if world.rank() == 0 {
+            let request = team.start_owned([7], |it| Call::bcast(it, 1));
+            let failed = request.and_then(OwnedRequest::wait).unwrap_err();
+            assert!(failed.buffers == [7] && failed.to_string().contains("freed the team"));
         }
         drop(team);
         world.barrier()
