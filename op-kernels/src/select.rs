@@ -84,7 +84,7 @@ impl Kernels {
     }
 
     /// A table whose kernels do nothing until [`reselect`](Self::reselect) has filled it. It takes
-    /// some 20 KiB, so a host with a small stack puts this in its final place first.
+    /// some 30 KiB, so a host with a small stack puts this in its final place first.
     #[inline]
     pub const fn empty() -> Self {
         Self {

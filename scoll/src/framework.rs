@@ -40,12 +40,12 @@ impl Framework {
     }
 
     /// A framework that can make no team until it has been [filled](Self::fill). It takes some
-    /// 30 KiB, so a host with a small stack puts this in its final place first.
+    /// 45 KiB, so a host with a small stack puts this in its final place first.
     #[inline]
-    pub fn empty() -> Self {
+    pub const fn empty() -> Self {
         Self {
             kernels: Kernels::empty(),
-            rules: Rules::default(),
+            rules: Rules::new(),
             collectives: Available::NONE,
             operators: Available::NONE,
         }

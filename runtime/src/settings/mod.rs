@@ -210,10 +210,16 @@ impl Config {
     }
 }
 
-/// It has a frame of its own, so that any copy on the stack is gone when it returns.
-#[inline(never)]
+/// `Box::new` would build it on the stack, which may be smaller than it.
+#[allow(unsafe_code)]
 fn empty_framework() -> Box<Framework> {
-    Box::new(Framework::empty())
+    static EMPTY: Framework = Framework::empty();
+    let mut framework = Box::<Framework>::new_uninit();
+    // SAFETY: an empty framework owns nothing, so a copy of its bytes is another one.
+    unsafe {
+        framework.as_mut_ptr().copy_from_nonoverlapping(&EMPTY, 1);
+        framework.assume_init()
+    }
 }
 
 fn has_component(components: &[&dyn CollComponent], name: &str) -> bool {

@@ -49,6 +49,11 @@ impl Rule {
 pub struct Rules(Vec<Rule, MAX_RULES>);
 
 impl Rules {
+    /// No rules.
+    pub const fn new() -> Self {
+        Self(Vec::new())
+    }
+
     /// Appends a rule.
     pub fn push(&mut self, rule: Rule) -> Result<()> {
         if !Algorithm::all(rule.collective)
