@@ -86,14 +86,12 @@ impl fmt::Display for TeamName {
 
 impl Error {
     /// How messages call the team with this id: `world` for 0, and else as in `team 10002`.
-    #[doc(hidden)]
     pub fn team_name(id: u64) -> impl fmt::Display {
         TeamName(id)
     }
 
     /// [`Error::Length`], unless the two agree.
     #[inline]
-    #[doc(hidden)]
     pub fn check_length(what: &'static str, actual: usize, expected: usize) -> Result<()> {
         if actual == expected { Ok(()) } else { Err(Self::Length { what, actual, expected }) }
     }

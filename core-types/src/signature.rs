@@ -86,7 +86,6 @@ const COMMUTATIVE_USER_OP: u8 = 0xff;
 impl Signature {
     /// Call number `sequence` of its team. `bytes` is one rank's block, or 0 where blocks vary.
     #[inline]
-    #[doc(hidden)]
     pub const fn new(collective: Collective, sequence: u32, bytes: usize) -> Self {
         let call = sequence as u64 | (collective as u64 + 1) << COLLECTIVE;
 
@@ -104,20 +103,17 @@ impl Signature {
     }
 
     /// The call with which all ranks leave their job.
-    #[doc(hidden)]
     pub const FINALIZE: Self = Self { call: (FINALIZE as u64) << COLLECTIVE, shape: 0, bytes: 0 };
 
     /// Replaces the few bits that it carries of the [`digest`](Self::digest) of the team's earlier
     /// calls. By them a later call finds a disagreement that nobody waited on.
     #[inline]
-    #[doc(hidden)]
     pub const fn with_trail(self, digest: u64) -> Self {
         Self { call: self.call & !TRAIL | digest & TRAIL, ..self }
     }
 
     /// Adds this call to the digest of those before it.
     #[inline]
-    #[doc(hidden)]
     pub const fn digest(&self, before: u64) -> u64 {
         let call = (self.call & !TRAIL)
             ^ self.shape.rotate_left(7)
@@ -127,14 +123,12 @@ impl Signature {
 
     /// Only the number and the collective, which is all that every rank knows between groups.
     #[inline]
-    #[doc(hidden)]
     pub const fn outline(&self) -> Self {
         Self { call: self.call & !(!0 << OP), shape: 0, bytes: 0 }
     }
 
     /// Whether the two cannot be the same call, whatever came before them. Between groups, the
     /// root's siblings know neither the root nor the operator.
-    #[doc(hidden)]
     pub fn differs_from(&self, other: &Self) -> bool {
         if (self.shape as u32 == 0) != (other.shape as u32 == 0) {
             return self.outline() != other.outline();
@@ -173,28 +167,24 @@ impl Signature {
     }
 
     /// Whether both ranks made the same calls before, as far as the trail can tell.
-    #[doc(hidden)]
     pub const fn has_trail_of(&self, other: &Self) -> bool {
         (self.call ^ other.call) & TRAIL == 0
     }
 
     /// Replaces the sequence number.
     #[inline]
-    #[doc(hidden)]
     pub const fn with_sequence(self, sequence: u32) -> Self {
         Self { call: self.call >> 32 << 32 | sequence as u64, ..self }
     }
 
     /// Adds the root of a rooted call.
     #[inline]
-    #[doc(hidden)]
     pub const fn with_root(self, root: usize) -> Self {
         Self { shape: self.shape | (root as u32).wrapping_add(1) as u64, ..self }
     }
 
     /// Adds the built-in operator and the element type of a reduction.
     #[inline]
-    #[doc(hidden)]
     pub const fn with_op(self, op: Op, element: ElementType) -> Self {
         let fields = (op as u64 + 1) << OP | (element.canonical() as u64 + 1) << ELEMENT;
         Self { call: self.call | fields, ..self }
@@ -202,7 +192,6 @@ impl Signature {
 
     /// Adds a user's operator, of which only the commutativity can be compared.
     #[inline]
-    #[doc(hidden)]
     pub const fn with_user_op(self, commutative: bool) -> Self {
         let op = if commutative { COMMUTATIVE_USER_OP } else { USER_OP };
         Self { call: self.call | (op as u64) << OP, ..self }
@@ -210,7 +199,6 @@ impl Signature {
 
     /// Marks a call that must be in place on every rank or on none.
     #[inline]
-    #[doc(hidden)]
     pub const fn with_in_place(self) -> Self {
         Self { call: self.call | IN_PLACE, ..self }
     }
@@ -224,7 +212,6 @@ impl Signature {
 
     /// Adds a digest of block lengths that every rank passes alike.
     #[inline]
-    #[doc(hidden)]
     pub fn with_counts(self, lengths: impl Iterator<Item = usize>) -> Self {
         let mix = |digest: u64, length| (digest.rotate_left(29) ^ length as u64).wrapping_mul(MIX);
         Self { shape: self.shape | (lengths.fold(1, mix) >> 32 | 1) << 32, ..self }
@@ -232,7 +219,6 @@ impl Signature {
 
     /// Replaces the length, for calls in which it is agreed pair by pair.
     #[inline]
-    #[doc(hidden)]
     pub const fn with_bytes(self, bytes: usize) -> Self {
         Self { bytes: bytes as u64, ..self }
     }

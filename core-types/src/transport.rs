@@ -19,7 +19,6 @@ pub struct Header {
 
 impl Header {
     /// The low bits of a channel tell a team's channels apart, and the others are the team's id.
-    #[doc(hidden)]
     pub const CHANNEL_BITS: u32 = 2;
 }
 

@@ -25,7 +25,7 @@ pub(crate) struct Process {
     /// The host of each rank. Hosts are numbered in the order of their lowest ranks.
     pub(crate) hosts: Vec<u32>,
     /// Whether its machine has more ranks than CPUs for them.
-    pub(crate) is_crowded: bool,
+    pub(crate) is_oversubscribed: bool,
     /// Which of the launcher's programs the rank runs, if the launcher numbers them.
     pub(crate) application: Option<usize>,
     pub(crate) requests: Requests,
@@ -41,7 +41,7 @@ impl Process {
     pub(crate) fn new(
         endpoint: Endpoint,
         hosts: Vec<u32>,
-        is_crowded: bool,
+        is_oversubscribed: bool,
         application: Option<usize>,
     ) -> Self {
         let requests = Requests::new(endpoint.monitor.first_mismatch.clone());
@@ -50,7 +50,7 @@ impl Process {
         Self {
             endpoint,
             hosts,
-            is_crowded,
+            is_oversubscribed,
             application,
             requests,
             sessions,

@@ -101,7 +101,7 @@ impl Wait<'_> {
         }
         let activity = endpoint.node.bell.activity();
         let Some(stall) = stall.as_mut().filter(|stall| stall.activity == activity) else {
-            if is_blocked && process.is_crowded {
+            if is_blocked && process.is_oversubscribed {
                 crate::crowd::count_wait(endpoint.node.index, now);
             }
             *stall = Some(Stall {
@@ -130,7 +130,7 @@ impl Wait<'_> {
 impl<'p> Waiter<'p> {
     #[inline(always)]
     pub(crate) fn new(process: &'p Process, journal: &'p Journal, subject: Subject<'p>) -> Self {
-        let spins = if process.is_crowded { 0 } else { POLLS_PER_LOOK };
+        let spins = if process.is_oversubscribed { 0 } else { POLLS_PER_LOOK };
         Self { wait: Wait { process, journal, subject, is_blocked: true }, spins, stall: None }
     }
 
@@ -148,7 +148,7 @@ impl<'p> Waiter<'p> {
     fn look(&mut self) -> scoll::Result<()> {
         let (waited, process) = (self.wait.advance(&mut self.stall)?, self.wait.process);
         match &mut self.stall {
-            _ if waited < SPIN_FOR && !process.is_crowded => self.spins = POLLS_PER_LOOK,
+            _ if waited < SPIN_FOR && !process.is_oversubscribed => self.spins = POLLS_PER_LOOK,
             Some(stall) if waited >= YIELD_FOR => {
                 if !process.endpoint.node.bell.arm() {
                     stall.armed_after = waited;
@@ -181,7 +181,7 @@ impl Polling {
             Some(mut stall) => wait.advance(&mut stall),
             None => wait.advance(&mut None),
         };
-        if process.is_crowded {
+        if process.is_oversubscribed {
             std::thread::yield_now();
         }
         advanced.map(drop)

@@ -8,8 +8,8 @@ use std::path::Path;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-const CRATES: [&str; 3] =
-    ["runtime/src/lib.rs", "runtime/cli/src/main.rs", "runtime/mpi/src/lib.rs"];
+const CRATES: &[&str] =
+    &["runtime/src/lib.rs", "runtime/cli/src/main.rs", "runtime/mpi/src/lib.rs"];
 
 type ItemPath = Vec<String>;
 
@@ -140,11 +140,13 @@ impl Crate {
 #[test]
 fn no_modules_form_a_cycle() {
     let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    for root in CRATES {
+    let describe = |root: &&str| {
         let found = Crate::read(&top.join(root));
         assert!(found.modules.len() > 1, "{root} was not read");
-        assert!(found.cycles().is_empty(), "{root}:\n{}", found.cycles().join("\n"));
-    }
+        Vec::from_iter(found.cycles().iter().map(|edge| format!("{root}: {edge}")))
+    };
+    let cycles = Vec::from_iter(CRATES.iter().flat_map(describe));
+    assert!(cycles.is_empty(), "\n{}", cycles.join("\n"));
 }
 
 #[test]

@@ -159,9 +159,9 @@ pub(super) fn join(
             )
         })
         .unzip();
-    let is_crowded = oversubscribed[hosts[rank] as usize];
-    let endpoint = Endpoint::new(size, settings, node, network.transpose()?, is_crowded);
-    let process = Process::new(endpoint, hosts, is_crowded, launch.application);
+    let is_oversubscribed = oversubscribed[hosts[rank] as usize];
+    let endpoint = Endpoint::new(size, settings, node, network.transpose()?, is_oversubscribed);
+    let process = Process::new(endpoint, hosts, is_oversubscribed, launch.application);
     let watcher = (size > 1)
         .then(|| Watcher::start(process.endpoint.clone(), door, &neighbours))
         .transpose()?;

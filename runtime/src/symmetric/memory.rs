@@ -96,7 +96,7 @@ impl Memory {
     /// Called by a test that has found nothing, and that the program may well repeat at once.
     pub fn glance(&self) -> Result<()> {
         self.process.requests.progress();
-        if self.process.is_crowded {
+        if self.process.is_oversubscribed {
             std::thread::yield_now();
         }
         self.process.endpoint.failures.check()
@@ -261,7 +261,7 @@ impl OneSided for Memory {
     }
 
     fn wait(&self, writers: Writers<'_>, is_over: &mut dyn FnMut() -> bool) -> Result<()> {
-        if !self.process.is_crowded && (0..FIRST_POLLS).any(|_| is_over()) {
+        if !self.process.is_oversubscribed && (0..FIRST_POLLS).any(|_| is_over()) {
             return Ok(());
         }
         self.wait_long(writers, self.remote.as_ref().is_some_and(Remote::uses_device), is_over)

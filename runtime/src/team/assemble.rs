@@ -121,7 +121,7 @@ impl Team {
         // SAFETY: the caller's promise, and `near` is the same on all of them. A region that is not
         // needed is dropped at once, which gives the anchor back.
         let region = anchor.map(|anchor| unsafe {
-            TeamRegion::new(node.clone(), anchor, near, process.is_crowded, awaits)
+            TeamRegion::new(node.clone(), anchor, near, process.is_oversubscribed, awaits)
         });
         let region = region.filter(|_| has_ring);
         let all = || members.iter().chain(remote.iter().flat_map(|remote| remote.iter()));
@@ -133,7 +133,7 @@ impl Team {
         let (alarms, duplications) = (Alarms::new(node), 0.into());
         let settings = process.endpoint.settings.clone();
         let shard = process.messages().shard(id, all()).clone();
-        let mailbox = Mailbox::new(shard.clone(), !process.is_crowded);
+        let mailbox = Mailbox::new(shard.clone(), !process.is_oversubscribed);
         let parts = Parts { groups, seating, shard, region, duplications, journal, process };
         let _configured = settings.configure_components();
         // SAFETY: a team with levels does not use the region itself.
