@@ -205,7 +205,7 @@ impl<'t> Team<'t> {
         let mut args = self.check(call)?;
         let scratch = self.bare.number(&mut args, workspace.scratch)?;
         let guard = PanicGuard::new(&self.bare, Some(self));
-        let result = shared::run(collective, ring, &args, scratch, idle);
+        let result = shared::run::<SLOT>(ring, &args, scratch, idle);
         guard.disarm();
         result.map_err(|error| self.fail(error))
     }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::mem::MaybeUninit;
+use std::ptr::NonNull;
 
 use scoll::{Args, Workspace};
 
@@ -19,7 +20,11 @@ pub(crate) struct Memory {
 }
 
 /// A thread's [`Memory`], which goes back to it when this is dropped.
-pub(crate) struct ThreadMemory(Option<Box<Memory>>);
+pub(crate) struct ThreadMemory {
+    memory: Option<Box<Memory>>,
+    /// The thread's variable. Finding it is a call in a shared library, so that is done only once.
+    home: Option<NonNull<Cell<Option<Box<Memory>>>>>,
+}
 
 impl Memory {
     #[cold]
@@ -38,23 +43,29 @@ impl Memory {
     /// the thread's variables are gone, gets new memory.
     #[inline(always)]
     pub(crate) fn of_thread(scratch_bytes: usize) -> ThreadMemory {
-        let kept = OF_THREAD.try_with(Cell::take).ok().flatten();
+        let (home, kept) =
+            OF_THREAD.try_with(|home| (NonNull::from(home), home.take())).ok().unzip();
+        let kept = kept.flatten();
         let fitting = kept.filter(|memory| memory.scratch.len() >= scratch_bytes);
-        ThreadMemory(Some(fitting.unwrap_or_else(|| Self::new(scratch_bytes))))
+        ThreadMemory { memory: Some(fitting.unwrap_or_else(|| Self::new(scratch_bytes))), home }
     }
 }
 
 impl ThreadMemory {
     #[inline(always)]
     pub(crate) fn workspace(&mut self) -> Workspace<'_> {
-        let memory = self.0.as_mut().expect("only `drop` takes the memory");
+        let memory = self.memory.as_mut().expect("only `drop` takes the memory");
         Workspace { arena: &mut memory.arena, scratch: &mut memory.scratch }
     }
 }
 
 impl Drop for ThreadMemory {
     #[inline(always)]
+    #[allow(unsafe_code)]
     fn drop(&mut self) {
-        _ = OF_THREAD.try_with(|kept| kept.set(self.0.take()));
+        if let Some(home) = self.home {
+            // SAFETY: this lives only within one call on its thread, in which the variable stays.
+            unsafe { home.as_ref() }.set(self.memory.take());
+        }
     }
 }

@@ -119,7 +119,7 @@ fn run(rings: &[Ring<'_>], team: &TeamFacts, collective: Collective, bytes: usiz
     let mut tasks = Vec::from_iter(each.map(|((ring, args), (arena, scratch))| {
         // SAFETY: the task is dropped in this function, before its memory.
         let arena = unsafe { Arena::new(arena) };
-        dispatch(collective, Entry { ring, args, scratch: SpanMut::new(scratch) }, arena).ok()
+        dispatch(Entry { ring, args, scratch: SpanMut::new(scratch) }, arena).ok()
     }));
     let mut machine =
         Machine { flags: vec![0; RANKS], lines_read: vec![0; RANKS], ..Machine::default() };

@@ -1,12 +1,14 @@
-//! Runs an algorithm as a call of its team. A blocking call polls that future on the stack, and any
-//! other stores it in an arena.
+//! Runs an algorithm as a call of its team. A blocking call polls the algorithm's future on the
+//! stack, and any other stores it in an arena.
 
 use core::future::poll_fn;
+use core::ops::Range;
 use core::pin::pin;
-use core::task::{Context, Poll, Waker};
+use core::task::Poll;
 
-use super::ring::{Operation, Ring};
-use crate::{Arena, Args, Result, SpanMut, Task};
+use super::form::{Form, General};
+use super::ring::{Operation, Ring, poll_once};
+use crate::{Arena, Args, Error, Result, SpanMut, Task};
 
 /// A call that has not begun.
 #[derive(Clone, Copy)]
@@ -16,86 +18,74 @@ pub(super) struct Entry<'a> {
     pub(super) scratch: SpanMut<'a>,
 }
 
-impl<'a> Entry<'a> {
-    /// Joins the team's queue. The future waits for the earlier calls, and then runs `algorithm`.
-    #[inline(always)]
-    fn call<F: Future<Output = ()>>(
+/// What runs an algorithm.
+pub(super) trait Driver<'a, F: Form> {
+    type Output;
+
+    /// Runs `algorithm` on the first `len` bytes of the call's operand, or of each of its blocks.
+    fn drive(
         self,
-        algorithm: impl FnOnce(Operation<'a>) -> F,
-    ) -> impl Future<Output = Result<()>> {
-        let Self { ring, args, scratch } = self;
+        entry: Entry<'a>,
+        len: usize,
+        algorithm: impl AsyncFnOnce(&mut Operation<'a, F>, Range<usize>) + 'a,
+    ) -> Self::Output;
+}
+
+/// A blocking call, with what its caller does whenever it has to wait. No other call of the team is
+/// running, and the algorithm waits in place, so its future is polled only once.
+pub(super) struct Blocking<'a>(pub(super) &'a dyn Fn() -> Result<()>);
+
+impl<'a, F: Form> Driver<'a, F> for Blocking<'a> {
+    type Output = Result<()>;
+
+    #[inline(always)]
+    fn drive(
+        self,
+        entry: Entry<'a>,
+        len: usize,
+        algorithm: impl AsyncFnOnce(&mut Operation<'a, F>, Range<usize>) + 'a,
+    ) -> Result<()> {
+        let Entry { ring, args, scratch } = entry;
+        // The caller's `idle` could start another call, which must then wait for this one.
         let ticket = ring.queue.join();
-        async move {
+        if poll_once(algorithm(&mut ring.begin(args, scratch, Some(self.0))?, 0..len)).is_pending()
+        {
+            return Err(ring.error().unwrap_or(Error::Abandoned));
+        }
+        ring.end(ticket);
+        Ok(())
+    }
+}
+
+impl<'a> Driver<'a, General> for Arena<'a> {
+    type Output = Result<Task<'a>>;
+
+    /// The task waits for the team's earlier calls first.
+    #[inline(always)]
+    fn drive(
+        self,
+        entry: Entry<'a>,
+        len: usize,
+        algorithm: impl AsyncFnOnce(&mut Operation<'a>, Range<usize>) + 'a,
+    ) -> Self::Output {
+        let Entry { ring, args, scratch } = entry;
+        let ticket = ring.queue.join();
+        self.place(async move {
             poll_fn(
                 |_| if ring.queue.is_serving(ticket) { Poll::Ready(()) } else { Poll::Pending },
             )
             .await;
-            let mut work = pin!(algorithm(ring.begin(args, scratch)?));
-            while poll_fn(|cx| Poll::Ready(work.as_mut().poll(cx))).await.is_pending() {
-                if ring.must_wait(&args.signature)? {
-                    yield_now().await;
+            let mut op = ring.begin(args, scratch, None)?;
+            let mut work = pin!(algorithm(&mut op, 0..len));
+            poll_fn(|cx| match work.as_mut().poll(cx) {
+                Poll::Ready(()) => Poll::Ready(Ok(())),
+                Poll::Pending => {
+                    ring.error().map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
                 }
-            }
-            ring.end();
-            ring.queue.leave(ticket);
+            })
+            .await?;
+            ring.end(ticket);
             Ok(())
-        }
-    }
-}
-
-/// Is pending once.
-#[inline(always)]
-fn yield_now() -> impl Future<Output = ()> {
-    let mut has_yielded = false;
-    poll_fn(move |_| match core::mem::replace(&mut has_yielded, true) {
-        true => Poll::Ready(()),
-        false => Poll::Pending,
-    })
-}
-
-/// What holds the future of a call.
-pub(super) trait Holder<'a> {
-    type Output;
-
-    fn hold<F: Future<Output = ()> + 'a>(
-        self,
-        entry: Entry<'a>,
-        algorithm: impl FnOnce(Operation<'a>) -> F + 'a,
-    ) -> Self::Output;
-}
-
-impl<'a> Holder<'a> for Arena<'a> {
-    type Output = Result<Task<'a>>;
-
-    #[inline(never)]
-    fn hold<F: Future<Output = ()> + 'a>(
-        self,
-        entry: Entry<'a>,
-        algorithm: impl FnOnce(Operation<'a>) -> F + 'a,
-    ) -> Self::Output {
-        self.place(entry.call(algorithm))
-    }
-}
-
-/// The stack of a blocking call, with what the caller does whenever the call has to wait.
-pub(super) struct Stack<'i>(pub(super) &'i mut dyn FnMut() -> Result<()>);
-
-impl<'a> Holder<'a> for Stack<'_> {
-    type Output = Result<()>;
-
-    #[inline(never)]
-    fn hold<F: Future<Output = ()> + 'a>(
-        self,
-        entry: Entry<'a>,
-        algorithm: impl FnOnce(Operation<'a>) -> F + 'a,
-    ) -> Result<()> {
-        let mut call = pin!(entry.call(algorithm));
-        loop {
-            if let Poll::Ready(result) = call.as_mut().poll(&mut Context::from_waker(Waker::noop()))
-            {
-                return result;
-            }
-            self.0()?;
-        }
+        })
     }
 }

@@ -6,56 +6,71 @@
 
 use core::ops::Range;
 
+use super::form::Form;
 use super::pipeline::{Pieces, Pipeline, among_others, cell, others};
 use super::ring::{Audience, Operation};
 
-pub(super) async fn bcast(mut op: Operation<'_>, bytes: Range<usize>) {
-    let (args, root) = (op.args, op.args.root_rank());
-    let pieces = Pieces::one_way(&op, bytes, op.limits().fragment);
-    for round in 0..pieces.count {
-        let piece = pieces.get(round);
-        if op.rank() == root {
-            let claim = op.claim(round, piece.len()).await;
-            op.copy_in(claim.room(), args.input.all.clip(piece));
-            claim.publish(Audience { readers: 0..op.size(), together: 0..0 });
-        } else {
-            let posts = op.wait(root..root + 1, round).await;
-            op.copy_out(args.output.all.clip(piece), posts.of(root));
+#[inline(always)]
+pub(super) fn bcast<F: Form>(
+    op: &mut Operation<'_, F>,
+    bytes: Range<usize>,
+) -> impl Future<Output = ()> {
+    #[inline(always)]
+    async move {
+        let (args, root) = (op.args, op.args.root_rank());
+        let pieces = Pieces::one_way(op, bytes, op.limits().fragment);
+        for round in 0..pieces.count {
+            let piece = pieces.get(round);
+            if op.rank() == root {
+                let claim = op.claim(round, piece.len()).await;
+                op.copy_in(claim.room(), args.input.all.clip(piece));
+                claim.publish(Audience { readers: 0..op.size(), together: 0..0 });
+            } else {
+                let posts = op.wait(root..root + 1, round).await;
+                op.copy_out(args.output.all.clip(piece), posts.of(root));
+            }
+            op.acknowledge(round + 1);
         }
-        op.acknowledge(round + 1);
     }
 }
 
 /// A gather, or with no root an allgather.
-pub(super) async fn gather(mut op: Operation<'_>, bytes: Range<usize>) {
-    let (args, rank, size, longest) = (op.args, op.rank(), op.size(), op.limits().fragment);
-    let (readers, pieces) = match args.collective.has_root() {
-        true => (args.root_rank()..args.root_rank() + 1, Pieces::one_way(&op, bytes, longest)),
-        false => (0..size, Pieces::new(&op, bytes, longest)),
-    };
-    let mut pipeline = Pipeline::new(&op, pieces.count);
-    while let Some((posted, read)) = pipeline.next() {
-        if let Some(round) = posted {
-            let data = args.input.all.clip(pieces.get(round));
-            if readers != (rank..rank + 1) {
-                let claim = op.claim(round, data.len()).await;
-                op.copy_in(claim.room(), data);
-                claim.publish(Audience { readers: readers.clone(), together: 0..size });
+#[inline(always)]
+pub(super) fn gather<F: Form>(
+    op: &mut Operation<'_, F>,
+    bytes: Range<usize>,
+) -> impl Future<Output = ()> {
+    #[inline(always)]
+    async move {
+        let (args, rank, size, longest) = (op.args, op.rank(), op.size(), op.limits().fragment);
+        let (readers, pieces) = match op.collective().has_root() {
+            true => (args.root_rank()..args.root_rank() + 1, Pieces::one_way(op, bytes, longest)),
+            false => (0..size, Pieces::new(op, bytes, longest)),
+        };
+        let mut pipeline = Pipeline::new(op, pieces.count);
+        while let Some((posted, read)) = pipeline.next() {
+            if let Some(round) = posted {
+                let data = args.input.all.clip(pieces.get(round));
+                if readers != (rank..rank + 1) {
+                    let claim = op.claim(round, data.len()).await;
+                    op.copy_in(claim.room(), data);
+                    claim.publish(Audience { readers: readers.clone(), together: 0..size });
+                }
+                // The post is on its way meanwhile, and the input is in the cache.
+                if readers.contains(&rank) {
+                    op.copy_out(args.output.block(rank).clip(pieces.get(round)), data);
+                }
             }
-            // The post is on its way meanwhile, and the input is in the cache.
+            let Some(round) = read else { continue };
             if readers.contains(&rank) {
-                op.copy_out(args.output.block(rank).clip(pieces.get(round)), data);
+                for from in others(0..size, rank) {
+                    let posts = op.wait(from..from + 1, round).await;
+                    op.copy_out(args.output.block(from).clip(pieces.get(round)), posts.of(from));
+                }
+                op.heard_from_all(pipeline.acknowledged_before(round));
             }
+            op.acknowledge(round + 1);
         }
-        let Some(round) = read else { continue };
-        if readers.contains(&rank) {
-            for from in others(0..size, rank) {
-                let posts = op.wait(from..from + 1, round).await;
-                op.copy_out(args.output.block(from).clip(pieces.get(round)), posts.of(from));
-            }
-            op.heard_from_all(pipeline.acknowledged_before(round));
-        }
-        op.acknowledge(round + 1);
     }
 }
 
@@ -71,8 +86,8 @@ struct Batches {
 
 impl Batches {
     #[inline(always)]
-    fn new(op: &Operation<'_>, cells: usize, len: usize) -> Self {
-        if cells * len <= op.limits().fragment {
+    fn new<F: Form>(op: &Operation<'_, F>, cells: usize, len: usize) -> Self {
+        if F::SHORT.is_some() || cells * len <= op.limits().fragment {
             return Self { cells, width: cells, count: 1 };
         }
         let width = op.limits().fragment / len;
@@ -90,41 +105,61 @@ impl Batches {
     }
 }
 
-/// A reader takes no more than `sent` bytes, the length of its block at the root.
-pub(super) async fn scatter(mut op: Operation<'_>, bytes: Range<usize>, sent: usize) {
-    let (args, rank, size, root) = (op.args, op.rank(), op.size(), op.args.root_rank());
-    let pieces = Pieces::one_way(&op, bytes.clone(), op.limits().fragment);
-    let batches = Batches::new(&op, size - 1, pieces.len);
-    let own_cell = among_others(rank, root);
-    for round in 0..pieces.count * batches.count {
-        let (piece, cells) = batches.of_round(round);
-        let piece = pieces.get(piece);
-        if rank == root {
-            let claim = op.claim(round, cells.len() * pieces.len).await;
-            for (index, other) in cells.clone().enumerate() {
-                let block = args.input.block(other + usize::from(other >= root));
-                op.copy_in(claim.room().clip(cell(index, pieces.len)), block.clip(piece.clone()));
+#[inline(always)]
+pub(super) fn scatter<F: Form>(
+    op: &mut Operation<'_, F>,
+    bytes: Range<usize>,
+) -> impl Future<Output = ()> {
+    scatter_up_to(op, bytes, usize::MAX)
+}
+
+/// A scatter in which this rank takes no more than `sent` bytes, the length of its block at the root.
+#[inline(always)]
+pub(super) fn scatter_up_to<F: Form>(
+    op: &mut Operation<'_, F>,
+    bytes: Range<usize>,
+    sent: usize,
+) -> impl Future<Output = ()> {
+    #[inline(always)]
+    async move {
+        let (args, rank, size, root) = (op.args, op.rank(), op.size(), op.args.root_rank());
+        let pieces = Pieces::one_way(op, bytes.clone(), op.limits().fragment);
+        let batches = Batches::new(op, size - 1, pieces.len);
+        let own_cell = among_others(rank, root);
+        for round in 0..pieces.count * batches.count {
+            let (piece, cells) = batches.of_round(round);
+            let piece = pieces.get(piece);
+            if rank == root {
+                let claim = op.claim(round, cells.len() * pieces.len).await;
+                for (index, other) in cells.clone().enumerate() {
+                    let block = args.input.block(other + usize::from(other >= root));
+                    op.copy_in(
+                        claim.room().clip(cell(index, pieces.len)),
+                        block.clip(piece.clone()),
+                    );
+                }
+                let readers =
+                    if round == 0 { 0..size } else { cells.start..size.min(cells.end + 1) };
+                claim.publish(Audience { readers, together: 0..0 });
+            } else if cells.contains(&own_cell) {
+                let posts = op.wait(root..root + 1, round).await;
+                let data = posts.part(root, cell(own_cell - cells.start, pieces.len));
+                op.copy_out(args.output.all.clip(0..sent).clip(piece), data);
+            } else if round == 0 {
+                // If the root makes another call, it may never come to this rank's round.
+                op.wait(root..root + 1, round).await;
             }
-            let readers = if round == 0 { 0..size } else { cells.start..size.min(cells.end + 1) };
-            claim.publish(Audience { readers, together: 0..0 });
-        } else if cells.contains(&own_cell) {
-            let posts = op.wait(root..root + 1, round).await;
-            let data = posts.part(root, cell(own_cell - cells.start, pieces.len));
-            op.copy_out(args.output.all.clip(0..sent).clip(piece), data);
-        } else if round == 0 {
-            // If the root makes another call, it may never come to this rank's round.
-            op.wait(root..root + 1, round).await;
+            op.acknowledge(round + 1);
         }
-        op.acknowledge(round + 1);
-    }
-    if rank == root {
-        op.copy_out(args.output.all.clip(bytes.clone()), args.input.block(root).clip(bytes));
+        if rank == root {
+            op.copy_out(args.output.all.clip(bytes.clone()), args.input.block(root).clip(bytes));
+        }
     }
 }
 
 /// The turns of a round-robin tournament, in which every two ranks meet once.
 #[inline(always)]
-fn turns(size: usize) -> usize {
+pub(super) fn turns(size: usize) -> usize {
     (size - 1) | 1
 }
 
@@ -148,42 +183,50 @@ fn partner(size: usize, rank: usize, turn: usize) -> usize {
 
 /// Two ranks swap their blocks in the same round. So a rank that works in place has posted a piece
 /// before it overwrites it.
-pub(super) async fn alltoall(mut op: Operation<'_>, bytes: Range<usize>) {
-    let (args, rank, size) = (op.args, op.rank(), op.size());
-    let pieces = Pieces::new(&op, bytes, op.limits().fragment);
-    let batches = Batches::new(&op, turns(size), pieces.len);
-    let mut pipeline = Pipeline::new(&op, pieces.count * batches.count);
-    while let Some((posted, read)) = pipeline.next() {
-        if let Some(round) = posted {
-            let (piece, turns) = batches.of_round(round);
-            let piece = pieces.get(piece);
-            let claim = op.claim(round, turns.len() * pieces.len).await;
-            for (index, turn) in turns.clone().enumerate() {
-                let to = partner(size, rank, turn);
-                if to != rank {
-                    let room = claim.room().clip(cell(index, pieces.len));
-                    op.copy_in(room, args.input.block(to).clip(piece.clone()));
+#[inline(always)]
+pub(super) fn alltoall<F: Form>(
+    op: &mut Operation<'_, F>,
+    bytes: Range<usize>,
+) -> impl Future<Output = ()> {
+    #[inline(always)]
+    async move {
+        let (args, rank, size) = (op.args, op.rank(), op.size());
+        let pieces = Pieces::new(op, bytes, op.limits().fragment);
+        let batches = Batches::new(op, turns(size), pieces.len);
+        let mut pipeline = Pipeline::new(op, pieces.count * batches.count);
+        while let Some((posted, read)) = pipeline.next() {
+            if let Some(round) = posted {
+                let (piece, turns) = batches.of_round(round);
+                let piece = pieces.get(piece);
+                let claim = op.claim(round, turns.len() * pieces.len).await;
+                for (index, turn) in turns.clone().enumerate() {
+                    let to = partner(size, rank, turn);
+                    if to != rank {
+                        let room = claim.room().clip(cell(index, pieces.len));
+                        op.copy_in(room, args.input.block(to).clip(piece.clone()));
+                    }
+                }
+                claim.publish(Audience { readers: 0..size, together: 0..size });
+                if turns.start == 0 {
+                    let own = args.input.block(rank).clip(piece.clone());
+                    op.copy_out(args.output.block(rank).clip(piece), own);
                 }
             }
-            claim.publish(Audience { readers: 0..size, together: 0..size });
-            if turns.start == 0 {
-                let own = args.input.block(rank).clip(piece.clone());
-                op.copy_out(args.output.block(rank).clip(piece), own);
+            let Some(round) = read else { continue };
+            let (piece, turns) = batches.of_round(round);
+            for (index, turn) in turns.clone().enumerate() {
+                let from = partner(size, rank, turn);
+                if from != rank {
+                    let data =
+                        op.wait(from..from + 1, round).await.part(from, cell(index, pieces.len));
+                    op.copy_out(args.output.block(from).clip(pieces.get(piece)), data);
+                }
             }
-        }
-        let Some(round) = read else { continue };
-        let (piece, turns) = batches.of_round(round);
-        for (index, turn) in turns.clone().enumerate() {
-            let from = partner(size, rank, turn);
-            if from != rank {
-                let data = op.wait(from..from + 1, round).await.part(from, cell(index, pieces.len));
-                op.copy_out(args.output.block(from).clip(pieces.get(piece)), data);
+            if turns.end == batches.cells {
+                op.heard_from_all(pipeline.acknowledged_before(round + 1 - batches.count));
             }
+            op.acknowledge(round + 1);
         }
-        if turns.end == batches.cells {
-            op.heard_from_all(pipeline.acknowledged_before(round + 1 - batches.count));
-        }
-        op.acknowledge(round + 1);
     }
 }
 

@@ -3,15 +3,17 @@
 //! Each rank posts the total of the largest subtree that ends with it, as in a Fenwick tree
 //! (Fenwick, 1994). What lies below a rank is then one post for each bit that is set in its number.
 
+use core::ops::Range;
+
 use super::pipeline::Pieces;
 use super::ring::{Audience, Operation};
 use crate::Collective::Scan;
 use crate::fold::subtrees_below;
 
 /// A scan or an exscan.
-pub(super) async fn scan(mut op: Operation<'_>) {
+pub(super) async fn scan(op: &mut Operation<'_>, bytes: Range<usize>) {
     let (args, rank, size) = (op.args, op.rank(), op.size());
-    let pieces = Pieces::one_way(&op, 0..args.bytes, op.limits().operand);
+    let pieces = Pieces::one_way(op, bytes, op.limits().operand);
     // How many of the subtrees below this rank lie within the one that it posts. The last posts none.
     let merged = if rank + 1 < size { rank.trailing_ones() as usize } else { 0 };
     for round in 0..pieces.count {

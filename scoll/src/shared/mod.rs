@@ -6,6 +6,7 @@
 //! of a post, and one post serves any number of them. A long call is a pipeline of many steps.
 //!
 //! A host provides the memory by implementing [`Region`].
+#![allow(clippy::manual_async_fn, reason = "only an `async` block can be told to be inlined")]
 
 #[cfg(test)]
 mod counts;
@@ -14,6 +15,7 @@ mod domains;
 mod driver;
 mod exchange;
 mod fenwick;
+mod form;
 mod pipeline;
 pub mod prefetch;
 mod region;
@@ -23,8 +25,11 @@ mod touch;
 mod varied;
 mod vector;
 
+use core::cell::RefCell;
+
 use domains::Domains;
-use driver::{Entry, Holder, Stack};
+use driver::{Blocking, Driver, Entry};
+use form::{Form, General, Short};
 pub use region::{FRAGMENTS, Place, Region, Target};
 pub use ring::Board;
 use ring::LINE;
@@ -75,6 +80,8 @@ pub(crate) struct Limits {
     cell: usize,
     /// The longest operand that both a post and the scratch memory of a fold have room for.
     operand: usize,
+    /// The longest block or operand that every algorithm moves in one piece.
+    short: usize,
     /// The longest element that every reduction has room for.
     element: usize,
     /// The longest operand of which it is quicker to read a whole one from each peer than to share
@@ -88,7 +95,7 @@ impl Limits {
     fn of(team: &TeamFacts) -> Self {
         let (fragment, domains) = (team.chunk_bytes.unwrap_or(0), Domains::usual(team.size));
         let cell = |cells: usize| fragment / cells.max(1) / LINE * LINE;
-        let (cells, operands) = match domains.count {
+        let (width, operands) = match domains.count {
             1 => (team.size, team.size),
             count => (domains.width, domains.width + count),
         };
@@ -97,9 +104,10 @@ impl Limits {
         let direct = hops.checked_div(operands.saturating_sub(2)).unwrap_or(tune(11, usize::MAX));
         Self {
             fragment,
-            cell: cell(team.size - 1),
+            cell: cell(exchange::turns(team.size)),
+            short: fragment.min(scratch).min(pipeline::SHORTEST_PIECE),
             operand: fragment.min(scratch),
-            element: cell(cells - usize::from(team.size == 2)).min(scratch),
+            element: cell(width).min(scratch),
             direct,
             direct_to_root: match team.is_crowded {
                 true => direct.max(OVERSUBSCRIBED_REDUCE_BYTES),
@@ -135,31 +143,70 @@ fn choose(limits: &Limits, size: usize, collective: Collective, bytes: usize) ->
     }
 }
 
-/// Gives `holder` the future of a call. Where `collective` is a constant, only its own algorithms
-/// are left of this.
+/// The length of a call's whole operand, or of its longest block that all ranks know of.
 #[inline(always)]
-fn dispatch<'a, H: Holder<'a>>(collective: Collective, entry: Entry<'a>, holder: H) -> H::Output {
-    let (args, size) = (entry.args, entry.ring.size());
-    let operand = if collective == ReduceScatterBlock { size * args.bytes } else { args.bytes };
-    let block = 0..args.bytes;
-    match (collective, choose(&entry.ring.limits, size, collective, operand)) {
-        (_, Algorithm::Split) => holder.hold(entry, split::reduce),
-        (_, Algorithm::Fenwick) => holder.hold(entry, fenwick::scan),
-        (Barrier, _) => holder.hold(entry, direct::barrier),
-        (Scan | Exscan, _) => holder.hold(entry, direct::scan),
-        (ReduceScatter | ReduceScatterBlock, _) if size <= domains::USUAL_WIDTH => {
-            holder.hold(entry, direct::reduce_scatter)
-        }
-        (_, Algorithm::Direct) => holder.hold(entry, direct::reduce),
-        (Bcast, _) => holder.hold(entry, |op| exchange::bcast(op, block)),
-        (Gather | Allgather | Allgatherv, _) => {
-            let longest = if collective == Allgatherv { args.output.longest() } else { args.bytes };
-            holder.hold(entry, move |op| exchange::gather(op, 0..longest))
-        }
-        (Scatter, _) => holder.hold(entry, |op| exchange::scatter(op, block, args.bytes)),
-        (Alltoall, _) => holder.hold(entry, |op| exchange::alltoall(op, block)),
-        _ => holder.hold(entry, varied::exchange),
+fn length(collective: Collective, args: &Args<'_>, size: usize) -> usize {
+    match collective {
+        ReduceScatter | ReduceScatterBlock if size <= domains::USUAL_WIDTH => args.input.longest(),
+        ReduceScatterBlock => size * args.bytes,
+        Allgatherv => args.output.longest(),
+        _ => args.bytes,
     }
+}
+
+/// Whether a blocking call is [short](Short).
+#[inline(always)]
+fn is_short(collective: Collective, ring: &Ring<'_>, args: &Args<'_>) -> bool {
+    let (limits, size) = (&ring.limits, ring.size());
+    let len = length(collective, args, size);
+    let has_cells = matches!(collective, Scatter | Alltoall | ReduceScatter | ReduceScatterBlock);
+    let is_one_hop = match choose(limits, size, collective, len) {
+        Algorithm::Direct => size <= domains::USUAL_WIDTH,
+        Algorithm::Exchange => !collective.is_sized_by_pair(),
+        Algorithm::Split | Algorithm::Fenwick => false,
+    };
+    is_one_hop && len <= limits.short && (!has_cells || len <= limits.cell)
+}
+
+/// Hands a call's algorithm to `driver`.
+#[inline(always)]
+fn dispatch<'a, D: Driver<'a, General>>(entry: Entry<'a>, driver: D) -> D::Output {
+    let (collective, size) = (entry.args.collective, entry.ring.size());
+    let len = length(collective, entry.args, size);
+    match choose(&entry.ring.limits, size, collective, len) {
+        Algorithm::Split => driver.drive(entry, len, split::reduce),
+        Algorithm::Fenwick => driver.drive(entry, len, fenwick::scan),
+        _ if collective.is_sized_by_pair() => driver.drive(entry, len, varied::exchange),
+        Algorithm::Direct | Algorithm::Exchange => dispatch_one_hop(entry, driver),
+    }
+}
+
+/// Hands `driver` the call's `direct` or `exchange` algorithm.
+#[inline(always)]
+fn dispatch_one_hop<'a, F: Form, D: Driver<'a, F>>(entry: Entry<'a>, driver: D) -> D::Output {
+    let (collective, size) = (F::SHORT.unwrap_or(entry.args.collective), entry.ring.size());
+    let len = length(collective, entry.args, size);
+    // With a `match`, the compiler would inline every algorithm and then discard all but one.
+    macro_rules! by_collective {
+        ($($($name:ident)|+ $(if $guard:expr)? => $algorithm:expr,)*) => {$(
+            if const { matches!(F::SHORT, None | Some($($name)|+)) } {
+                if matches!(collective, $($name)|+) $(&& $guard)? {
+                    return driver.drive(entry, len, $algorithm);
+                }
+            }
+        )*};
+    }
+    by_collective! {
+        Barrier => direct::barrier,
+        Scan | Exscan => direct::scan,
+        ReduceScatter | ReduceScatterBlock if size <= domains::USUAL_WIDTH => direct::reduce_scatter,
+        Allreduce | Reduce | ReduceScatter | ReduceScatterBlock => direct::reduce,
+        Bcast => exchange::bcast,
+        Gather | Allgather | Allgatherv => exchange::gather,
+        Scatter => exchange::scatter,
+        Alltoall => exchange::alltoall,
+    }
+    unreachable!("no other collective has these algorithms")
 }
 
 /// A bit for each collective that always comes to this module first, and that no rule covers.
@@ -178,17 +225,29 @@ pub(crate) fn takes(ring: &Ring<'_>, call: &Call<'_>) -> bool {
     ring.queue.is_empty() && call.unit <= ring.limits.element
 }
 
-/// Makes a blocking call of one of the [`own_slots`], which it [`takes`]. Whenever the call has to
+/// Makes a blocking call that it [`takes`], of `Collective::ALL[SLOT]`, which is one of its
+/// [`own_slots`]. Whenever the call has to
 /// wait it calls `idle`.
 #[inline(always)]
-pub(crate) fn run<'a>(
-    collective: Collective,
-    ring: &'a Ring<'a>,
-    args: &'a Args<'a>,
-    scratch: SpanMut<'a>,
+pub(crate) fn run<const SLOT: u8>(
+    ring: &Ring<'_>,
+    args: &Args<'_>,
+    scratch: SpanMut<'_>,
     idle: &mut dyn FnMut() -> Result<()>,
 ) -> Result<()> {
-    dispatch(collective, Entry { ring, args, scratch }, Stack(idle))
+    let idle = RefCell::new(idle);
+    let driver = Blocking(&|| idle.borrow_mut()());
+    // Firmware would rather have less code.
+    if cfg!(not(target_os = "none")) && is_short(Collective::ALL[SLOT as usize], ring, args) {
+        return dispatch_one_hop::<Short<SLOT>, _>(Entry { ring, args, scratch }, driver);
+    }
+    // Only a copy has its address taken, so that a short call's arguments stay in registers.
+    run_long(Entry { ring, args: &{ *args }, scratch }, driver)
+}
+
+#[inline(never)]
+fn run_long<'a>(entry: Entry<'a>, driver: Blocking<'a>) -> Result<()> {
+    dispatch(entry, driver)
 }
 
 fn explain(team: &TeamFacts, call: &CallFacts) -> Choice {
@@ -233,7 +292,7 @@ unsafe impl Module for Shared {
                     args.signature,
                     explain(cx.team(), &cx.facts()).algorithm
                 );
-                dispatch(args.collective, Entry { ring, args, scratch: cx.scratch() }, arena)
+                dispatch(Entry { ring, args, scratch: cx.scratch() }, arena)
             }
             _ => cx.pass_on(arena),
         }

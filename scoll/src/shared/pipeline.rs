@@ -5,11 +5,12 @@
 
 use core::ops::Range;
 
+use super::form::Form;
 use super::ring::{LINE, Operation};
 use super::tune;
 
 /// Below this a piece is not worth its flag.
-const SHORTEST_PIECE: usize = 16 << 10;
+pub(super) const SHORTEST_PIECE: usize = 16 << 10;
 /// Where some ranks only write and others only read, both are busy only if there are several pieces.
 const FEWEST_ONE_WAY_PIECES: usize = 8;
 /// The rounds by which reading follows posting, with a core for each rank and without.
@@ -28,21 +29,24 @@ pub(super) struct Pieces {
 impl Pieces {
     /// As few pieces of whole elements as can be, of at most `longest` bytes.
     #[inline(always)]
-    pub(super) fn new(op: &Operation<'_>, bytes: Range<usize>, longest: usize) -> Self {
+    pub(super) fn new<F: Form>(op: &Operation<'_, F>, bytes: Range<usize>, longest: usize) -> Self {
         let (start, end, len) = (bytes.start, bytes.end, bytes.len());
-        let longest = longest.min(tune(5, 1 << 20));
-        match len <= longest {
+        match F::SHORT.is_some() || len <= longest {
             true => Self { start, end, len, count: 1 },
-            false => Self::several(bytes, longest, op.args.element_size()),
+            false => Self::several(bytes, longest.min(tune(5, 1 << 20)), op.args.element_size()),
         }
     }
 
     /// Pieces for a call in which some ranks only write or only read.
     #[inline(always)]
-    pub(super) fn one_way(op: &Operation<'_>, bytes: Range<usize>, longest: usize) -> Self {
+    pub(super) fn one_way<F: Form>(
+        op: &Operation<'_, F>,
+        bytes: Range<usize>,
+        longest: usize,
+    ) -> Self {
         // Ranks that take turns on a core get further in one turn with fewer pieces.
         let fewest = if op.is_oversubscribed() { 1 } else { tune(6, FEWEST_ONE_WAY_PIECES) };
-        let wanted = match bytes.len() <= tune(7, SHORTEST_PIECE) {
+        let wanted = match F::SHORT.is_some() || bytes.len() <= SHORTEST_PIECE {
             true => longest,
             false => {
                 (bytes.len() / fewest).max(tune(7, SHORTEST_PIECE)).max(op.args.element_size())
@@ -63,15 +67,8 @@ impl Pieces {
     /// The bytes of a piece.
     #[inline(always)]
     pub(super) fn get(&self, index: usize) -> Range<usize> {
-        let index = if tune(9, 0) == 1 && self.count > 1 {
-            let run = 1 << (self.count / 8).max(1).ilog2();
-            let within = index & (run - 1);
-            (self.count - (index - within)).saturating_sub(run) + within
-        } else {
-            index
-        };
         let start = self.start + index * self.len;
-        start..self.end.min(start + self.len)
+        start..if self.count == 1 { self.end } else { self.end.min(start + self.len) }
     }
 }
 
@@ -85,8 +82,12 @@ pub(super) struct Pipeline {
 
 impl Pipeline {
     #[inline(always)]
-    pub(super) fn new(op: &Operation<'_>, rounds: usize) -> Self {
-        let lag = (rounds - 1).min(tune(8, LAG[usize::from(op.is_oversubscribed())]));
+    pub(super) fn new<F: Form>(op: &Operation<'_, F>, rounds: usize) -> Self {
+        let lag = if F::SHORT.is_some() {
+            0
+        } else {
+            (rounds - 1).min(tune(8, LAG[usize::from(op.is_oversubscribed())]))
+        };
         Self { rounds, lag, tick: 0 }
     }
 

@@ -31,8 +31,8 @@ struct Plan {
 }
 
 /// An allreduce, a reduce or a reduce-scatter.
-pub(super) async fn reduce(mut op: Operation<'_>) {
-    let plan = Plan::new(&op);
+pub(super) async fn reduce(op: &mut Operation<'_>, bytes: Range<usize>) {
+    let plan = Plan::new(op, bytes);
     let posts_per_tick = if op.domains().count > 1 { 3 } else { 2 };
     // Each stage works a tick behind the one before, so that what it reads is usually there.
     let lag = usize::from(plan.pieces.count > 1 && tune(10, 1) == 1);
@@ -42,17 +42,16 @@ pub(super) async fn reduce(mut op: Operation<'_>) {
         // The first step that is posted in this tick, and the first that is read.
         let (posted, read) = (tick * posts_per_tick, tick.saturating_sub(lag) * posts_per_tick);
         if let Some(round) = round(0) {
-            plan.post_piece(&op, round, posted).await;
+            plan.post_piece(op, round, posted).await;
         }
         if let Some(round) = round(1) {
-            plan.reduce_domain(&op, round, read, posted + 1).await;
+            plan.reduce_domain(op, round, read, posted + 1).await;
         }
-        if let Some(round) = round(2).filter(|&round| posts_per_tick == 3 && plan.owns(&op, round))
-        {
-            plan.reduce_team(&op, round, read + 1, posted + 2).await;
+        if let Some(round) = round(2).filter(|&round| posts_per_tick == 3 && plan.owns(op, round)) {
+            plan.reduce_team(op, round, read + 1, posted + 2).await;
         }
         if let Some(round) = round(posts_per_tick)
-            && plan.deliver(&op, round, read + posts_per_tick - 1).await
+            && plan.deliver(op, round, read + posts_per_tick - 1).await
         {
             // Every rank has done its stage 2 of this round, and so has finished the tick before.
             op.heard_from_all(round * posts_per_tick);
@@ -62,10 +61,10 @@ pub(super) async fn reduce(mut op: Operation<'_>) {
 }
 
 impl Plan {
-    fn new(op: &Operation<'_>) -> Self {
+    fn new(op: &Operation<'_>, bytes: Range<usize>) -> Self {
         let (domains, limits, element) = (op.domains(), op.limits(), op.args.element_size());
         let longest = (limits.fragment / domains.width).min(limits.operand) / element * element;
-        let pieces = Pieces::new(op, 0..vector::len(op), longest * domains.width);
+        let pieces = Pieces::new(op, bytes, longest * domains.width);
         let even = pieces.len.div_ceil(domains.width).next_multiple_of(LINE);
         Self {
             pieces,

@@ -3,6 +3,8 @@
 //! Each begins with an *opening*: one step that checks those lengths, carries the first bytes of
 //! every block, and tells all ranks the longest. What is left then goes as in a call of equal blocks.
 
+use core::ops::Range;
+
 use super::exchange;
 use super::pipeline::{among_others, cell, others};
 use super::ring::{Audience, LINE, Operation};
@@ -19,7 +21,7 @@ const OPENING_BYTES: usize = 16 << 10;
 static_assertions::const_assert!(LENGTHS < LINE);
 
 /// A gatherv, a scatterv, an alltoallv or an alltoallw.
-pub(super) async fn exchange(mut op: Operation<'_>) {
+pub(super) async fn exchange(op: &mut Operation<'_>, _: Range<usize>) {
     let (args, rank, size, root) = (op.args, op.rank(), op.size(), op.args.root_rank());
     let (gathers, scatters) = (args.collective == Gatherv, args.collective == Scatterv);
     // The root of a gather alone knows the longest block. So it posts that, and the others read it.
@@ -75,7 +77,7 @@ pub(super) async fn exchange(mut op: Operation<'_>) {
         op.restart();
         match args.collective {
             Gatherv => exchange::gather(op, carried..longest).await,
-            Scatterv => exchange::scatter(op, carried..longest, sent).await,
+            Scatterv => exchange::scatter_up_to(op, carried..longest, sent).await,
             _ => exchange::alltoall(op, carried..longest).await,
         }
     }

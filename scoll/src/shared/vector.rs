@@ -1,22 +1,17 @@
 //! The operand of a reduction as one run of bytes, and the part of the result that a rank gets.
+//! The operand of a reduce-scatter is its blocks, one after the other.
 
 use core::ops::Range;
 
+use super::form::Form;
 use super::ring::Operation;
 use crate::{Collective, Span, SpanMut};
 
-/// The length of the operand. That of a reduce-scatter is its blocks, one after the other.
-#[inline(always)]
-pub(super) fn len(op: &Operation<'_>) -> usize {
-    let input = &op.args.input;
-    if input.are_equal() { input.all.len() } else { op.args.bytes }
-}
-
 /// The bytes of the result that fill this rank's output.
 #[inline(always)]
-pub(super) fn wanted(op: &Operation<'_>) -> Range<usize> {
+pub(super) fn wanted<F: Form>(op: &Operation<'_, F>) -> Range<usize> {
     let (args, len) = (op.args, op.args.output.all.len());
-    let start = match args.collective {
+    let start = match op.collective() {
         Collective::ReduceScatterBlock => op.rank() * len,
         Collective::ReduceScatter => args.input.lengths().take(op.rank()).sum(),
         _ => 0,
@@ -24,23 +19,23 @@ pub(super) fn wanted(op: &Operation<'_>) -> Range<usize> {
     start..start + len
 }
 
-/// These bytes of the operand, unless it has listed blocks, which may lie anywhere.
+/// These bytes of the operand, unless it is a reduce-scatter's listed blocks, which may lie anywhere.
 #[inline(always)]
-pub(super) fn part<'a>(op: &Operation<'a>, bytes: Range<usize>) -> Option<Span<'a>> {
-    op.args.input.are_equal().then(|| op.args.input.all.clip(bytes))
+pub(super) fn part<'a, F: Form>(op: &Operation<'a, F>, bytes: Range<usize>) -> Option<Span<'a>> {
+    (op.collective() != Collective::ReduceScatter).then(|| op.args.input.all.clip(bytes))
 }
 
 /// Copies these bytes of the operand into a claimed room.
 #[inline(always)]
-pub(super) fn copy_in(op: &Operation<'_>, room: SpanMut<'_>, bytes: Range<usize>) {
+pub(super) fn copy_in<F: Form>(op: &Operation<'_, F>, room: SpanMut<'_>, bytes: Range<usize>) {
     match part(op, bytes.clone()) {
         Some(data) => op.copy_in(room, data),
         None => pack(op, room, bytes),
     }
 }
 
-#[inline(never)]
-fn pack(op: &Operation<'_>, room: SpanMut<'_>, bytes: Range<usize>) {
+#[inline(always)]
+fn pack<F: Form>(op: &Operation<'_, F>, room: SpanMut<'_>, bytes: Range<usize>) {
     let mut start = 0;
     for block in (0..op.size()).map(|rank| op.args.input.block(rank)) {
         let (of_block, of_room) = overlap(&(start..start + block.len()), &bytes);

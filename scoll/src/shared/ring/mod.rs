@@ -12,10 +12,12 @@
 #![allow(unsafe_code)]
 
 mod board;
+mod fragments;
 mod operation;
 mod stall;
 
 use core::cell::Cell;
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -23,13 +25,14 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 pub use board::Board;
 pub(super) use board::LINE;
 use board::{FAILED, GONE, ROWS};
-pub(super) use operation::{Audience, Operation};
+pub(super) use operation::{Audience, Operation, poll_once};
 use stall::Stall;
 
 use super::domains::Domains;
 use super::{FRAGMENTS, Limits, Region, touch};
 use crate::queue::Queue;
-use crate::{Error, Group, TeamFacts};
+use crate::sync::fence;
+use crate::{Error, Group, Result, Signature, TeamFacts};
 
 /// A member says how far it has read only at multiples of this many steps, since each time costs
 /// it a cache miss if a writer is watching. It also says so before it waits.
@@ -50,19 +53,23 @@ pub(crate) struct Ring<'t> {
     is_oversubscribed: bool,
     /// The team's calls use the ring one at a time.
     pub(super) queue: Queue,
-    // Only the call that the queue is serving touches the rest.
+    // Only the call that the queue is serving touches the rest. What is out of line takes the board
+    // and the signature from here, so that a short call's own can stay in registers.
     /// The region is asked for it at the first call.
     board: Cell<Option<Board>>,
+    call: Cell<Signature>,
     /// The steps that this member has acknowledged.
     steps: Cell<u64>,
     /// Every member is known to have acknowledged this many steps.
     credit: Cell<u64>,
     /// The offset and the address of the fragments, while the call has borrowed them.
     fragments: Cell<Option<(u64, NonNull<u8>)>>,
+    /// The offset and the address of the fragment that was read last.
+    last_resolved: Cell<Option<(u64, NonNull<u8>)>>,
     /// For each fragment, the credit with which it can be written again.
     fragment_is_free_at: [Cell<u64>; FRAGMENTS],
-    /// Whether the call has read a fragment, which another team may be waiting to borrow.
-    has_read_fragment: Cell<bool>,
+    /// Whether the call has used a fragment, which another team may be waiting to borrow.
+    has_used_fragment: Cell<bool>,
     /// What the call waits for now, and what it waited for before.
     stalls: [Cell<Stall>; 2],
     error: Cell<Option<Error>>,
@@ -92,11 +99,13 @@ impl<'t> Ring<'t> {
             is_oversubscribed: team.is_crowded,
             queue: Queue::default(),
             board: Cell::new(None),
+            call: Cell::new(Signature::FINALIZE),
             steps: Cell::new(0),
             credit: Cell::new(0),
             fragments: Cell::new(None),
+            last_resolved: Cell::new(None),
             fragment_is_free_at: Default::default(),
-            has_read_fragment: Cell::new(false),
+            has_used_fragment: Cell::new(false),
             stalls: Default::default(),
             error: Cell::new(None),
         }
@@ -105,6 +114,34 @@ impl<'t> Ring<'t> {
     #[inline(always)]
     pub(super) fn size(&self) -> usize {
         self.domains.size
+    }
+
+    #[cold]
+    fn attach(&self) -> Result<()> {
+        let board = self.region.board()?;
+        Error::check_length("the region's board", board.size(), self.size())?;
+        self.board.set(Some(board));
+        Ok(())
+    }
+
+    /// Ends a call that has acknowledged all its steps, and lets the next begin.
+    #[inline(always)]
+    pub(super) fn end(&self, ticket: u32) {
+        if self.has_used_fragment.get() {
+            self.give_up_fragments();
+        }
+        self.queue.leave(ticket);
+    }
+
+    /// Keeps an error for the driver.
+    #[inline(always)]
+    fn or_stop<T>(&self, result: Result<T>) -> Option<T> {
+        result.inspect_err(|&error| self.error.set(Some(error))).ok()
+    }
+
+    /// The error that has stopped the call.
+    pub(super) fn error(&self) -> Option<Error> {
+        self.error.get()
     }
 
     /// Tells members that wait for this one to give up.
@@ -142,7 +179,8 @@ impl<'t> Ring<'t> {
 
     /// Reads how far the others are, and says whether all have acknowledged `needed` steps.
     #[inline(never)]
-    fn renew_credit(&self, board: &Board, needed: u64) -> bool {
+    fn renew_credit(&self, needed: u64) -> bool {
+        let Some(board) = &self.board.get() else { return false };
         let mut credit = self.steps.get();
         assert!(credit >= needed, "an algorithm has more in flight than the ring holds");
         for rank in (0..board.size()).filter(|&rank| rank != self.rank) {
@@ -163,13 +201,29 @@ impl<'t> Ring<'t> {
         touch::signals(acknowledged);
         acknowledged.store(self.steps.get() as u32, Release);
         if self.sleepers.load(Relaxed) != 0 {
-            self.wake_writers(board);
+            self.wake_writers();
+        }
+    }
+
+    /// Wakes the [audience](Audience) of a post.
+    #[cold]
+    fn wake_readers(&self, step: u64, readers: Range<usize>, mut together: Range<usize>) {
+        let Some(board) = self.board.get() else { return };
+        // Of two ranks that publish at once, at least one must see the other's flag.
+        fence(SeqCst);
+        let is_there = |column| {
+            readers == (column..column + 1)
+                || board.slot(column, step).flag.load(Relaxed) == flag(step)
+        };
+        if together.all(is_there) {
+            self.region.wake(readers);
         }
     }
 
     #[cold]
-    fn wake_writers(&self, board: &Board) {
-        crate::sync::fence(SeqCst);
+    fn wake_writers(&self) {
+        let Some(board) = self.board.get() else { return };
+        fence(SeqCst);
         let wants_credit = &board.common().wants_credit;
         if wants_credit.load(Relaxed) != 0 {
             wants_credit.store(0, Relaxed);
@@ -179,7 +233,8 @@ impl<'t> Ring<'t> {
 
     /// Makes the flags of this member and of its domain's total recent, but for those in use.
     #[cold]
-    fn scrub(&self, board: &Board) {
+    fn scrub(&self) {
+        let Some(board) = self.board.get() else { return };
         let recent = (self.steps.get() - SCRUB_EVERY) as u32;
         let is_old = |flag: u32| u64::from(flag.wrapping_sub(recent)) > 2 * SCRUB_EVERY;
         for row in 0..ROWS as u64 {

@@ -3,31 +3,33 @@
 //! A [`Claim`] is the only way to write, and publishing uses it up. [`Posts`] are the only way to
 //! read, and they borrow the operation, so that none can outlive an acknowledgement.
 //!
-//! None of these steps returns an error. One that cannot go on leaves the reason in the ring and
-//! stays pending, and the driver then [asks for it](Ring::must_wait).
+//! None of these steps returns an error. One that fails leaves the error in the ring and stays
+//! pending, and the driver then asks for it.
 
-use core::future::{pending, poll_fn};
+use core::future::{Pending, pending};
+use core::marker::PhantomData;
 use core::ops::Range;
-use core::ptr::{NonNull, from_ref};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::task::Poll;
+use core::pin::{Pin, pin};
+use core::ptr::from_ref;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::task::{Context, Poll, Waker};
 
-use super::board::{Board, HEADER, INLINE, LINE, ROWS, Slot};
+use super::board::{Board, HEADER, INLINE, ROWS, Slot};
 use super::{ACKNOWLEDGE_EVERY, Ring, SCRUB_EVERY, Stall, flag};
 use crate::shared::domains::Domains;
-use crate::shared::{Limits, Target, prefetch, touch, tune};
-use crate::sync::fence;
-use crate::{Args, Result, Signature, Span, SpanMut};
-
-/// Looks at a flag within one poll. Most waits end within them, and sooner than by a new poll.
-const LOOKS: usize = if cfg!(loom) { 0 } else { 64 };
+use crate::shared::form::{Form, General};
+use crate::shared::{Limits, Target, touch};
+use crate::{Args, Collective, Result, Signature, Span, SpanMut};
 
 /// One call's use of the ring. Its steps count from 0.
-pub(in crate::shared) struct Operation<'a> {
+pub(in crate::shared) struct Operation<'a, F: Form = General> {
+    form: PhantomData<F>,
     ring: &'a Ring<'a>,
     board: Board,
     /// The team's count of the step that is 0 here.
     first: u64,
+    /// What a blocking call does while it waits. Any other call is pending meanwhile.
+    idle: Option<&'a dyn Fn() -> Result<()>>,
     pub(in crate::shared) args: &'a Args<'a>,
     pub(in crate::shared) scratch: SpanMut<'a>,
 }
@@ -43,7 +45,8 @@ pub(in crate::shared) struct Audience {
 /// The room for one post, which only its holder touches.
 #[must_use = "readers wait until it is published"]
 pub(in crate::shared) struct Claim<'o> {
-    operation: &'o Operation<'o>,
+    ring: &'o Ring<'o>,
+    signature: &'o Signature,
     slot: &'o Slot,
     step: u64,
     room: SpanMut<'o>,
@@ -52,58 +55,88 @@ pub(in crate::shared) struct Claim<'o> {
 /// The posts of one step that have been waited for.
 #[derive(Clone, Copy)]
 pub(in crate::shared) struct Posts<'o> {
-    operation: &'o Operation<'o>,
+    ring: &'o Ring<'o>,
+    board: &'o Board,
     step: u64,
 }
 
-impl<'t> Ring<'t> {
-    /// Begins the call that the queue is serving.
-    #[inline(always)]
-    pub(in crate::shared) fn begin(
-        &'t self,
-        args: &'t Args<'t>,
-        scratch: SpanMut<'t>,
-    ) -> Result<Operation<'t>> {
-        let board = match self.board.get() {
-            Some(board) => board,
-            None => self.attach()?,
-        };
-        Ok(Operation { ring: self, board, first: self.steps.get(), args, scratch })
-    }
+/// Repeats an attempt until it gives something. The compiler would not inline a `poll_fn`.
+struct Until<'o, F> {
+    ring: &'o Ring<'o>,
+    idle: Option<&'o dyn Fn() -> Result<()>>,
+    attempt: F,
+}
 
-    #[cold]
-    fn attach(&self) -> Result<Board> {
-        let board = self.region.board()?;
-        crate::Error::check_length("the region's board", board.size(), self.group.size())?;
-        self.board.set(Some(board));
-        Ok(board)
-    }
+impl<F> Unpin for Until<'_, F> {}
 
-    /// Ends a call that has acknowledged all its steps.
+impl<T, F: FnMut() -> Option<T>> Future for Until<'_, F> {
+    type Output = T;
+
     #[inline(always)]
-    pub(in crate::shared) fn end(&self) {
-        if self.has_read_fragment.get() || self.fragments.get().is_some() {
-            self.give_up_fragments();
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<T> {
+        loop {
+            if let Some(found) = (self.attempt)() {
+                return Poll::Ready(found);
+            }
+            if !self.ring.may_retry(self.idle) {
+                return Poll::Pending;
+            }
         }
-    }
-
-    #[inline(never)]
-    fn give_up_fragments(&self) {
-        self.has_read_fragment.set(false);
-        self.board.get().inspect(|board| self.announce(board));
-        if self.fragments.take().is_some() {
-            self.region.return_fragments(self.steps.get() as u32);
-        }
-    }
-
-    /// Keeps an error of the region for the driver.
-    #[inline(always)]
-    fn or_stop<T>(&self, result: Result<T>) -> Option<T> {
-        result.inspect_err(|&error| self.error.set(Some(error))).ok()
     }
 }
 
-impl<'a> Operation<'a> {
+/// Polls the future of a blocking call, which is pending only if it has failed.
+#[inline(always)]
+pub(in crate::shared) fn poll_once(future: impl Future<Output = ()>) -> Poll<()> {
+    pin!(future).poll(&mut Context::from_waker(Waker::noop()))
+}
+
+impl<'t> Ring<'t> {
+    /// Begins a call, once no earlier one is left.
+    #[inline(always)]
+    pub(in crate::shared) fn begin<F: Form>(
+        &'t self,
+        args: &'t Args<'t>,
+        scratch: SpanMut<'t>,
+        idle: Option<&'t dyn Fn() -> Result<()>>,
+    ) -> Result<Operation<'t, F>> {
+        let board = loop {
+            match self.board.get() {
+                Some(board) => break board,
+                None => self.attach()?,
+            }
+        };
+        self.call.set(args.signature);
+        Ok(Operation {
+            form: PhantomData,
+            ring: self,
+            board,
+            first: self.steps.get(),
+            idle,
+            args,
+            scratch,
+        })
+    }
+}
+
+impl<'a, F: Form> Operation<'a, F> {
+    /// The call's collective, which for a short call is a constant.
+    #[inline(always)]
+    pub(in crate::shared) fn collective(&self) -> Collective {
+        F::SHORT.unwrap_or(self.args.collective)
+    }
+
+    /// Whether the team has more than one domain.
+    #[inline(always)]
+    pub(in crate::shared) fn has_totals(&self) -> bool {
+        F::SHORT.is_none() && self.domains().count > 1
+    }
+
+    #[inline(always)]
+    fn until<T, A: FnMut() -> Option<T>>(&self, attempt: A) -> Until<'_, A> {
+        Until { ring: self.ring, idle: self.idle, attempt }
+    }
+
     #[inline(always)]
     pub(in crate::shared) fn rank(&self) -> usize {
         self.ring.rank
@@ -169,76 +202,24 @@ impl<'a> Operation<'a> {
 
     #[inline(always)]
     fn claim_in(&self, column: usize, step: usize, len: usize) -> impl Future<Output = Claim<'_>> {
-        poll_fn(
+        let (ring, step) = (self.ring, self.first + step as u64);
+        self.until(
             #[inline(always)]
-            move |_| {
-                let (ring, step) = (self.ring, self.first + step as u64);
+            move || {
                 let is_free = step < ring.credit.get() + ROWS as u64
-                    || ring.renew_credit(&self.board, step + 1 - ROWS as u64);
-                if !is_free {
-                    return Poll::Pending;
-                }
-                let slot = self.board.slot(column, step);
+                    || ring.renew_credit(step + 1 - ROWS as u64);
+                let slot = is_free.then_some(self.board.slot(column, step))?;
                 let start = match len <= INLINE {
                     true => slot.data.get().cast(),
-                    false => match self.take_fragment(slot, step, len) {
-                        Some(fragment) => fragment.as_ptr(),
-                        None => return Poll::Pending,
-                    },
+                    // SAFETY: the slot is claimed.
+                    false => unsafe { ring.take_fragment(slot, step, len) }?.as_ptr(),
                 };
                 touch::writes(start, len);
                 // SAFETY: all have acknowledged the memory's last post, and wait for the next flag.
                 let room = unsafe { SpanMut::from_raw(start, len) };
-                Poll::Ready(Claim { operation: self, slot, step, room })
+                Some(Claim { ring, signature: &self.args.signature, slot, step, room })
             },
         )
-    }
-
-    /// Takes a fragment that nobody reads for the post in `slot`, which has been claimed.
-    #[inline(never)]
-    fn take_fragment(&self, slot: &Slot, step: u64, len: usize) -> Option<NonNull<u8>> {
-        let (ring, bytes) = (self.ring, self.limits().fragment);
-        assert!(len <= bytes);
-        let (offset, start) = match ring.fragments.get() {
-            Some(borrowed) => borrowed,
-            None => {
-                let offset = ring.or_stop(ring.region.borrow_fragments())?;
-                (offset, ring.or_stop(ring.region.resolve(offset))?)
-            }
-        };
-        ring.fragments.set(Some((offset, start)));
-        let free_at = &ring.fragment_is_free_at;
-        let oldest = || (0..free_at.len()).min_by_key(|&index| free_at[index].get()).unwrap_or(0);
-        // The first that is free, so that a rank touches no more of them than it has to.
-        let is_free =
-            |at: &core::cell::Cell<u64>| at.get() + tune(0, 0) as u64 <= ring.credit.get();
-        let index = free_at.iter().position(is_free).or_else(|| {
-            Some(oldest()).filter(|&index| {
-                free_at[index].get() <= ring.credit.get()
-                    || ring.renew_credit(&self.board, free_at[index].get())
-            })
-        })?;
-        free_at[index].set(step + 1);
-        touch::writes(from_ref(slot).cast(), HEADER + size_of::<u64>());
-        // SAFETY: the slot is claimed, its data is aligned for a `u64`, and the fragments are
-        // `FRAGMENTS` of this length from `start` on.
-        unsafe {
-            slot.data.get().cast::<u64>().write(offset + (index * bytes) as u64);
-            Some(start.add(index * bytes))
-        }
-    }
-
-    #[cold]
-    fn wake(&self, step: u64, Audience { readers, mut together }: Audience) {
-        // Of two ranks that publish at once, at least one must see the other's flag.
-        fence(SeqCst);
-        let is_there = |column| {
-            readers == (column..column + 1)
-                || self.board.slot(column, step).flag.load(Relaxed) == flag(step)
-        };
-        if together.all(is_there) {
-            self.ring.region.wake(readers);
-        }
     }
 
     /// Waits until these columns have their posts of `step`, from this same call.
@@ -248,20 +229,19 @@ impl<'a> Operation<'a> {
         mut columns: impl Iterator<Item = usize>,
         step: usize,
     ) -> impl Future<Output = Posts<'_>> {
-        let mut next = columns.next();
-        poll_fn(
+        let (mut next, step) = (columns.next(), self.first + step as u64);
+        debug_assert!(step >= self.ring.steps.get(), "it has been acknowledged");
+        self.until(
             #[inline(always)]
-            move |_| {
-                let step = self.first + step as u64;
-                debug_assert!(step >= self.ring.steps.get(), "it has been acknowledged");
+            move || {
                 while let Some(column) = next {
                     if !self.has_arrived(column, step) {
                         self.ring.stalls[0].set(Stall::Post { column, step });
-                        return Poll::Pending;
+                        return None;
                     }
                     next = columns.next();
                 }
-                Poll::Ready(Posts { operation: self, step })
+                Some(Posts { ring: self.ring, board: &self.board, step })
             },
         )
     }
@@ -269,7 +249,9 @@ impl<'a> Operation<'a> {
     #[inline(always)]
     fn has_arrived(&self, column: usize, step: u64) -> bool {
         let slot = self.board.slot(column, step);
-        if slot.flag.load(Acquire) != flag(step) && !self.linger(slot, flag(step)) {
+        if slot.flag.load(Acquire) != flag(step)
+            && !self.ring.linger(slot, flag(step), self.args.bytes)
+        {
             return false;
         }
         touch::polls(&slot.flag);
@@ -277,51 +259,21 @@ impl<'a> Operation<'a> {
         // SAFETY: the flag shows that they are written, and they stay until they are acknowledged.
         let (signature, len) = unsafe { (&*slot.signature.get(), *slot.len.get()) };
         if *signature != self.args.signature {
-            return self.disagree(column, *signature);
+            self.ring.disagree(column, signature);
+            return false;
         }
         // Mapping a fragment can fail, which must stop the call before it uses the post.
-        len as usize <= INLINE || self.fragment_of(slot).is_some()
-    }
-
-    /// Looks at a flag a few times more, and fetches the lines after it that the call will need.
-    #[inline(never)]
-    fn linger(&self, slot: &Slot, flag: u32) -> bool {
-        let len = self.args.bytes;
-        let lines =
-            if len <= INLINE && tune(1, 0) == 1 { (HEADER + len).div_ceil(LINE) } else { 0 };
-        (0..if self.is_oversubscribed() { 0 } else { LOOKS }).any(|_| {
-            (0..tune(2, 1)).for_each(|_| core::hint::spin_loop());
-            (1..lines).for_each(|line| {
-                prefetch::to_read(from_ref(slot).cast::<u8>().wrapping_add(line * LINE))
-            });
-            slot.flag.load(Acquire) == flag
-        })
-    }
-
-    /// The fragment of a long post that has arrived.
-    #[inline(never)]
-    fn fragment_of(&self, slot: &Slot) -> Option<NonNull<u8>> {
-        self.ring.has_read_fragment.set(true);
-        // SAFETY: the post has arrived, and a long one has an aligned offset in the place of data.
-        let offset = unsafe { slot.data.get().cast::<u64>().read() };
-        self.ring.or_stop(self.ring.region.resolve(offset))
-    }
-
-    /// Notes that the post in `column` is from another call, and returns false.
-    #[cold]
-    fn disagree(&self, column: usize, theirs: Signature) -> bool {
-        // Every member of a domain has made the call that its total is from.
-        let first_member = |domain| self.domains().members(domain).start;
-        let rank = column.checked_sub(self.size()).map_or(column, first_member);
-        self.ring.error.set(Some(self.ring.mismatch(self.args.signature, rank, theirs)));
-        false
+        // SAFETY: the post has arrived, and is a long one.
+        len as usize <= INLINE || unsafe { self.ring.fragment_of(slot) }.is_some()
     }
 
     /// Fails the call, since `rank` has another length for the block that they share.
-    pub(in crate::shared) async fn refuse_length(&self, rank: usize, lengths: [usize; 2]) {
+    #[inline(always)]
+    pub(in crate::shared) fn refuse_length(&self, rank: usize, lengths: [usize; 2]) -> Pending<()> {
         let [ours, theirs] = lengths.map(|bytes| self.args.signature.with_bytes(bytes));
-        self.ring.error.set(Some(self.ring.mismatch(ours, rank, theirs)));
-        pending().await
+        self.ring.call.set(ours);
+        self.ring.disagree(rank, &theirs);
+        pending()
     }
 
     /// Gives up the posts of the first `steps` steps.
@@ -332,7 +284,7 @@ impl<'a> Operation<'a> {
         if changed >= ACKNOWLEDGE_EVERY {
             self.ring.announce(&self.board);
             if changed >= SCRUB_EVERY {
-                self.ring.scrub(&self.board);
+                self.ring.scrub();
             }
         }
     }
@@ -381,23 +333,16 @@ impl Claim<'_> {
     /// Makes the post visible to all.
     #[inline(always)]
     pub(in crate::shared) fn publish(self, audience: Audience) {
-        let Self { operation, slot, step, room } = self;
+        let Self { ring, signature, slot, step, room } = self;
         touch::writes(from_ref(slot).cast(), HEADER);
         // SAFETY: the slot is claimed, and its readers wait for the flag.
         unsafe {
             slot.len.get().write(room.len() as u32);
-            slot.signature.get().write(operation.args.signature);
+            slot.signature.get().write(*signature);
         }
         slot.flag.store(flag(step), Release);
-        if operation.ring.sleepers.load(Relaxed) != 0 {
-            operation.wake(step, audience);
-        }
-        if tune(3, 0) > 0 {
-            let later = from_ref(operation.board.slot(operation.rank(), step + tune(3, 0) as u64))
-                .cast::<u8>();
-            let lines = if room.len() <= INLINE { (HEADER + room.len()).div_ceil(LINE) } else { 1 };
-            (tune(4, 0)..lines)
-                .for_each(|line| prefetch::to_write(later.wrapping_add(line * LINE)));
+        if ring.sleepers.load(Relaxed) != 0 {
+            ring.wake_readers(step, audience.readers, audience.together);
         }
     }
 }
@@ -406,14 +351,14 @@ impl<'o> Posts<'o> {
     /// A part of the data of a post that was waited for, or that this rank has published.
     #[inline(always)]
     pub(in crate::shared) fn part(self, column: usize, part: Range<usize>) -> Span<'o> {
-        let slot = self.operation.board.slot(column, self.step);
+        let slot = self.board.slot(column, self.step);
         assert!(slot.flag.load(Acquire) == flag(self.step), "the post was not waited for");
         // SAFETY: the flag shows that the post is written. It stays until it is acknowledged, which
         // the borrow of the operation rules out, and its writer has checked its length.
         let data = unsafe {
             match *slot.len.get() as usize {
                 len @ ..=INLINE => Span::from_raw(slot.data.get().cast(), len),
-                len => match self.operation.fragment_of(slot) {
+                len => match self.ring.fragment_of(slot) {
                     Some(fragment) => Span::from_raw(fragment.as_ptr(), len),
                     None => Span::EMPTY,
                 },

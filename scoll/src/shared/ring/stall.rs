@@ -2,11 +2,14 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
-use super::board::{Board, FAILED, HEADER};
+use super::board::{Board, FAILED, HEADER, INLINE, LINE, Slot};
 use super::{Ring, flag};
-use crate::shared::touch;
+use crate::shared::{prefetch, touch, tune};
 use crate::sync::fence;
 use crate::{Departure, Error, Result, Signature};
+
+/// Looks at a flag before a call stops. Most waits end within them, and sooner than by a new try.
+const LOOKS: usize = if cfg!(loom) { 0 } else { 64 };
 
 /// What a call is waiting for.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -20,10 +23,33 @@ pub(super) enum Stall {
 }
 
 impl Ring<'_> {
+    /// Looks at a flag a few times more, and fetches the lines after it that `len` bytes would lie in.
+    #[inline(never)]
+    pub(super) fn linger(&self, slot: &Slot, flag: u32, len: usize) -> bool {
+        let start = core::ptr::from_ref(slot).cast::<u8>();
+        let lines =
+            if len <= INLINE && tune(1, 1) == 1 { (HEADER + len).div_ceil(LINE) } else { 0 };
+        (0..if self.is_oversubscribed { 0 } else { LOOKS }).any(|_| {
+            (0..tune(2, 1)).for_each(|_| core::hint::spin_loop());
+            (1..lines).for_each(|line| prefetch::to_read(start.wrapping_add(line * LINE)));
+            slot.flag.load(Acquire) == flag
+        })
+    }
+
+    /// Says whether the call, which has just had to stop, is to try again now. A blocking call
+    /// does its caller's `idle` first. An error is kept for the driver.
+    #[cold]
+    pub(super) fn may_retry(&self, idle: Option<&dyn Fn() -> Result<()>>) -> bool {
+        let may_retry = self.must_wait(&self.call.get()).and_then(|must_wait| match idle {
+            Some(idle) if must_wait => idle().map(|()| true),
+            _ => Ok(!must_wait),
+        });
+        self.or_stop(may_retry).unwrap_or(false)
+    }
+
     /// Whether the call `ours`, which has just had to stop, still has to wait; or an error if it would
     /// wait in vain.
-    #[inline(never)]
-    pub(in crate::shared) fn must_wait(&self, ours: &Signature) -> Result<bool> {
+    fn must_wait(&self, ours: &Signature) -> Result<bool> {
         self.error.get().map_or(Ok(()), Err)?;
         let Some(board) = &self.board.get() else { return Ok(true) };
         if board.member(self.rank).acknowledged.load(Relaxed) != self.steps.get() as u32 {
@@ -88,8 +114,17 @@ impl Ring<'_> {
         if theirs == *ours { Ok(true) } else { Err(self.mismatch(*ours, rank, theirs)) }
     }
 
+    /// Stops the call, since the post in `column` is from the call `theirs`.
     #[cold]
-    pub(super) fn mismatch(&self, ours: Signature, rank: usize, theirs: Signature) -> Error {
+    pub(super) fn disagree(&self, column: usize, theirs: &Signature) {
+        // Every member of a domain has made the call that its total is from.
+        let first_member = |domain| self.domains.members(domain).start;
+        let rank = column.checked_sub(self.size()).map_or(column, first_member);
+        self.error.set(Some(self.mismatch(self.call.get(), rank, *theirs)));
+    }
+
+    #[cold]
+    fn mismatch(&self, ours: Signature, rank: usize, theirs: Signature) -> Error {
         let [rank, peer] = [self.rank, rank].map(|rank| self.group.address(rank));
         Error::Mismatch { team: self.team, rank, ours, peer, theirs }
     }
