@@ -120,7 +120,8 @@ pub(crate) fn send(
     copy.copy_from(data);
     // SAFETY: the copy is on the heap, and is freed only after the transfer has been released.
     send.transfer.set(unsafe { send.team.post_send(*copy, to, tag) }?);
-    if send.is_pending() {
+    // A test sends off what the runtime would hold back for a wait that never comes.
+    if send.transfer.get().is_some_and(|transfer| !send.team.test(transfer)) {
         orphans.adopt(Box::new(send));
     }
     Ok(())

@@ -31,6 +31,11 @@ impl<'c> Transfers<'c> {
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
     /// The first that is not done.
     pub(crate) fn awaited(&mut self) -> Option<Transfer> {
         self.done += self.list[self.done..].iter().take_while(|it| self.team.is_done(**it)).count();
@@ -38,7 +43,7 @@ impl<'c> Transfers<'c> {
     }
 
     /// Waits for all. Gives the status of the last, and the first error.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn finish(&mut self) -> Completion {
         let (mut status, mut first) = (Status::Empty, Ok(()));
         self.done = 0;

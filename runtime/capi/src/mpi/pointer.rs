@@ -104,6 +104,8 @@ impl In<u8> {
 }
 
 impl<T: Copy> Out<T> {
+    pub(crate) const NULL: Self = Self(In(std::ptr::null_mut()));
+
     /// A pointer to an array of the library's own.
     pub(crate) fn array(values: &mut [T]) -> Self {
         Self(In(values.as_mut_ptr()))

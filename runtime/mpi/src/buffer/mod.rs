@@ -79,7 +79,7 @@ impl<'a> Buffer<'a> {
     pub fn bytes(self, count: usize, size: usize) -> Result<SpanMut<'a>> {
         let len = count.checked_mul(size).filter(|&len| len <= isize::MAX as usize);
         let len = len.ok_or_else(|| too_large(count))?;
-        if (self.0.addr() as isize) < FIRST_PAGE as isize {
+        if self.0.addr() < FIRST_PAGE {
             scoll_core_types::unlikely();
             if len > 0 {
                 return Err(self.missing());
@@ -130,18 +130,12 @@ impl Keep {
         count: usize,
         datatype: &Datatype,
     ) -> Result<SpanMut<'k>> {
-        self.block(buffer, Block { offset: 0, count, datatype })
-    }
-
-    /// The packed form of a block.
-    #[inline(always)]
-    pub(crate) fn block<'k>(&'k self, buffer: Buffer<'k>, block: Block<'_>) -> Result<SpanMut<'k>> {
-        let Block { offset, count, datatype } = block;
         match datatype.dense_size() {
-            Some(size) if offset == 0 || buffer.0.addr() >= FIRST_PAGE => {
-                buffer.shifted(offset).bytes(count, size)
+            Some(size) => buffer.bytes(count, size),
+            None => {
+                scoll_core_types::unlikely();
+                self.lay_out(buffer, count, datatype)
             }
-            _ => self.lay_out(buffer, offset, count, datatype),
         }
     }
 
@@ -149,17 +143,16 @@ impl Keep {
     fn lay_out<'k>(
         &'k self,
         buffer: Buffer<'k>,
-        offset: isize,
         count: usize,
         datatype: &Datatype,
     ) -> Result<SpanMut<'k>> {
-        self.place(buffer, buffer.layout(Block { offset, count, datatype })?)
+        self.place(buffer, buffer.layout(Block { offset: 0, count, datatype })?)
     }
 
     fn place<'k>(&'k self, buffer: Buffer<'k>, layout: Layout) -> Result<SpanMut<'k>> {
         match layout.as_run() {
             Some(offset) => buffer.shifted(offset).bytes(layout.size(), 1),
-            // SAFETY: as in `Buffer::bytes`. `op` gives such spans only to kernels that pack them.
+            // SAFETY: as in `Buffer::bytes`.
             None => Ok(self.hold(unsafe { Scattered::new(buffer.shifted(0).0, layout) }).span()),
         }
     }

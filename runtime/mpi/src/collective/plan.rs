@@ -124,7 +124,7 @@ impl<'k> Plan<'k> {
         let has_no_output =
             scatters && to.is_in_place() || collective == Exscan && to.is_null() && rank == 0;
         let (none, mut to_front) = (&[][..], None);
-        let ((input, mut input_blocks), (mut output, output_blocks)) = match (sent, received) {
+        let ((input, mut input_blocks), (output, output_blocks)) = match (sent, received) {
             (Some(sent), _) if has_no_output && remote.is_none() => {
                 let (buffer, blocks) = describe(keep, spare_sent, (from, &send), sent)?;
                 ((None, blocks), (buffer, none))
@@ -158,7 +158,7 @@ impl<'k> Plan<'k> {
                 };
                 // The runtime compares buffers without gaps. It would let a rank with an empty share
                 // go on alone, when all the others are refused.
-                let (sent, received) = (0..sent.unwrap_or(0), 0..received.unwrap_or(0));
+                let (sent, received) = (sent.unwrap_or(0), received.unwrap_or(0));
                 if shares && from == to && !input.is_empty()
                     || !(input.is_contiguous() && output.0.is_contiguous())
                         && start_together((from, send, sent), (to, receive, received))
@@ -171,19 +171,14 @@ impl<'k> Plan<'k> {
         if let Some(reducer) = reducer {
             reducer.check_spans([input.unwrap_or(Span::EMPTY), *output])?;
         }
-        if scatters && is_root && remote.is_none() {
-            let len = input.unwrap_or(*output).len() / size;
-            if becomes_scatterv {
-                let ranges = room_for_ranges(keep, spare_equal);
-                ranges.0.extend((0..size).map(|rank| rank * len..(rank + 1) * len));
-                input_blocks = &ranges.0;
-            }
-            if input.is_some() {
-                output = output.clip(0..input_blocks.get(rank).map_or(len, Range::len));
-            }
-        }
         if becomes_scatterv {
             collective = Scatterv;
+            if is_root {
+                let (len, ranges) =
+                    (input.unwrap_or(*output).len() / size, room_for_ranges(keep, spare_equal));
+                (0..size).for_each(|rank| ranges.0.push(rank * len..(rank + 1) * len));
+                input_blocks = &ranges.0;
+            }
         }
         Ok(Self { collective, root, reducer, input, input_blocks, output, output_blocks, to_front })
     }
@@ -196,6 +191,7 @@ impl<'k> Plan<'k> {
         // SAFETY: the caller's promise.
         let mut call = unsafe { Call::from_raw(self.collective, unit, self.output) }
             .with_root(self.root)
+            .with_spare_room()
             .with_input_blocks(self.input_blocks)
             .with_output_blocks(self.output_blocks);
         if let Some(input) = self.input {

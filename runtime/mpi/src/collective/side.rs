@@ -14,6 +14,8 @@ use crate::datatype::Datatype;
 pub enum Spacing {
     /// All are like block 0, and follow each other.
     Equal,
+    /// All are block 0 itself: the input of a neighbourhood allgather.
+    Same,
     /// They have one type and follow each other, whatever their offsets say: the input of a
     /// reduce-scatter.
     Consecutive,
@@ -27,8 +29,8 @@ pub trait Side: Copy {
     /// How the blocks lie.
     const SPACING: Spacing;
 
-    /// The block with this number.
-    fn block(&self, index: usize) -> Result<Block<'_>>;
+    /// Reads what all blocks have in common, and gives a function from a block's number to the block.
+    fn blocks<'s>(&'s self) -> Result<impl Fn(usize) -> Result<Block<'s>>>;
 }
 
 /// So many elements of a type in each block.
@@ -49,8 +51,11 @@ impl Side for Elements<'_> {
     const SPACING: Spacing = Spacing::Equal;
 
     #[inline(always)]
-    fn block(&self, index: usize) -> Result<Block<'_>> {
-        Ok(self.at(index))
+    fn blocks<'s>(&'s self) -> Result<impl Fn(usize) -> Result<Block<'s>>> {
+        Ok(
+            #[inline(always)]
+            |index| Ok(self.at(index)),
+        )
     }
 }
 
@@ -77,16 +82,18 @@ pub(super) fn describe<'k, S: Side>(
     (buffer, side): (Buffer<'k>, &S),
     blocks: usize,
 ) -> Result<Described<'k>> {
+    let block = side.blocks()?;
     match S::SPACING {
-        Spacing::Equal => {
-            let Block { count, datatype, .. } = side.block(0)?;
+        Spacing::Equal | Spacing::Same => {
+            let blocks = if S::SPACING == Spacing::Same { blocks.min(1) } else { blocks };
+            let Block { count, datatype, .. } = block(0)?;
             Ok((keep.span(buffer, count.saturating_mul(blocks), datatype)?, &[]))
         }
         Spacing::Consecutive => {
-            let (ranges, datatype) = (room_for_ranges(keep, spare), side.block(0)?.datatype);
+            let (ranges, datatype) = (room_for_ranges(keep, spare), block(0)?.datatype);
             let mut end = 0usize;
             for index in 0..blocks {
-                let (start, count) = (end, side.block(index)?.count);
+                let (start, count) = (end, block(index)?.count);
                 end = start.saturating_add(if datatype.map().size() == 0 { 0 } else { count });
                 ranges.0.push(start..end);
             }
@@ -94,12 +101,11 @@ pub(super) fn describe<'k, S: Side>(
         }
         Spacing::Listed => {
             let ranges = room_for_ranges(keep, spare);
-            if let Some(len) = list_plainly(side, blocks, ranges).filter(|_| !buffer.is_null()) {
+            if let Some(len) = list_plainly(&block, blocks, ranges).filter(|_| !buffer.is_null()) {
                 return Ok((buffer.bytes(len, 1)?, &ranges.0));
             }
             ranges.0.clear();
-            let span =
-                keep.blocks(buffer, (0..blocks).map(|index| side.block(index)), &mut ranges.0)?;
+            let span = keep.blocks(buffer, (0..blocks).map(block), &mut ranges.0)?;
             Ok((span, &ranges.0))
         }
     }
@@ -108,10 +114,14 @@ pub(super) fn describe<'k, S: Side>(
 /// Lists the bytes of each block and returns their end, if they have no gaps and do not start
 /// before the buffer's address.
 #[inline(always)]
-fn list_plainly(side: &impl Side, blocks: usize, ranges: &mut Ranges) -> Option<usize> {
+fn list_plainly<'s>(
+    block: impl Fn(usize) -> Result<Block<'s>>,
+    blocks: usize,
+    ranges: &mut Ranges,
+) -> Option<usize> {
     let mut end = 0usize;
     for index in 0..blocks {
-        let Block { offset, count, datatype } = side.block(index).ok()?;
+        let Block { offset, count, datatype } = block(index).ok()?;
         // The displacement of an empty block may be anything.
         let start = if count == 0 { end } else { usize::try_from(offset).ok()? };
         let range = start..start.checked_add(count.checked_mul(datatype.dense_size()?)?)?;
@@ -125,13 +135,16 @@ fn list_plainly(side: &impl Side, blocks: usize, ranges: &mut Ranges) -> Option<
 /// with gaps, which may interleave, and where comparing every byte would cost more than the call.
 #[inline(never)]
 pub(super) fn start_together(
-    (from, send, sent): (Buffer<'_>, impl Side, impl Iterator<Item = usize>),
-    (to, receive, mut received): (Buffer<'_>, impl Side, impl Iterator<Item = usize>),
+    (from, send, sent): (Buffer<'_>, impl Side, usize),
+    (to, receive, received): (Buffer<'_>, impl Side, usize),
 ) -> bool {
-    let mut starts = Vec::from_iter(sent.filter_map(|at| from.first_byte(send.block(at).ok()?)));
+    if sent == 0 || received == 0 {
+        return false;
+    }
+    let (Ok(send), Ok(receive)) = (send.blocks(), receive.blocks()) else { return false };
+    let starts = (0..sent).filter_map(|at| from.first_byte(send(at).ok()?));
+    let mut starts = SmallVec::<[_; 32]>::from_iter(starts);
     starts.sort_unstable();
-    received.any(|at| {
-        let start = receive.block(at).ok().and_then(|block| to.first_byte(block));
-        start.is_some_and(|start| starts.binary_search(&start).is_ok())
-    })
+    let mut others = (0..received).filter_map(|at| to.first_byte(receive(at).ok()?));
+    others.any(|start| starts.binary_search(&start).is_ok())
 }

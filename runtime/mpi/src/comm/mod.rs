@@ -33,6 +33,8 @@ pub struct Comm {
     rank: usize,
     size: usize,
     remote_size: Option<NonZeroUsize>,
+    /// How many ranks its messages can name.
+    peers: usize,
     /// The local group and the remote one. They are made when they are first asked for.
     groups: OnceLock<Groups>,
     topology: Option<Arc<Topology>>,
@@ -62,6 +64,7 @@ impl Comm {
             rank: team.rank(),
             size: team.size(),
             remote_size: team.remote_size().and_then(NonZeroUsize::new),
+            peers: team.remote_size().unwrap_or(team.size()),
             groups: OnceLock::new(),
             topology: None,
             persistent_exchanges: Cell::new(0),
@@ -144,7 +147,7 @@ impl Comm {
     /// Checks a rank that a message can go to or come from.
     #[inline(always)]
     pub fn peer(&self, rank: i32) -> Result<usize> {
-        let size = self.remote_size().unwrap_or(self.size);
+        let size = self.peers;
         ensure!((rank as usize) < size, Rank, "rank {rank} is out of range: the size is {size}");
         Ok(rank as usize)
     }

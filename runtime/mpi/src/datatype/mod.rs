@@ -13,7 +13,7 @@ mod named;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 pub use array::{Distributed, Distribution, Order, Section};
 pub(crate) use basic::Operand;
@@ -27,7 +27,8 @@ use crate::Result;
 /// A datatype, which can move data once it is committed.
 pub struct Datatype {
     /// Its size once it is committed, if it is dense, and else 0: all that most calls need.
-    dense_size: AtomicUsize,
+    /// With 32 bits, its product with an `int` needs no check for overflow.
+    dense_size: AtomicU32,
     /// What an element is to the predefined operators, if they take it.
     pub(crate) operand: Option<Operand>,
     map: Arc<TypeMap>,
@@ -63,7 +64,8 @@ impl Datatype {
     /// Lets it move data.
     pub fn commit(&self) {
         self.is_committed.store(true, Relaxed);
-        self.dense_size.store(if self.map.is_dense() { self.map.size() } else { 0 }, Relaxed);
+        let size = u32::try_from(self.map.size()).ok().filter(|_| self.map.is_dense());
+        self.dense_size.store(size.unwrap_or(0), Relaxed);
     }
 
     /// Its map.
@@ -78,10 +80,10 @@ impl Datatype {
         Ok(&self.map)
     }
 
-    /// Its size, if it is committed, not empty, and an array of it has no gaps.
+    /// Its size, if it is committed, not empty, under 4 GiB, and an array of it has no gaps.
     #[inline(always)]
     pub fn dense_size(&self) -> Option<usize> {
-        Some(self.dense_size.load(Relaxed)).filter(|&size| size != 0)
+        Some(self.dense_size.load(Relaxed) as usize).filter(|&size| size != 0)
     }
 }
 

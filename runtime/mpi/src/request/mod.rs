@@ -1,7 +1,7 @@
 //! Requests: operations that go on after the call that started them.
 //!
-//! A request for one send or receive of contiguous data is three words, and takes no allocation,
-//! lock or atomic operation. Anything else has its further state on the heap.
+//! A request for one send or receive is a few words, and takes no allocation, lock or atomic
+//! operation of its own. Any other has its further state on the heap.
 #![allow(unsafe_code)]
 
 mod generalized;
@@ -10,6 +10,7 @@ mod several;
 mod start;
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 pub use generalized::Generalized;
@@ -24,6 +25,7 @@ use crate::status::completion;
 use crate::{Comm, Completion, Error, Result, Status, transfers};
 
 #[derive(Clone, Copy)]
+#[repr(u32)]
 enum State {
     Inactive,
     /// It was complete at once, with an empty status.
@@ -31,8 +33,10 @@ enum State {
     /// It was a receive from `MPI_PROC_NULL`.
     NoProcess,
     Transfer(Transfer),
-    /// [`Extra::job`] has it. The transfer is the job's receive, which can be cancelled.
-    Job(Option<Transfer>),
+    /// [`Extra::job`] has it.
+    Job,
+    /// [`Extra::job`] has it, and this receive of the job's can be cancelled.
+    JobWith(Transfer),
 }
 
 /// An operation on a communicator, which is *active* from its start until it is waited for.
@@ -40,16 +44,17 @@ enum State {
 pub struct Request<'c> {
     team: &'c SharedTeam,
     state: Cell<State>,
-    extra: OnceCell<Box<Extra<'c>>>,
+    /// Dropped by hand, so that the test for its absence is inlined.
+    extra: ManuallyDrop<OnceCell<Box<Extra<'c>>>>,
+    /// What the fields above borrow.
+    keep: Keep,
 }
 
-/// Each field may borrow from those below it, which are dropped later.
 #[derive(Default)]
 struct Extra<'c> {
     job: RefCell<Option<Job<'c>>>,
     /// What a persistent request does at each start.
-    persistent: Option<(&'c Comm, Work<'c, 'c>)>,
-    _keep: Keep,
+    persistent: Option<(&'c Comm, Work<'c>)>,
 }
 
 impl<'c> Request<'c> {
@@ -59,9 +64,9 @@ impl<'c> Request<'c> {
         work(job.as_mut().expect("its state says that it has a job"))
     }
 
-    fn set_job(&self, job: Job<'c>, receive: Option<Transfer>) {
+    fn set_job(&self, job: Job<'c>) {
         self.extra.get_or_init(Box::default).job.replace(Some(job));
-        self.state.set(State::Job(receive));
+        self.state.set(State::Job);
     }
 
     /// Whether it can be [started](Self::start) again.
@@ -81,7 +86,7 @@ impl<'c> Request<'c> {
     pub fn is_pending(&self) -> bool {
         match self.state.get() {
             State::Transfer(transfer) => !self.team.is_done(transfer),
-            State::Job(_) => self.job(Job::is_pending),
+            State::Job | State::JobWith(_) => self.job(Job::is_pending),
             _ => false,
         }
     }
@@ -92,7 +97,7 @@ impl<'c> Request<'c> {
     pub fn test(&self) -> bool {
         match self.state.get() {
             State::Transfer(transfer) => self.team.test(transfer),
-            State::Job(_) => self.job(|job| job.test(self.team)),
+            State::Job | State::JobWith(_) => self.job(|job| job.test(self.team)),
             _ => {
                 self.team.advance();
                 true
@@ -104,32 +109,32 @@ impl<'c> Request<'c> {
     #[inline(always)]
     pub fn wait(&self) -> Completion {
         // Until the end the state tells `cancel`, from another thread, what to withdraw.
-        let completion = match self.state.get() {
-            State::Transfer(transfer) => {
-                let _spent = Deactivate(&self.state);
-                // SAFETY: the team has posted it, and the request forgets it even after a panic.
-                return completion(unsafe { self.team.finish(transfer) });
-            }
-            State::Job(_) => self.wait_for_job(),
-            State::NoProcess => (Status::NoProcess, Ok(())),
-            State::Inactive | State::Complete => (Status::Empty, Ok(())),
-        };
-        self.state.set(State::Inactive);
-        completion
+        let (state, _ending) = (self.state.get(), Deactivate(&self.state));
+        if let State::Transfer(transfer) = state {
+            // SAFETY: the team has posted it, and the request forgets it even after a panic.
+            return completion(unsafe { self.team.finish(transfer) });
+        }
+        if let State::Complete = state {
+            return (Status::Empty, Ok(()));
+        }
+        self.wait_otherwise()
     }
 
     #[inline(never)]
-    fn wait_for_job(&self) -> Completion {
-        let completion = self.job(|job| job.wait(self.team));
-        self.extra.get().map(|extra| extra.job.take());
-        completion
+    fn wait_otherwise(&self) -> Completion {
+        let job = self.extra.get().and_then(|extra| extra.job.take());
+        match (self.state.get(), job) {
+            (State::Job | State::JobWith(_), Some(mut job)) => job.wait(self.team),
+            (State::NoProcess, _) => (Status::NoProcess, Ok(())),
+            _ => (Status::Empty, Ok(())),
+        }
     }
 
     /// Waits as [`wait`](Self::wait) does, but leaves it active, to give the same again.
     pub fn peek(&self) -> Completion {
         let (is_active, completion) = (self.is_active(), self.wait());
         if is_active {
-            self.set_job(Job::Ended(completion.clone()), None);
+            self.set_job(Job::Ended(completion.clone()));
         }
         completion
     }
@@ -139,7 +144,7 @@ impl<'c> Request<'c> {
     ///
     /// This writes nothing in the request, so a binding may call it while another thread waits.
     pub fn cancel(&self) {
-        if let State::Transfer(transfer) | State::Job(Some(transfer)) = self.state.get() {
+        if let State::Transfer(transfer) | State::JobWith(transfer) = self.state.get() {
             self.team.withdraw(transfer);
         }
     }
@@ -156,7 +161,7 @@ impl<'c> Request<'c> {
     /// Completes it with an error, because a wait for it has failed.
     fn give_up(&self, error: Error) {
         self.release();
-        self.set_job(Job::Ended((Status::Empty, Err(error))), None);
+        self.set_job(Job::Ended((Status::Empty, Err(error))));
     }
 
     /// Lets it finish with nobody waiting, at the latest in [`Comm::finalize`].
@@ -184,7 +189,8 @@ impl<'c> Request<'c> {
             }
         }
 
-        if self.is_pending() {
+        // A test sends off what the runtime would hold back for a wait that never comes.
+        if self.is_pending() && !self.test() {
             self.extra.get_mut().into_iter().for_each(|extra| extra.persistent = None);
             let team = comm.shared()?.clone();
             // SAFETY: its team is the one above or its own, and the caller keeps the rest.
@@ -208,7 +214,13 @@ impl Drop for Deactivate<'_> {
 impl Drop for Request<'_> {
     #[inline(always)]
     fn drop(&mut self) {
+        #[inline(never)]
+        fn free(_: Box<Extra<'_>>) {}
+
         self.release();
+        if let Some(extra) = self.extra.take() {
+            free(extra);
+        }
     }
 }
 

@@ -35,7 +35,7 @@ pub fn find_complete<'r, 'c: 'r>(
     }
     // A collective's own wait also finds out if ranks disagree.
     let is_collective = |request: &Request<'_>| {
-        matches!(request.state.get(), State::Job(_))
+        matches!(request.state.get(), State::Job | State::JobWith(_))
             && request.job(|job| matches!(job, Job::Collective(..)))
     };
     if let Some((_, collective)) = active.clone().find(|(_, request)| is_collective(request)) {
@@ -52,7 +52,9 @@ pub fn find_complete<'r, 'c: 'r>(
     }
     let awaited = |(at, request): (usize, &'r Request<'c>)| match request.state.get() {
         State::Transfer(transfer) => Some((at, request, transfer)),
-        State::Job(_) => request.job(Job::awaited).map(|transfer| (at, request, transfer)),
+        State::Job | State::JobWith(_) => {
+            request.job(Job::awaited).map(|transfer| (at, request, transfer))
+        }
         _ => None,
     };
     let mut found = None;

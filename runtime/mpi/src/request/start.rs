@@ -1,7 +1,6 @@
 //! Makes requests, and starts them.
 #![allow(unsafe_code)]
 
-use std::cell::{Cell, OnceCell};
 use std::mem::transmute;
 use std::ops::Deref;
 use std::task::Poll;
@@ -11,30 +10,30 @@ use scoll_runtime::raw::SharedTeam;
 use super::{Extra, Job, Request, State};
 use crate::buffer::Keep;
 use crate::buffered::Scope;
-use crate::collective::{Exchange, Plan, explain};
+use crate::collective::{Epilogue, Exchange, Plan, explain};
 use crate::message::{Incoming, Outgoing};
 use crate::transfers::Transfers;
 use crate::{Comm, Result, Status};
 
 /// What a request does when it is started.
 #[derive(Clone, Copy)]
-pub enum Work<'w, 'k> {
+pub enum Work<'k> {
     /// A send.
     Send(Outgoing<'k>),
     /// A receive.
     Receive(Incoming<'k>),
     /// A send and a receive. The status is that of the receive.
-    SendReceive(&'w (Outgoing<'k>, Incoming<'k>)),
+    SendReceive(&'k (Outgoing<'k>, Incoming<'k>)),
     /// A collective.
-    Collective(&'w Plan<'k>),
+    Collective(&'k Plan<'k>),
     /// A neighbourhood collective.
-    Exchange(&'w Exchange<'k>),
+    Exchange(&'k Exchange<'k>),
 }
 
 impl<'c> Request<'c> {
     #[inline(always)]
     fn inactive(team: &'c SharedTeam) -> Self {
-        Self { team, state: Cell::new(State::Inactive), extra: OnceCell::new() }
+        Self { team, state: State::Inactive.into(), extra: Default::default(), keep: Keep::new() }
     }
 
     /// Starts `work`, which was checked on `comm`. Gives no request if the work was complete at
@@ -46,24 +45,17 @@ impl<'c> Request<'c> {
     /// waited for or dropped; if it is leaked, for ever. Nothing that was borrowed from `keep` is
     /// used again.
     #[inline(always)]
-    pub unsafe fn new<'k>(
-        comm: &'c Comm,
-        keep: &'k Keep,
-        work: Work<'_, 'k>,
-    ) -> Result<Option<Self>> {
-        let team = &**comm.shared()?;
+    pub unsafe fn new<'k>(comm: &'c Comm, keep: &'k Keep, work: Work<'k>) -> Result<Option<Self>> {
+        let mut request = Self::inactive(comm.shared()?);
         // SAFETY: the caller's promise; and the request drops its job before what `keep` holds.
-        let (state, job) = unsafe { begin(comm, team, work) }?;
-        if matches!(state, State::Complete) {
-            return Ok(None);
+        unsafe {
+            request.begin(comm, work)?;
+            if matches!(request.state.get(), State::Complete) {
+                return Ok(None);
+            }
+            request.keep = keep.take();
         }
-        let mut extra = OnceCell::new();
-        if job.is_some() || !keep.is_empty() {
-            // SAFETY: the caller's promise.
-            let keep = unsafe { keep.take() };
-            extra = Box::new(Extra { job: job.into(), persistent: None, _keep: keep }).into();
-        }
-        Ok(Some(Self { team, state: state.into(), extra }))
+        Ok(Some(request))
     }
 
     /// An inactive request that does `work` each time that it is [started](Self::start). For a
@@ -71,18 +63,13 @@ impl<'c> Request<'c> {
     ///
     /// # Safety
     /// As for [`new`](Self::new), whenever it is active.
-    pub unsafe fn persistent<'k>(
-        comm: &'c Comm,
-        keep: &'k Keep,
-        work: Work<'_, 'k>,
-    ) -> Result<Self> {
+    pub unsafe fn persistent<'k>(comm: &'c Comm, keep: &'k Keep, work: Work<'k>) -> Result<Self> {
         let mut team = &**comm.shared()?;
         // SAFETY: the caller keeps the buffers. The rest is in `keep`, which lasts as long as the
         // request, or is the topology, which lasts as long as `comm`.
-        let (held, work) = unsafe {
-            (&*std::ptr::from_ref(keep), transmute::<Work<'_, 'k>, Work<'_, 'static>>(work))
-        };
-        let work: Work<'_, 'static> = match work {
+        let (held, work) =
+            unsafe { (&*std::ptr::from_ref(keep), transmute::<Work<'k>, Work<'static>>(work)) };
+        let work: Work<'static> = match work {
             Work::Send(send) => Work::Send(send),
             Work::Receive(receive) => Work::Receive(receive),
             Work::SendReceive(both) => Work::SendReceive(held.hold(*both)),
@@ -96,13 +83,12 @@ impl<'c> Request<'c> {
                 Work::Collective(held.hold(*plan))
             }
         };
-        // SAFETY: as above.
-        let (keep, work) =
-            unsafe { (keep.take(), transmute::<Work<'_, 'static>, Work<'c, 'c>>(work)) };
         let mut request = Self::inactive(team);
-        request.extra =
-            Box::new(Extra { job: None.into(), persistent: Some((comm, work)), _keep: keep })
-                .into();
+        request
+            .extra
+            .get_or_init(|| Box::new(Extra { job: None.into(), persistent: Some((comm, work)) }));
+        // SAFETY: the caller's promise.
+        request.keep = unsafe { keep.take() };
         Ok(request)
     }
 
@@ -114,35 +100,83 @@ impl<'c> Request<'c> {
             persistent.ok_or_else(|| fail!(Request, "the request is not persistent"))?;
         ensure!(!self.is_active(), Request, "the request is active: wait for it first");
         // SAFETY: the promise that `persistent` was given.
-        let state = unsafe {
+        unsafe { self.begin(comm, work) }
+    }
+
+    /// Starts `work` on the request's team, which is that of `comm` unless the work has its own.
+    ///
+    /// # Safety
+    /// The request is inactive. What `work` borrows stays valid and untouched until it is again.
+    #[inline(always)]
+    unsafe fn begin(&self, comm: &Comm, work: Work<'_>) -> Result {
+        // SAFETY: the caller's promise.
+        self.state.set(unsafe {
             match work {
-                Work::Send(send) => {
-                    send.post(comm, self.team)?.map_or(State::Complete, State::Transfer)
+                Work::Send(it) => {
+                    it.post(comm, self.team)?.map_or(State::Complete, State::Transfer)
                 }
                 Work::Receive(it) => it.post(self.team)?.map_or(State::NoProcess, State::Transfer),
-                _ => return self.start_job(comm, work),
+                Work::SendReceive(both) => self.begin_both(comm, both)?,
+                Work::Collective(plan) => self.begin_collective(plan)?,
+                Work::Exchange(exchange) => self.begin_exchange(exchange)?,
             }
-        };
-        self.state.set(state);
+        });
         Ok(())
     }
 
     /// # Safety
-    /// As for [`begin`].
+    /// As for [`begin`](Self::begin).
     #[inline(never)]
-    unsafe fn start_job(&self, comm: &Comm, work: Work<'c, 'c>) -> Result {
+    unsafe fn begin_both(
+        &self,
+        comm: &Comm,
+        (send, receive): &(Outgoing<'_>, Incoming<'_>),
+    ) -> Result<State> {
+        let mut transfers = Transfers::new(self.team);
+        // SAFETY: the caller's promise; and each transfer is added as it is posted.
+        let receive = unsafe {
+            transfers.add(send.post(comm, self.team)?);
+            receive.post(self.team).inspect(|&receive| transfers.add(receive))?
+        };
+        self.set_job(Job::Transfers(transfers, receive.is_none().then_some(Status::NoProcess)));
+        Ok(receive.map_or(State::Job, State::JobWith))
+    }
+
+    /// # Safety
+    /// As for [`begin`](Self::begin).
+    #[inline(never)]
+    unsafe fn begin_exchange(&self, exchange: &Exchange<'_>) -> Result<State> {
+        let mut transfers = Transfers::new(self.team);
         // SAFETY: the caller's promise.
-        let (state, job) = unsafe { begin(comm, self.team, work) }?;
-        self.extra.get_or_init(Box::default).job.replace(job);
-        self.state.set(state);
-        Ok(())
+        unsafe {
+            exchange.post_sends(self.team, &mut transfers)?;
+            exchange.post_receives(self.team, &mut transfers)?;
+        }
+        self.set_job(Job::Transfers(transfers, Some(Status::Empty)));
+        Ok(State::Job)
+    }
+
+    /// # Safety
+    /// As for [`begin`](Self::begin).
+    #[inline(never)]
+    unsafe fn begin_collective(&self, plan: &Plan<'_>) -> Result<State> {
+        // SAFETY: the caller keeps what the plan borrows for as long as the job.
+        let (operation, epilogue) = unsafe {
+            (self.team.start(plan.call()), transmute::<Epilogue<'_>, Epilogue<'c>>(plan.epilogue()))
+        };
+        let operation = operation.map_err(|error| explain(plan.collective(), error))?;
+        if operation.has_succeeded() {
+            return epilogue.apply(Ok(())).map(|()| State::Complete);
+        }
+        self.set_job(Job::Collective(operation, epilogue));
+        Ok(State::Job)
     }
 
     /// A request that is complete when `poll` says so. If another thread brings that about, it then
     /// calls [`Comm::wake`].
     pub fn task(comm: &'c Comm, poll: impl FnMut() -> Poll<Result> + 'c) -> Result<Self> {
         let request = Self::inactive(comm.shared()?);
-        request.set_job(Job::Task(Box::new(poll)), None);
+        request.set_job(Job::Task(Box::new(poll)));
         Ok(request)
     }
 
@@ -159,49 +193,5 @@ impl<'c> Request<'c> {
     pub fn flush(comm: &'c Comm, scope: Scope) -> Result<Self> {
         let is_flushed = comm.send_buffer(scope).flushed(&comm.process.orphans);
         Self::task(comm, move || if is_flushed() { Poll::Ready(Ok(())) } else { Poll::Pending })
-    }
-}
-
-/// Starts `work` on `team`, which is that of `comm` unless the work has its own.
-///
-/// # Safety
-/// What `work` borrows stays valid and untouched until the state's transfer and the job have been
-/// finished or dropped.
-#[inline(always)]
-unsafe fn begin<'c>(
-    comm: &Comm,
-    team: &'c SharedTeam,
-    work: Work<'_, '_>,
-) -> Result<(State, Option<Job<'c>>)> {
-    // SAFETY: the caller's promise, in each arm. `transfers` is given each transfer as it is posted.
-    unsafe {
-        Ok(match work {
-            Work::Send(send) => {
-                (send.post(comm, team)?.map_or(State::Complete, State::Transfer), None)
-            }
-            Work::Receive(it) => (it.post(team)?.map_or(State::NoProcess, State::Transfer), None),
-            Work::SendReceive((send, receive)) => {
-                let mut transfers = Transfers::new(team);
-                transfers.add(send.post(comm, team)?);
-                let receive = receive.post(team)?;
-                transfers.add(receive);
-                let status = receive.is_none().then_some(Status::NoProcess);
-                (State::Job(receive), Some(Job::Transfers(transfers, status)))
-            }
-            Work::Exchange(exchange) => {
-                let mut transfers = Transfers::new(team);
-                exchange.post(team, &mut transfers)?;
-                (State::Job(None), Some(Job::Transfers(transfers, Some(Status::Empty))))
-            }
-            Work::Collective(plan) => {
-                let plan = transmute::<&Plan<'_>, &Plan<'c>>(plan);
-                let operation =
-                    team.start(plan.call()).map_err(|error| explain(plan.collective(), error))?;
-                if operation.has_succeeded() {
-                    return plan.epilogue().apply(Ok(())).map(|()| (State::Complete, None));
-                }
-                (State::Job(None), Some(Job::Collective(operation, plan.epilogue())))
-            }
-        })
     }
 }

@@ -142,9 +142,14 @@ fn persistent_exchanges_on_a_ring_of_two_start_in_any_order_and_miss_a_wildcard(
         let mut sent = [100, 200].map(|call| words(call, ring.rank(), [0, 1]));
         let (mut got, mut requests) = ([(); 2].map(|()| vec![0; 2 * LEN]), Vec::new());
         for (sent, got) in sent.iter_mut().zip(&mut got) {
-            let (keep, side, mut exchange) =
-                (Keep::new(), Elements(LEN, &int), Exchange::new(&ring)?);
-            exchange.read(&keep, (buffer(sent), side), (buffer(got), side))?;
+            let (keep, side) = (Keep::new(), Elements(LEN, &int));
+            let exchange = Exchange::new(
+                &ring,
+                &keep,
+                [None, None],
+                (buffer(sent), side),
+                (buffer(got), side),
+            )?;
             // SAFETY: the buffers are read only when the requests have been waited for.
             requests.push(unsafe { Request::persistent(&ring, &keep, Work::Exchange(&exchange)) }?);
         }

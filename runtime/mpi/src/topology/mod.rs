@@ -38,6 +38,8 @@ pub struct Topology {
     shape: Shape,
     pub(crate) sends: Vec<Edge>,
     pub(crate) receives: Vec<Edge>,
+    /// How many blocks the buffer of the sends has up to the last that is used, and that of the receives.
+    pub(crate) blocks: [usize; 2],
 }
 
 impl Topology {
@@ -72,7 +74,9 @@ impl Topology {
                 (listed(&destinations.ranks), listed(&sources.ranks))
             }
         };
-        Self { shape, sends, receives }
+        let blocks =
+            [&sends, &receives].map(|edges| edges.iter().map(|it| it.block + 1).max().unwrap_or(0));
+        Self { shape, sends, receives, blocks }
     }
 
     /// Which kind it is.

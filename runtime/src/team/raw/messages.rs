@@ -96,6 +96,12 @@ impl SharedTeam {
         unsafe { self.post_send_on(Channel::Aside, data, to, tag, Mode::Nonblocking) }
     }
 
+    /// Receives one message on the [second channel](Self::post_aside_send).
+    #[inline(always)]
+    pub fn receive_aside(&self, room: SpanMut<'_>, from: usize, tag: u32) -> (Outcome, Result<()>) {
+        self.receive_on(Channel::Aside, room, Some(from), Some(tag))
+    }
+
     /// Starts a receive on the [second channel](Self::post_aside_send).
     ///
     /// # Safety

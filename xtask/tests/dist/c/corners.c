@@ -73,6 +73,53 @@ static void grids_are_as_even_as_can_be(void) {
     }
 }
 
+static void overlapping_buffers_are_refused_on_every_rank(void) {
+    int data[64] = {0}, ones[8], places[8], first_only[8] = {1}, one = 1, length;
+    char text[MPI_MAX_ERROR_STRING];
+    MPI_Comm comm;
+    MPI_Datatype spaced;
+    MPI_Request request;
+    MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &spaced), MPI_Type_commit(&spaced);
+    MPI_Cart_create(WORLD, 1, &size, &one, 0, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    for (int at = 0; at < size; at++) ones[at] = 1, places[at] = at;
+    EXPECT(MPI_Reduce_scatter(data, data, ones, MPI_INT, MPI_SUM, comm) == MPI_ERR_BUFFER);
+    EXPECT(MPI_Reduce_scatter(data, data, first_only, MPI_INT, MPI_SUM, comm) == MPI_ERR_BUFFER);
+    EXPECT(MPI_Ireduce_scatter_block(data, data, 1, MPI_INT, MPI_SUM, comm, &request) == MPI_ERR_BUFFER);
+    EXPECT(MPI_Scan_init(data, data, 2, MPI_INT, MPI_SUM, comm, MPI_INFO_NULL, &request) == MPI_ERR_BUFFER);
+    EXPECT(MPI_Allreduce(data, data, 2, MPI_DOUBLE_INT, MPI_MINLOC, comm) == MPI_ERR_BUFFER);
+    EXPECT(MPI_Allgatherv(data, 1, MPI_INT, data, ones, places, MPI_INT, comm) == MPI_ERR_BUFFER);
+    EXPECT(MPI_Alltoall(data, 2, spaced, data, 2, spaced, comm) == MPI_ERR_BUFFER);
+    EXPECT(MPI_Neighbor_alltoall(data, 2, MPI_INT, data + 1, 2, MPI_INT, comm) == MPI_ERR_BUFFER);
+    MPI_Error_string(MPI_ERR_BUFFER, text, &length);
+    EXPECT(strstr(text, "sendbuf and recvbuf overlap") != NULL);
+    /* The communicator still works, and data may interleave. */
+    for (int at = 0; at < 4 * size; at += 2) data[at] = rank;
+    EXPECT(MPI_Alltoall(data, 2, spaced, data + 1, 2, spaced, comm) == MPI_SUCCESS);
+    for (int at = 0; at < 4 * size; at += 2) EXPECT(data[at] == rank && data[at + 1] == at / 4);
+    /* Other libraries let a send and a receive share a buffer. */
+    static int both[50000];
+    both[49999] = rank;
+    MPI_Sendrecv(both, 50000, MPI_INT, (rank + 1) % size, 0, both, 50000, MPI_INT, MPI_ANY_SOURCE, 0, comm,
+                 MPI_STATUS_IGNORE);
+    EXPECT(both[49999] == (rank + size - 1) % size);
+}
+
+static void a_scatter_goes_into_a_roomier_buffer(void) {
+    int data[16], counts[8], places[8];
+    MPI_Request request;
+    for (int at = 0; at < 16; at++) data[at] = at;
+    for (int at = 0; at < size; at++) counts[at] = 2, places[at] = 2 * at;
+    for (int call = 0; call < (size <= 3 ? 3 : 1); call++) {
+        int got[3] = {-1, -1, -1};
+        if (call == 0) MPI_Scatterv(data, counts, places, MPI_INT, got, 3, MPI_INT, size - 1, WORLD);
+        if (call == 1) MPI_Scatter(data, 2, MPI_INT, got, 3, MPI_INT, 0, WORLD);
+        if (call == 2) MPI_Iscatter(data, 2, MPI_INT, got, 3, MPI_INT, 0, WORLD, &request);
+        if (call == 2) MPI_Wait(&request, MPI_STATUS_IGNORE);
+        EXPECT(got[0] == 2 * rank && got[1] == 2 * rank + 1 && got[2] == -1);
+    }
+}
+
 static MPI_Comm parents[2], halves[2];
 
 static void *make_intercommunicator(void *which) {
@@ -159,6 +206,8 @@ int main(int argc, char **argv) {
     if (argc > 1) return ending(argv[1]);
     pairs_leave_their_padding_alone();
     grids_are_as_even_as_can_be();
+    overlapping_buffers_are_refused_on_every_rank();
+    a_scatter_goes_into_a_roomier_buffer();
     if (size > 1) threads_get_their_own_intercommunicators();
     the_world_handles_errors_until_self_does();
 

@@ -1,7 +1,7 @@
 //! The collectives, in all their forms.
 //!
-//! The blocking calls with equal blocks, which programs spend most time in, have the plan and the
-//! runtime inlined, so that each keeps only what its own collective needs. The rest share one copy.
+//! The calls with equal blocks, which programs spend most time in, have their planning inlined, so
+//! that each keeps only what its own collective needs. The rest share one copy.
 
 pub(crate) mod neighbor;
 mod side;
@@ -45,18 +45,24 @@ fn arguments<'k, S, R>(
     })
 }
 
-#[inline(never)]
-fn submit<'k>(comm: &Comm, keep: &'k Keep, plan: &Plan<'k>, form: Form) -> Result {
+/// Runs a plan, or makes a request for it.
+#[inline(always)]
+fn submit<'k>(comm: &Comm, keep: &'k Keep, plan: Plan<'k>, form: Form) -> Result {
     match form {
         Form::Blocking => plan.run(comm),
-        Form::Nonblocking(made) => Request::launch(comm, keep, Work::Collective(plan), made),
-        Form::Persistent(made) => Request::prepare(comm, keep, Work::Collective(plan), made),
+        _ => Request::make(comm, keep, Work::Collective(&plan), form),
     }
+}
+
+/// One copy of [`submit`] for all the calls that have no code of their own.
+#[inline(never)]
+fn submit_any<'k>(comm: &Comm, keep: &'k Keep, plan: Plan<'k>, form: Form) -> Result {
+    submit(comm, keep, plan, form)
 }
 
 #[inline(always)]
 fn is_common<N: Integer>(form: Form) -> bool {
-    matches!(form, Form::Blocking) && N::KIND == c_int::KIND
+    !matches!(form, Form::Persistent(_)) && N::KIND == c_int::KIND
 }
 
 /// Room on the stack, if the call will be over before that is gone.
@@ -78,7 +84,7 @@ fn any_movement(
     let (keep, sent, received) = (Keep::new(), &mut Ranges::default(), &mut Ranges::default());
     let (comm, spare) = (comm.get()?, [spare(sent, form), spare(received, form)]);
     let arguments = arguments(collective, send, receive, None, root, comm)?;
-    submit(comm, &keep, &Plan::new(comm, &keep, spare, arguments)?, form)
+    submit_any(comm, &keep, Plan::new(comm, &keep, spare, arguments)?, form)
 }
 
 #[inline(always)]
@@ -95,7 +101,7 @@ fn equal_movement<N: Integer>(
     }
     let (keep, comm, ranges) = (Keep::new(), handle.get()?, &mut Ranges::default());
     let arguments = arguments(collective, send, receive, None, root, comm)?;
-    Plan::new(comm, &keep, [Some(ranges), None], arguments)?.run(comm)
+    submit(comm, &keep, Plan::new(comm, &keep, [spare(ranges, form), None], arguments)?, form)
 }
 
 #[inline(never)]
@@ -113,7 +119,7 @@ fn any_reduction(
     let reducer = op.get()?.reducer(&keep, spare(operator, form), datatype)?;
     let (comm, side) = (comm.get()?, Elements(count.count()?, datatype.get()?));
     let arguments = arguments(collective, (from, side), (to, side), Some(reducer), root, comm)?;
-    submit(comm, &keep, &Plan::new(comm, &keep, [None, None], arguments)?, form)
+    submit_any(comm, &keep, Plan::new(comm, &keep, [None, None], arguments)?, form)
 }
 
 #[inline(always)]
@@ -133,7 +139,7 @@ fn equal_reduction<N: Integer>(
     };
     let (keep, side) = (Keep::new(), Elements(count.count()?, elements));
     let arguments = arguments(collective, (from, side), (to, side), Some(reducer), root, comm)?;
-    Plan::new(comm, &keep, [None, None], arguments)?.run(comm)
+    submit(comm, &keep, Plan::new(comm, &keep, [None, None], arguments)?, form)
 }
 
 #[inline(always)]
@@ -209,7 +215,7 @@ pub(crate) fn reduce_scatter(
     let (datatype, own) = (datatype.get()?, counts.element(comm.rank())?.count()?);
     let (send, receive) = ((from, Shares(counts, datatype)), (to, Elements(own, datatype)));
     let arguments = arguments(ReduceScatter, send, receive, Some(reducer), 0, comm)?;
-    submit(comm, &keep, &Plan::new(comm, &keep, [spare(ranges, form), None], arguments)?, form)
+    submit_any(comm, &keep, Plan::new(comm, &keep, [spare(ranges, form), None], arguments)?, form)
 }
 
 pub(crate) fn gatherv<N: Integer>(

@@ -1,23 +1,14 @@
 //! The neighbourhood collectives.
 
 use scoll_mpi::buffer::Keep;
-use scoll_mpi::collective::{Exchange, Side};
+use scoll_mpi::collective::{Exchange, Ranges, Side};
 use scoll_mpi::request::Work;
 
-use super::Type;
 use super::side::{Equal, Same, Typed, Varied};
+use super::{Type, spare};
 use crate::mpi::comm::Comm;
 use crate::mpi::prelude::*;
 use crate::mpi::request::{Form, Request};
-
-#[inline(never)]
-fn submit<'k>(comm: &Comm, keep: &'k Keep, exchange: &Exchange<'k>, form: Form) -> Result {
-    match form {
-        Form::Blocking => exchange.run(comm),
-        Form::Nonblocking(made) => Request::launch(comm, keep, Work::Exchange(exchange), made),
-        Form::Persistent(made) => Request::prepare(comm, keep, Work::Exchange(exchange), made),
-    }
-}
 
 #[inline(never)]
 fn exchange(
@@ -26,10 +17,14 @@ fn exchange(
     comm: Handle<Comm>,
     form: Form,
 ) -> Result {
-    let (keep, comm) = (Keep::new(), comm.get()?);
-    let mut exchange = Exchange::new(comm)?;
-    exchange.read(&keep, (from.buffer(), send), (to.buffer(), receive))?;
-    submit(comm, &keep, &exchange, form)
+    let (keep, sent, received) = (Keep::new(), &mut Ranges::default(), &mut Ranges::default());
+    let (comm, spare) = (comm.get()?, [spare(sent, form), spare(received, form)]);
+    let exchange =
+        Exchange::new(comm, &keep, spare, (from.buffer(), send), (to.buffer(), receive))?;
+    match form {
+        Form::Blocking => exchange.run(comm),
+        _ => Request::make(comm, &keep, Work::Exchange(&exchange), form),
+    }
 }
 
 pub(crate) fn neighbor_allgather<N: Integer>(

@@ -16,8 +16,12 @@ impl Side for Equal {
     const SPACING: Spacing = Spacing::Equal;
 
     #[inline(always)]
-    fn block(&self, index: usize) -> Result<Block<'_>> {
-        Ok(Elements(self.0.count()?, self.1.get()?).at(index))
+    fn blocks<'s>(&'s self) -> Result<impl Fn(usize) -> Result<Block<'s>>> {
+        let elements = Elements(self.0.count()?, self.1.get()?);
+        Ok(
+            #[inline(always)]
+            move |index| Ok(elements.at(index)),
+        )
     }
 }
 
@@ -26,11 +30,15 @@ impl Side for Equal {
 pub(super) struct Same(pub(super) Equal);
 
 impl Side for Same {
-    const SPACING: Spacing = Spacing::Listed;
+    const SPACING: Spacing = Spacing::Same;
 
     #[inline(always)]
-    fn block(&self, _: usize) -> Result<Block<'_>> {
-        self.0.block(0)
+    fn blocks<'s>(&'s self) -> Result<impl Fn(usize) -> Result<Block<'s>>> {
+        let block = self.0.blocks()?;
+        Ok(
+            #[inline(always)]
+            move |_| block(0),
+        )
     }
 }
 
@@ -42,10 +50,16 @@ impl<N: Integer, D: Integer> Side for Varied<N, D> {
     const SPACING: Spacing = Spacing::Listed;
 
     #[inline(always)]
-    fn block(&self, index: usize) -> Result<Block<'_>> {
-        let (datatype, count) = (self.2.get()?, self.0.element(index)?.count()?);
-        let offset = datatype.map().extent().wrapping_mul(self.1.element(index)?.wide() as isize);
-        Ok(Block { offset, count, datatype })
+    fn blocks<'s>(&'s self) -> Result<impl Fn(usize) -> Result<Block<'s>>> {
+        let datatype = self.2.get()?;
+        let extent = datatype.map().extent();
+        Ok(
+            #[inline(always)]
+            move |index| {
+                let offset = extent.wrapping_mul(self.1.element(index)?.wide() as isize);
+                Ok(Block { offset, count: self.0.element(index)?.count()?, datatype })
+            },
+        )
     }
 }
 
@@ -57,12 +71,17 @@ impl<N: Integer, D: Integer> Side for Typed<N, D> {
     const SPACING: Spacing = Spacing::Listed;
 
     #[inline(always)]
-    fn block(&self, index: usize) -> Result<Block<'_>> {
-        let (count, offset) =
-            (self.0.element(index)?.count()?, self.1.element(index)?.wide() as isize);
-        // Programs pass null types for the ranks that they have nothing for.
-        let datatype = if count == 0 { &BYTE } else { self.2.element(index)? };
-        Ok(Block { offset, count, datatype: datatype.get()? })
+    fn blocks<'s>(&'s self) -> Result<impl Fn(usize) -> Result<Block<'s>>> {
+        Ok(
+            #[inline(always)]
+            |index| {
+                let (count, offset) =
+                    (self.0.element(index)?.count()?, self.1.element(index)?.wide() as isize);
+                // Programs pass null types for the ranks that they have nothing for.
+                let datatype = if count == 0 { &BYTE } else { self.2.element(index)? };
+                Ok(Block { offset, count, datatype: datatype.get()? })
+            },
+        )
     }
 }
 
@@ -74,7 +93,12 @@ impl<N: Integer> Side for Shares<'_, N> {
     const SPACING: Spacing = Spacing::Consecutive;
 
     #[inline(always)]
-    fn block(&self, index: usize) -> Result<Block<'_>> {
-        Ok(Block { offset: 0, count: self.0.element(index)?.count()?, datatype: self.1 })
+    fn blocks<'s>(&'s self) -> Result<impl Fn(usize) -> Result<Block<'s>>> {
+        Ok(
+            #[inline(always)]
+            |index| {
+                Ok(Block { offset: 0, count: self.0.element(index)?.count()?, datatype: self.1 })
+            },
+        )
     }
 }

@@ -18,6 +18,10 @@ type Type = Handle<Datatype>;
 
 #[inline(always)]
 fn source(rank: c_int) -> Source {
+    if rank >= 0 {
+        return Source::Rank(rank);
+    }
+    scoll_core_types::unlikely();
     match rank {
         PROC_NULL => Source::Nobody,
         ANY_SOURCE => Source::Any,
@@ -88,7 +92,7 @@ macro_rules! sends {
             match form {
                 Form::Blocking => transfer(comm, Some(send), None).1,
                 Form::Nonblocking(made) => Request::launch(comm, &keep, Work::Send(send), made),
-                Form::Persistent(made) => Request::prepare(comm, &keep, Work::Send(send), made),
+                Form::Persistent(_) => Request::make(comm, &keep, Work::Send(send), form),
             }
         }
     )*};
@@ -140,7 +144,7 @@ pub(crate) fn recv_init(
 ) -> Result {
     let (keep, comm) = (Keep::new(), comm.get()?);
     let receive = incoming(&keep, (room, count, datatype), from, tag, comm)?;
-    Request::prepare(comm, &keep, Work::Receive(receive), made)
+    Request::make(comm, &keep, Work::Receive(receive), Form::Persistent(made))
 }
 
 /// The last argument of a call: a status if it blocks, and else a request.
@@ -167,7 +171,7 @@ impl Ending for Made {
         keep: &'k Keep,
         both: (Outgoing<'k>, Incoming<'k>),
     ) -> Result {
-        Request::launch(comm, keep, Work::SendReceive(&both), self)
+        Request::make(comm, keep, Work::SendReceive(&both), Form::Nonblocking(self))
     }
 }
 

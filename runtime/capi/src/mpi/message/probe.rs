@@ -9,8 +9,8 @@ use crate::mpi::comm::{COMM_SELF, Comm};
 use crate::mpi::datatype::Datatype;
 use crate::mpi::handle::{constant_handles, object};
 use crate::mpi::prelude::*;
-use crate::mpi::request::Made;
 use crate::mpi::request::Request;
+use crate::mpi::request::{Form, Made};
 use crate::mpi::status::Status;
 
 pub(crate) struct Message {
@@ -137,6 +137,6 @@ pub(crate) fn imrecv(
 ) -> Result {
     let made = made.required()?;
     receive(room, count, datatype, message, |comm, keep, receive| {
-        Request::launch(comm, keep, Work::Receive(receive), made)
+        Request::make(comm, keep, Work::Receive(receive), Form::Nonblocking(made))
     })
 }

@@ -141,6 +141,16 @@ impl Requests {
         first.map_err(|failure| with_code(failure, ERR_IN_STATUS))
     }
 
+    /// One copy of [`report`](Self::report) for all its other callers.
+    #[inline(never)]
+    fn report_any(
+        &self,
+        requests: &mut dyn Iterator<Item = usize>,
+        statuses: Out<Status>,
+    ) -> Result {
+        self.report(requests, statuses)
+    }
+
     #[inline(always)]
     fn all(&self, flag: Out<c_int>, statuses: Out<Status>) -> Result {
         let flag = flag.required()?;
@@ -148,7 +158,12 @@ impl Requests {
             self.way == Way::Wait || test_all(self.numbered().map(|(_, request)| request));
         flag.flag(is_done)?;
         advance();
-        self.report(0..if is_done { self.count } else { 0 }, statuses)
+        let collected = 0..if is_done { self.count } else { 0 };
+        match statuses.optional() {
+            // Most programs ignore them, and a loop that knows so does not work them out.
+            None if self.way == Way::Wait => self.report(collected, Out::NULL),
+            _ => self.report_any(&mut { collected }, statuses),
+        }
     }
 
     fn some(&self, count: Out<c_int>, indices: Out<c_int>, statuses: Out<Status>) -> Result {
@@ -168,7 +183,7 @@ impl Requests {
             }
         }
         count.put(found)?;
-        self.report(indices.slice(found)?.iter().map(|&at| at as usize), statuses)
+        self.report_any(&mut indices.slice(found)?.iter().map(|&at| at as usize), statuses)
     }
 }
 
@@ -256,6 +271,7 @@ pub(crate) fn request_get_status_any(
     peek(count, requests, |requests| requests.any(index, flag, status))
 }
 
+#[inline(always)]
 pub(crate) fn waitall(count: c_int, requests: Place, statuses: Out<Status>) -> Result {
     Requests::new(requests, count, Way::Wait)?.all(Out::new(&mut 0), statuses)
 }

@@ -26,16 +26,11 @@ pub(crate) enum Form {
     Persistent(Made),
 }
 
-/// Both of these are the last use that a call makes of `keep`.
+/// Each of these is the last use that a call makes of `keep`.
 impl Request {
     /// Starts `work`, and gives the caller a request for it.
     #[inline(always)]
-    pub(super) fn launch<'k>(
-        comm: &Comm,
-        keep: &'k Keep,
-        work: Work<'_, 'k>,
-        made: Made,
-    ) -> Result {
+    pub(super) fn launch<'k>(comm: &Comm, keep: &'k Keep, work: Work<'k>, made: Made) -> Result {
         // SAFETY: the standard has the program leave its buffers alone until the request completes.
         // All else that `work` borrows is in `keep`.
         Self::create(
@@ -46,28 +41,30 @@ impl Request {
         )
     }
 
-    /// Gives the caller a persistent request for `work`.
+    /// Gives the caller a request for `work` in a form that is not the blocking one.
     #[inline(never)]
-    pub(super) fn prepare<'k>(
-        comm: &Comm,
-        keep: &'k Keep,
-        work: Work<'_, 'k>,
-        made: Made,
-    ) -> Result {
-        // SAFETY: as in `launch`.
-        Self::create(comm, made, || unsafe { Core::persistent(comm, keep, work) }.map(Some))
+    pub(super) fn make<'k>(comm: &Comm, keep: &'k Keep, work: Work<'k>, form: Form) -> Result {
+        match form {
+            Form::Blocking => unreachable!("a blocking call has no request"),
+            Form::Nonblocking(made) => Self::launch(comm, keep, work, made),
+            // SAFETY: as in `launch`.
+            Form::Persistent(made) => {
+                Self::create(comm, made, || unsafe { Core::persistent(comm, keep, work) }.map(Some))
+            }
+        }
     }
 }
 
-#[inline(always)]
-pub(crate) fn start(place: Out<Handle<Request>>) -> Result {
-    let handle = place.get()?;
-    let request = handle.slot().ok_or_else(|| handle.invalid())?;
-    request.core().start().map_err(|failure| request.blame(failure))
+pub(crate) fn start(request: Out<Handle<Request>>) -> Result {
+    startall(1, request)
 }
 
+#[inline(never)]
 pub(crate) fn startall(count: c_int, requests: Out<Handle<Request>>) -> Result {
-    (0..count.count()?).try_for_each(|at| start(requests.at(at)))
+    requests.slice(count)?.iter().try_for_each(|&handle| {
+        let request = handle.slot().ok_or_else(|| handle.invalid())?;
+        request.core().start().map_err(|failure| request.blame(failure))
+    })
 }
 
 pub(crate) fn cancel(place: Out<Handle<Request>>) -> Result {

@@ -208,7 +208,7 @@ impl Request {
         })
     }
 
-    /// Frees the handle of a request that is not a generalized one, and has `dispose` of it.
+    /// Frees the handle of a request that is not a generalized one, and passes the request on.
     #[inline(always)]
     pub(super) fn remove<T>(&'static self, dispose: impl FnOnce(Core) -> T) -> T {
         self.stamp.store(self.stamp.load(Relaxed) & !IN_USE, Relaxed);
