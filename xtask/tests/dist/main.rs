@@ -5,6 +5,7 @@ mod launch;
 mod mpi;
 mod peer;
 mod shmem;
+mod standard;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

@@ -83,6 +83,14 @@ fn programs_that_were_built_for_mpich_run_on_both() -> Result<()> {
         assert_passes(cmd!(sh, "{mpich}/bin/mpiexec -n 2 ./{name}"), 2)?;
         assert_passes(cmd!(sh, "{prefix}/bin/scoll run -n 2 ./{name}"), 2)?;
     }
+    for topic in crate::standard::TOPICS {
+        cmd!(
+            sh,
+            "{mpich}/bin/mpicc_abi -pthread {SOURCES}/standard/{topic}.c -Wl,-rpath,{mpich}/lib"
+        )
+        .run()?;
+        assert_passes(cmd!(sh, "{mpich}/bin/mpiexec -n 4 ./a.out"), 4)?;
+    }
     // This one passes only on scoll, whichever way it names MPICH's folder.
     for tags in ["enable", "disable"] {
         build("errors", tags)?;
