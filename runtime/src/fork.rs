@@ -26,9 +26,10 @@ thread_local! {
 /// From now on a forked child has `/dev/null` in the place of `socket`.
 pub(crate) fn close_in_children(socket: impl AsFd) {
     static HANDLERS: Once = Once::new();
-    // SAFETY: the handlers do not unwind, and the child's makes only async-signal-safe calls.
-    HANDLERS
-        .call_once(|| _ = unsafe { libc::pthread_atfork(Some(hold), Some(release), Some(close)) });
+    HANDLERS.call_once(|| {
+        // SAFETY: the handlers do not unwind, and the child's makes only async-signal-safe calls.
+        unsafe { libc::pthread_atfork(Some(hold), Some(release), Some(close)) };
+    });
     let descriptor = socket.as_fd().as_raw_fd();
     lock(&SOCKETS).extend(identity(descriptor).map(|identity| (descriptor, identity)));
 }

@@ -47,7 +47,7 @@ pub(super) fn check(launch: &Launch<'_>, title: &str, tally: &mut Tally) {
         let role = if serves_once { "sessions" } else { "sessions --again" };
         launch.start(role)?.succeed_within(PATIENCE).map(drop)
     });
-    // The others serve a rank only once.
+    // The others serve a rank only once, or show the second program the keys of the first.
     if matches!(launcher, Launcher::Scoll | Launcher::Torchrun) {
         check("two programs in turn", &|| {
             launch.start_script(&[], "$0 census && $0 census")?.succeed_within(PATIENCE).map(drop)

@@ -66,6 +66,8 @@ struct Sink<'a> {
     out: &'a mut dyn Write,
     /// The source whose line has been shown in part.
     open: Option<usize>,
+    /// The rank that wrote last.
+    rank: usize,
     /// After a failure all is dropped.
     outcome: io::Result<()>,
 }
@@ -76,7 +78,11 @@ impl Sink<'_> {
         if len == 0 {
             return;
         }
-        let mut text = Vec::from_iter(self.open.filter(|&open| open != index).map(|_| b'\n'));
+        // A rank's two streams share a line as they would on a terminal, unless they have labels.
+        let is_own = std::mem::replace(&mut self.rank, source.rank) == source.rank
+            && source.label.is_empty();
+        let mut text =
+            Vec::from_iter(self.open.filter(|&open| open != index && !is_own).map(|_| b'\n'));
         for line in source.held[..len].split_inclusive(|&byte| byte == b'\n') {
             if self.open != Some(index) {
                 text.extend(source.label.as_bytes());
@@ -127,7 +133,7 @@ pub(super) fn copy(
     mut stderr: impl Write,
 ) -> io::Result<()> {
     let sinks: [&mut dyn Write; 2] = [&mut stdout, &mut stderr];
-    let mut sinks = sinks.map(|out| Sink { out, open: None, outcome: Ok(()) });
+    let mut sinks = sinks.map(|out| Sink { out, open: None, rank: 0, outcome: Ok(()) });
     let mut buffer = vec![0; 64 << 10];
     while sources.iter().any(|source| source.file.is_some() || !source.held.is_empty()) {
         let files = sources.iter().enumerate();
