@@ -8,8 +8,12 @@ use std::path::Path;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-const CRATES: &[&str] =
-    &["runtime/src/lib.rs", "runtime/cli/src/main.rs", "runtime/mpi/src/lib.rs"];
+const CRATES: &[&str] = &[
+    "runtime/src/lib.rs",
+    "runtime/cli/src/main.rs",
+    "runtime/mpi/src/lib.rs",
+    "runtime/shm/src/lib.rs",
+];
 
 type ItemPath = Vec<String>;
 

@@ -11,7 +11,7 @@ use super::copy::{Stores, copy};
 /// Shorter data is worth neither a trip through memory nor the start of a string instruction.
 const CHOSEN_FROM: usize = 3 << 10;
 /// Taking a line from a core that shares a cache is quicker than this, and from any other slower.
-const FAR: Duration = Duration::from_nanos(70);
+const FAR: Duration = Duration::from_nanos(100);
 
 /// Threads move, and so do the cores of a virtual machine, so all is measured again and again:
 /// once in this many copies, which is odd so as not to fall in step with an algorithm.
@@ -48,18 +48,12 @@ impl Votes {
 
 /// Copies for one set of readers. The choice of stores is the writer's alone, and changes no byte.
 pub struct Copier {
+    forced: Option<Stores>,
     copies: AtomicU32,
     readers_are_far: Votes,
     string_wins: Votes,
     /// The length and the nanoseconds of the last trial of the vector loop.
     trial: [AtomicU32; 2],
-}
-
-impl Default for Copier {
-    fn default() -> Self {
-        let (copies, trial) = Default::default();
-        Self { copies, trial, readers_are_far: Votes(0.into()), string_wins: Votes(1.into()) }
-    }
 }
 
 fn time(stores: impl FnOnce()) -> Duration {
@@ -71,20 +65,35 @@ fn time(stores: impl FnOnce()) -> Duration {
 }
 
 impl Copier {
+    /// One that has measured nothing yet. If stores are `forced`, it never does.
+    pub fn new(forced: Option<Stores>) -> Self {
+        let (copies, trial) = Default::default();
+        Self {
+            forced,
+            copies,
+            trial,
+            readers_are_far: Votes(0.into()),
+            string_wins: Votes(1.into()),
+        }
+    }
+
     /// Copies `data` into `shared`, which its readers have finished with and will read again.
     #[inline(always)]
     pub fn to_shared(&self, shared: SpanMut<'_>, data: Span<'_>) {
         if !cfg!(target_arch = "x86_64") || data.len().min(shared.len()) < CHOSEN_FROM {
-            return copy(shared, data, crate::copy::tuned(18, Stores::Claiming));
+            if scoll::shared::tune(18, 0) == 1 {
+                return shared.copy_from(data);
+            }
+            return copy(shared, data, Stores::Vector);
         }
         self.stage_long(shared, data);
     }
 
     fn stage_long(&self, shared: SpanMut<'_>, data: Span<'_>) {
-        let number = self.count(shared);
-        if scoll::shared::tune(19, 9) != 9 {
-            return copy(shared, data, crate::copy::tuned(19, Stores::String));
+        if let Some(stores) = self.forced {
+            return copy(shared, data, stores);
         }
+        let number = self.count(shared);
         if matches!(number % CYCLE, VECTOR_TRIAL | STRING_TRIAL)
             && (number < CYCLE || !self.string_wins.is_settled())
         {
@@ -110,7 +119,7 @@ impl Copier {
 
     #[inline]
     fn vector_stores(&self) -> Stores {
-        if self.readers_are_far.holds() { Stores::Streaming } else { Stores::Claiming }
+        if self.readers_are_far.holds() { Stores::Streaming } else { Stores::Vector }
     }
 
     /// Times an access to a line that another core had last, and says whether such cores are far.
@@ -150,7 +159,7 @@ mod tests {
 
     #[test]
     fn the_quicker_way_wins_and_one_outlier_does_not_change_that() {
-        let copier = Copier::default();
+        let copier = Copier::new(None);
         let verdict = |vector, string| {
             copier.judge(vector, string);
             copier.string_wins.holds()
@@ -163,7 +172,7 @@ mod tests {
 
     #[test]
     fn every_copy_of_the_cycle_is_whole() {
-        let (copier, mut shared) = (Copier::default(), [0u8; 5000]);
+        let (copier, mut shared) = (Copier::new(None), [0u8; 5000]);
         for number in 0..2 * CYCLE * CYCLES_PER_RETRIAL {
             let data = [(number % 255 + 1) as u8; 5000];
             copier.to_shared(SpanMut::new(&mut shared), Span::new(&data));

@@ -16,8 +16,6 @@ pub mod pipe;
 mod region;
 mod segment;
 mod single_copy;
-#[cfg(target_arch = "x86_64")]
-mod x86;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -148,7 +148,7 @@ impl Writer {
             ring.control().earlier.store(earlier, Relaxed);
             Some(offset)
         });
-        let (bound, copier) = (FIRST_LAP - GRAIN, Copier::default());
+        let (bound, copier) = (FIRST_LAP - GRAIN, Copier::new(segment.stores.get().copied()));
         Ok(Self { position: 0, bound, ring, lap: FIRST_LAP, was_full: false, copier })
     }
 

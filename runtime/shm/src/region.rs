@@ -44,7 +44,7 @@ impl TeamRegion {
         // SAFETY: the caller's promise.
         let membership =
             unsafe { Membership::new(node.segment.clone(), anchor, members.len()) }.into();
-        let (loan, copier) = Default::default();
+        let (loan, copier) = (RefCell::default(), Copier::new(node.segment.stores.get().copied()));
         Self { node, members, membership, loan, copier, is_oversubscribed, awaits }
     }
 

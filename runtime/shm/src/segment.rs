@@ -9,14 +9,15 @@ use std::io;
 use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
 use scoll::{Error, Result};
 
+use crate::copy::Stores;
 use crate::header::{HostHeader, MAX_RANKS, RankHeader};
 
 /// A place in the pool, which means the same to every rank of the host. It is never 0.
@@ -43,6 +44,8 @@ pub struct Segment {
     file: OwnedFd,
     headers: NonNull<u8>,
     ranks: usize,
+    /// How this rank writes long data into it, if that is not to be measured.
+    pub stores: OnceLock<Stores>,
     extents: [AtomicPtr<u8>; EXTENTS],
 }
 
@@ -91,7 +94,13 @@ impl Segment {
                 "the ranks use different versions of scoll: build them alike",
             ));
         }
-        Ok(Self { headers: map(&file, 0, len)?, file, ranks, extents: Default::default() })
+        Ok(Self {
+            headers: map(&file, 0, len)?,
+            file,
+            ranks,
+            stores: OnceLock::new(),
+            extents: Default::default(),
+        })
     }
 
     /// The number of ranks that share it.

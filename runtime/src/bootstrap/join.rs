@@ -145,6 +145,7 @@ pub(super) fn join(
         joining.finish(&key.word("memory"), nodes.members, places, port.is_some())
     });
     let node = node.map_err(|error| Error::Start(error.to_string()))?;
+    settings.stores.into_iter().for_each(|stores| _ = node.segment.stores.set(stores));
     for (index, value) in
         std::env::var("TUNE").unwrap_or_default().split(',').filter_map(|pair| pair.split_once('='))
     {

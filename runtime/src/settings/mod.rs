@@ -71,6 +71,8 @@ pub struct Settings {
     pub(crate) warn_after: Option<Duration>,
     /// Whether long messages within a host go by a single copy, if that has been forced.
     pub(crate) single_copy: Option<bool>,
+    /// How long data is written into shared memory, if that is not left to measurement.
+    pub(crate) stores: Option<scoll_shm::copy::Stores>,
     pub(crate) is_single_threaded: bool,
     /// Whether the program has said that several threads make calls at once.
     pub(crate) shares_teams: bool,
@@ -171,6 +173,8 @@ impl Config {
         let help =
             "whether long messages within a host are copied only once: auto, always or never";
         let single_copy = reader.read("SCOLL_SINGLE_COPY", "auto", help, parse::forced_or_auto)?;
+        let help = "how long data is written into shared memory: auto, vector, string or streaming";
+        let stores = reader.read("SCOLL_SHM_STORES", "auto", help, parse::stores)?;
         let pretence = Pretence::read(&mut reader)?;
         let mut framework = empty_framework();
         let rules = framework.rules_mut();
@@ -202,6 +206,7 @@ impl Config {
             symmetric,
             warn_after: Some(warn_after).filter(|time| !time.is_zero()),
             single_copy,
+            stores,
             shares_teams: threading.multiple,
             is_single_threaded: self.threading.is_some_and(|threading| !threading.multiple),
             listed: reader.listed,

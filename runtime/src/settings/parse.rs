@@ -5,6 +5,7 @@ use std::time::Duration;
 use scoll::Collective;
 use scoll::component::{SettingKind, same_name};
 use scoll::tuned::{Algorithm, Plan, Rule, Rules};
+use scoll_shm::copy::Stores;
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -34,6 +35,15 @@ pub(super) fn forced_or_auto(text: &str) -> Result<Option<bool>> {
         "never" | "off" | "no" | "false" | "0" => Ok(Some(false)),
         _ => Err(format!("{text:?} is not a choice: use auto, always or never")),
     }
+}
+
+pub(super) fn stores(text: &str) -> Result<Option<Stores>> {
+    Ok(match one_of("kind of store", text, ["auto", "vector", "string", "streaming"])? {
+        "vector" => Some(Stores::Vector),
+        "string" => Some(Stores::String),
+        "streaming" => Some(Stores::Streaming),
+        _ => None,
+    })
 }
 
 /// Reads the name of a collective.

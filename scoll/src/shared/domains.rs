@@ -6,14 +6,26 @@
 
 use core::ops::Range;
 
-use super::Place;
-
 /// A team of up to so many ranks is one domain. It is also the usual width of a larger team's.
 pub(super) const USUAL_WIDTH: usize = if cfg!(loom) { 2 } else { 8 };
 /// A narrower domain would save too little, and its total would need too many columns of the board.
 pub(super) const LEAST_WIDTH: usize = if cfg!(loom) { 2 } else { 4 };
 /// The most domains of a team, and the most ranks of a domain.
 pub(super) const MOST: usize = 32;
+
+/// Where a member runs. Members with equal numbers share that part of the machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    node: u32,
+    cache: u32,
+}
+
+impl Place {
+    /// On this NUMA node, behind this cache of the last level.
+    pub const fn new(node: u32, cache: u32) -> Self {
+        Self { node, cache }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Domains {

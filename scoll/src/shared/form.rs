@@ -15,7 +15,8 @@ pub(super) trait Form: 'static {
 /// Any call.
 pub(super) struct General;
 
-/// A blocking call of `Collective::ALL[SLOT]` that takes one round and needs no domain's total.
+/// A blocking call of `Collective::ALL[SLOT]` that takes one round and needs no domain's total. If
+/// only pairs of ranks know its lengths, that is said of its first step.
 pub(super) struct Short<const SLOT: u8>;
 
 impl Form for General {

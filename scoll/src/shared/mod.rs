@@ -18,7 +18,6 @@ mod fenwick;
 mod form;
 mod pipeline;
 pub mod prefetch;
-mod region;
 mod ring;
 mod split;
 mod touch;
@@ -28,12 +27,12 @@ mod vector;
 use core::cell::RefCell;
 
 use domains::Domains;
+pub use domains::Place;
 use driver::{Blocking, Driver, Entry};
 use form::{Form, General, Short};
-pub use region::{FRAGMENTS, Place, Region, Target};
-pub use ring::Board;
 use ring::LINE;
 pub(crate) use ring::Ring;
+pub use ring::{Board, FRAGMENTS, Region, Target};
 use scoll_core_types::logging::ALGORITHM;
 
 use crate::Collective::{self, *};
@@ -162,7 +161,7 @@ fn is_short(collective: Collective, ring: &Ring<'_>, args: &Args<'_>) -> bool {
     let has_cells = matches!(collective, Scatter | Alltoall | ReduceScatter | ReduceScatterBlock);
     let is_one_hop = match choose(limits, size, collective, len) {
         Algorithm::Direct => size <= domains::USUAL_WIDTH,
-        Algorithm::Exchange => !collective.is_sized_by_pair(),
+        Algorithm::Exchange => true,
         Algorithm::Split | Algorithm::Fenwick => false,
     };
     is_one_hop && len <= limits.short && (!has_cells || len <= limits.cell)
@@ -176,7 +175,6 @@ fn dispatch<'a, D: Driver<'a, General>>(entry: Entry<'a>, driver: D) -> D::Outpu
     match choose(&entry.ring.limits, size, collective, len) {
         Algorithm::Split => driver.drive(entry, len, split::reduce),
         Algorithm::Fenwick => driver.drive(entry, len, fenwick::scan),
-        _ if collective.is_sized_by_pair() => driver.drive(entry, len, varied::exchange),
         Algorithm::Direct | Algorithm::Exchange => dispatch_one_hop(entry, driver),
     }
 }
@@ -205,8 +203,9 @@ fn dispatch_one_hop<'a, F: Form, D: Driver<'a, F>>(entry: Entry<'a>, driver: D) 
         Gather | Allgather | Allgatherv => exchange::gather,
         Scatter => exchange::scatter,
         Alltoall => exchange::alltoall,
+        Gatherv | Scatterv | Alltoallv | Alltoallw => varied::exchange,
     }
-    unreachable!("no other collective has these algorithms")
+    unreachable!("every collective is in the list")
 }
 
 /// A bit for each collective that always comes to this module first, and that no rule covers.

@@ -67,6 +67,13 @@ impl Pieces {
     /// The bytes of a piece.
     #[inline(always)]
     pub(super) fn get(&self, index: usize) -> Range<usize> {
+        let index = if self.count > 1 && tune(9, 0) == 1 {
+            let run = 1 << (self.count / 8).max(1).ilog2();
+            let within = index & (run - 1);
+            (self.count - (index - within)).saturating_sub(run) + within
+        } else {
+            index
+        };
         let start = self.start + index * self.len;
         start..if self.count == 1 { self.end } else { self.end.min(start + self.len) }
     }

@@ -14,6 +14,7 @@
 mod board;
 mod fragments;
 mod operation;
+mod region;
 mod stall;
 
 use core::cell::Cell;
@@ -26,10 +27,11 @@ pub use board::Board;
 pub(super) use board::LINE;
 use board::{FAILED, GONE, ROWS};
 pub(super) use operation::{Audience, Operation, poll_once};
+pub use region::{FRAGMENTS, Region, Target};
 use stall::Stall;
 
 use super::domains::Domains;
-use super::{FRAGMENTS, Limits, Region, touch};
+use super::{Limits, touch};
 use crate::queue::Queue;
 use crate::sync::fence;
 use crate::{Error, Group, Result, Signature, TeamFacts};

@@ -15,10 +15,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::task::{Context, Poll, Waker};
 
 use super::board::{Board, HEADER, INLINE, ROWS, Slot};
-use super::{ACKNOWLEDGE_EVERY, Ring, SCRUB_EVERY, Stall, flag};
+use super::{ACKNOWLEDGE_EVERY, Ring, SCRUB_EVERY, Stall, Target, flag};
 use crate::shared::domains::Domains;
 use crate::shared::form::{Form, General};
-use crate::shared::{Limits, Target, touch};
+use crate::shared::{Limits, touch};
 use crate::{Args, Collective, Result, Signature, Span, SpanMut};
 
 /// One call's use of the ring. Its steps count from 0.
@@ -296,10 +296,11 @@ impl<'a, F: Form> Operation<'a, F> {
         self.ring.credit.set(self.ring.credit.get().max(self.first + steps as u64));
     }
 
-    /// Counts from 0 again, after the steps that have been acknowledged.
+    /// The rest of the call, whose steps count from 0 again after those that have been acknowledged.
     #[inline(always)]
-    pub(in crate::shared) fn restart(&mut self) {
-        self.first = self.ring.steps.get();
+    pub(in crate::shared) fn rest(&mut self) -> Operation<'_> {
+        let Self { ring, board, idle, args, scratch, .. } = *self;
+        Operation { form: PhantomData, ring, board, first: ring.steps.get(), idle, args, scratch }
     }
 
     /// Copies into a claimed room.
@@ -343,6 +344,13 @@ impl Claim<'_> {
         slot.flag.store(flag(step), Release);
         if ring.sleepers.load(Relaxed) != 0 {
             ring.wake_readers(step, audience.readers, audience.together);
+        }
+        if crate::shared::tune(3, 0) > 0
+            && let Some(board) = ring.board.get()
+        {
+            crate::shared::prefetch::to_write(
+                from_ref(board.slot(ring.rank, step + crate::shared::tune(3, 0) as u64)).cast(),
+            );
         }
     }
 }

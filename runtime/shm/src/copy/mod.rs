@@ -2,78 +2,57 @@
 //!
 //! `memcpy` is made for memory that one core owns. Into lines that another core holds, its string
 //! instruction is the quickest way on some CPUs and several times the slowest on others. And when
-//! that core is behind another cache, it is quicker to write past the caches than to take its lines
-//! away. So [`Copier`](crate::Copier) measures, and chooses among the ways here.
+//! that core is behind another cache, it can be quicker to write past the caches than to take its
+//! lines away. So [`Copier`](crate::Copier) measures, and chooses among the ways here. CPUs other
+//! than x86-64 with AVX2 use `memcpy`.
 #![allow(unsafe_code)]
 
-use scoll::shared::tune;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
 use scoll::{Span, SpanMut};
 
 /// An output this long would not stay in the caches anyway.
 const UNCACHEABLE: usize = 8 << 20;
 
 /// A shorter copy is left to `memcpy`.
-const LOOPS_FROM: usize = 512;
+const SHORTEST: usize = 512;
 
-/// Above this a copy makes up for a slow start, such as the string instruction has.
-pub(crate) const LONG_COPY: usize = 8 << 10;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Stores {
-    /// To lines that this core may have.
-    Plain,
-    /// To lines that another core has, which are asked for ahead.
-    Claiming,
-    /// Past the caches.
-    Streaming,
+/// A way to write the target of a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stores {
+    /// A vector loop that asks for its lines ahead.
+    Vector,
     /// The CPU's string instruction.
     String,
-    Library,
-}
-
-pub(crate) fn tuned(index: usize, default: Stores) -> Stores {
-    [Stores::Plain, Stores::Claiming, Stores::Streaming, Stores::String, Stores::Library]
-        [tune(index, default as usize)]
+    /// A vector loop that writes past the caches.
+    Streaming,
 }
 
 /// Copies `data` into a part of an output that has `total` bytes in all.
 #[inline(always)]
 pub fn from_shared(output: SpanMut<'_>, data: Span<'_>, total: usize) {
-    let stores = match data.len() {
-        _ if total >= UNCACHEABLE => tuned(14, Stores::Streaming),
-        ..=LONG_COPY => tuned(15, Stores::Plain),
-        _ => tuned(16, Stores::Plain),
-    };
-    copy(output, data, stores);
-}
-
-#[inline(always)]
-pub(crate) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
-    if from.len() < LOOPS_FROM || stores == Stores::Library {
-        to.copy_from(from)
-    } else {
-        copy_with(to, from, stores)
+    match total {
+        UNCACHEABLE.. => copy(output, data, Stores::Streaming),
+        _ if scoll::shared::tune(15, 0) == 1 => copy(output, data, Stores::Vector),
+        _ => output.copy_from(data),
     }
 }
 
+#[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn copy_with(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
-    #[cfg(target_arch = "x86_64")]
-    {
-        let len = to.len().min(from.len());
-        let are_plain = to.is_contiguous() && from.is_contiguous() && !to.overlaps(from);
-        if len >= LOOPS_FROM && are_plain && is_x86_feature_detected!("avx2") {
+pub(crate) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
+    let len = to.len().min(from.len());
+    if len >= SHORTEST && to.is_contiguous() && from.is_contiguous() && !to.overlaps(from) {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
             // A string instruction may take twenty times as long if its target begins just after its
             // source within a page.
             let skew = to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096;
             let stalls = stores == Stores::String && (1..64).contains(&skew);
-            let stores = if stalls { Stores::Claiming } else { stores };
-            let copy = match len > LONG_COPY && tune(17, 0) == 1 {
-                true => crate::x86::copier::<true>(stores),
-                false => crate::x86::copier::<false>(stores),
-            };
+            let stores = if stalls { Stores::Vector } else { stores };
             // SAFETY: the CPU has AVX2, and both are contiguous, apart and long enough.
-            return unsafe { copy(to.as_mut_ptr(), from.as_ptr(), len) };
+            return unsafe { x86::copy(to.as_mut_ptr(), from.as_ptr(), len, stores) };
         }
     }
     to.copy_from(from);
@@ -86,7 +65,7 @@ mod tests {
     #[test]
     fn every_kind_of_store_copies_exactly_its_bytes() {
         use Stores::*;
-        for stores in [Plain, Claiming, Streaming, String] {
+        for stores in [Vector, Streaming, String] {
             check_exactness(|to, from| copy(to, from, stores));
         }
     }

@@ -1,29 +1,15 @@
 //! The trait through which a host lends a team its shared memory.
-#![allow(unsafe_code)]
 
 use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 
 use super::Board;
+use crate::shared::domains::Place;
 use crate::{Result, Span, SpanMut};
 
 /// The number of fragments that a member [borrows](Region::borrow_fragments) at a time.
 pub const FRAGMENTS: usize = if cfg!(loom) { 4 } else { 16 };
-
-/// Where a member runs. Members with equal numbers share that part of the machine.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
-    node: u32,
-    cache: u32,
-}
-
-impl Place {
-    /// On this NUMA node, behind this cache of the last level.
-    pub const fn new(node: u32, cache: u32) -> Self {
-        Self { node, cache }
-    }
-}
 
 /// Where a [copy](Region::copy) goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
