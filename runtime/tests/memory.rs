@@ -4,9 +4,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::{Barrier, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use scoll_runtime::{Config, Sum};
+use scoll_runtime::{Call, Config, Sum};
 
 struct Counting;
 
@@ -66,11 +66,11 @@ fn a_receive_from_any_rank_leaves_later_long_messages_on_their_link() {
 }
 
 #[test]
-fn a_hundred_thousand_teams_leak_nothing_and_calls_allocate_nothing() {
+fn a_hundred_thousand_teams_leak_nothing() {
     let _alone = ALONE.lock();
     let open_files = || std::fs::read_dir("/proc/self/fd").unwrap().count();
     let files = open_files();
-    // With no other component, a team that found no free lane would be an error.
+    // With no other component, a team that found no ring would be an error.
     let job = Config::new().set("SCOLL_COLL", "shared").threads(3, |world| {
         // Ranks that are kept waiting, as on a busy machine, ask each other why, and that takes some
         // memory, once. A leak would show in every batch.
@@ -88,22 +88,74 @@ fn a_hundred_thousand_teams_leak_nothing_and_calls_allocate_nothing() {
             *growth = COUNTS.get().1 - before;
         }
         growths.sort_unstable();
-        // The lists of a lane or two may be waiting for a slower peer.
+        // The lists of a team or two may be waiting for a slower peer.
         assert!(growths[growths.len() / 2] < 1000, "{growths:?}");
-
-        // Each batch is longer than the last, so that none finds room that an earlier one has made.
-        let (mut buffer, mut fewest) = (vec![1.0f32; 30_000 << 4], usize::MAX);
-        for batch in 0..5 {
-            let before = COUNTS.get().0;
-            for len in [0, 3 << batch, 30_000 << batch] {
-                world.allreduce(&mut buffer[..len], Sum)?;
-                world.alltoall(&mut buffer[..len])?;
-            }
-            fewest = fewest.min(COUNTS.get().0 - before);
-        }
-        Ok(fewest)
+        Ok(())
     });
-    assert_eq!((job.unwrap(), open_files()), (vec![0; 3], files));
+    job.unwrap();
+    assert_eq!(open_files(), files);
+}
+
+#[test]
+fn blocking_calls_allocate_nothing() {
+    /// A rank that has waited this long asks its peers why, which takes memory.
+    const LONG_WAIT: Duration = Duration::from_millis(20);
+    let _alone = ALONE.lock();
+    let job = Config::new().threads(3, |world| {
+        let (mut buffer, mut checked) = (vec![0u32; 3 << 16], 0);
+        // The first long call borrows the thread's workspace and the team's fragments.
+        world.allreduce(&mut buffer[..3000], Sum)?;
+        // The lengths grow, so that no call finds room that an earlier one has made.
+        for len in (0..=16).flat_map(|shift| [3 << shift; 3]) {
+            let (start, before) = (Instant::now(), COUNTS.get().0);
+            world.allreduce(&mut buffer[..len], Sum)?;
+            world.alltoall(&mut buffer[..len])?;
+            if start.elapsed() < LONG_WAIT {
+                assert_eq!(COUNTS.get().0, before, "{len} elements");
+                checked += 1;
+            }
+        }
+        Ok(checked)
+    });
+    assert_ne!(job.unwrap(), [0; 3], "the machine is too busy to tell");
+}
+
+#[test]
+fn what_is_idle_or_waits_for_its_turn_holds_no_scratch_memory() {
+    let _alone = ALONE.lock();
+    let job = Config::new().threads(2, |world| {
+        let held_by_each = |count: isize, before: isize| (COUNTS.get().1 - before) / count;
+        let (mut sums, before) = (vec![1u64; 100_000], COUNTS.get().1);
+        let teams = (0..300).map(|_| world.dup()).collect::<Result<Vec<_>, _>>()?;
+        for team in &teams {
+            team.allreduce(&mut sums[..2000], Sum)?;
+            team.scope(|scope| scope.start(Call::allreduce(&mut sums[..1], Sum)).map(drop))?;
+            sums[..2000].fill(1);
+        }
+        let team = held_by_each(300, before);
+
+        let before = COUNTS.get().1;
+        let make = |_| world.persistent([1u32], |sum| Call::allreduce(sum, Sum));
+        let mut calls = (0..60_000).map(make).collect::<Result<Vec<_>, _>>()?;
+        for call in &mut calls {
+            assert_eq!(*call.start()?.wait()?, [2]);
+        }
+        let persistent = held_by_each(60_000, before);
+
+        // Rank 0 starts all its calls before rank 1 starts any.
+        let before = COUNTS.get().1;
+        let in_flight = world.scope(|scope| {
+            (world.rank() == 1).then(|| teams[0].barrier()).transpose()?;
+            for sum in sums.chunks_mut(1) {
+                scope.start(Call::allreduce(sum, Sum))?;
+            }
+            let held = held_by_each(100_000, before);
+            (world.rank() == 0).then(|| teams[0].barrier()).transpose().map(|_| held)
+        })?;
+        Ok([team, persistent, in_flight])
+    });
+    let held @ [team, persistent, in_flight] = job.unwrap()[0];
+    assert!(team < 16 << 10 && persistent < 200 && in_flight < 1000, "{held:?} bytes");
 }
 
 #[test]

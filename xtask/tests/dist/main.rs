@@ -42,8 +42,10 @@ fn assert_passes(job: Cmd<'_>, ranks: usize) -> Result<()> {
     Ok(())
 }
 
-/// Says so past the test harness, which would hide it. Returns false.
+/// Says so past the test harness, which would hide it. Returns false. `.ci/run` installs every
+/// tool, and sets `NO_SKIPS` so that a missing one is a failure.
 fn skip(what: &str) -> bool {
+    assert!(std::env::var_os("NO_SKIPS").is_none(), "this must not be skipped: {what}");
     _ = std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {what}\n").as_bytes());
     false
 }
