@@ -16,7 +16,6 @@ mod one_sided;
 mod op;
 mod signature;
 mod span;
-#[doc(hidden)]
 pub mod sync;
 mod transport;
 
@@ -29,8 +28,7 @@ pub use signature::{Collective, Signature};
 pub use span::{Span, SpanMut};
 pub use transport::{Delivery, Header, Pattern, Ticket, Transport};
 
-/// Makes the compiler give its registers, and the straight way, to the other branch.
+/// Marks the branch that calls it as rarely taken, so that the compiler favours the other.
 #[cold]
-#[doc(hidden)]
 #[inline(always)]
 pub fn unlikely() {}

@@ -42,7 +42,8 @@ macro_rules! verbose {
     };
 }
 
-#[doc(hidden)]
+/// Writes a line of the log for [`verbose!`](crate::verbose), from a file, a line and the path of a
+/// function.
 #[cold]
 pub fn emit(level: u8, (file, line, path): (&str, u32, &str), text: fmt::Arguments<'_>) {
     let function = path.rsplit("::").skip(1).find(|name| !name.starts_with('{')).unwrap_or(path);

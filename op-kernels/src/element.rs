@@ -86,9 +86,9 @@ impl<T: Locatable + PartialEq> PartialEq for Located<T> {
 
 /// A type that [`Located`] can hold.
 pub trait Locatable: Element {
-    #[doc(hidden)]
+    /// The bytes that C leaves between the value and the index.
     type Gap: Pod + core::fmt::Debug;
-    #[doc(hidden)]
+    /// The bytes that C leaves after the index.
     type Tail: Pod + core::fmt::Debug;
 }
 

@@ -10,7 +10,7 @@ pub(crate) trait Isa: Copy {
     fn detect() -> Option<Self>;
     fn run<T: Element, O: Combine<T>>(self, operands: &Operands<'_>);
 
-    /// The same as a kernel, which leaves short buffers to its fall-back.
+    /// [`run`](Self::run) as a kernel, which leaves short buffers to its fall-back.
     fn kernel<T: Element, O: Combine<T>, L: Least>(self) -> KernelFn;
 }
 
@@ -103,7 +103,7 @@ macro_rules! isa {
                     })?
                     apart::<T, O>($name(()), operands);
                 }
-                // SAFETY: the same holds for `self`.
+                // SAFETY: `self` exists only if `detect` found these features.
                 unsafe { vectorised::<T, O>(operands) }
             }
 

@@ -15,7 +15,7 @@ use crate::{Form, Kernels, Operands};
     note = "the documentation of scoll-op-kernels lists the types that each operator fits"
 )]
 pub trait Operator<'a, T> {
-    /// The same operator without the type.
+    /// This operator, with its element type named at run time.
     fn reduction(self) -> Reduction<'a>;
 }
 
@@ -182,7 +182,6 @@ impl<'a> Kernel<'a> {
 
     /// Adds the operator to a call's signature.
     #[inline(always)]
-    #[doc(hidden)]
     pub fn sign(&self, signature: Signature) -> Signature {
         match self.source {
             Source::Builtin(_, op, element) => signature.with_op(op, element),

@@ -15,7 +15,6 @@ mod max_avx2;
 mod max_avx512;
 mod operands;
 mod ops;
-#[doc(hidden)]
 pub mod rare;
 mod select;
 #[cfg(target_feature = "sse2")]

@@ -1,5 +1,4 @@
-//! MPI's few types, mostly Fortran's, that the operator table lacks. It serves the C library, and
-//! is no stable interface.
+//! Kernels for the few types of MPI, mostly Fortran's, that the operator table lacks.
 //!
 //! All of it is `#[inline]`, so that only a program that calls it gets any code.
 
@@ -14,13 +13,13 @@ pub enum Rare {
     Int128,
     /// The real and the imaginary part, as `f16`.
     HalfComplex,
-    /// The same as [`LongDouble`].
+    /// The real and the imaginary part, as [`LongDouble`].
     LongDoubleComplex,
-    /// The same as [`F128`].
+    /// The real and the imaginary part, as [`F128`].
     QuadComplex,
     /// A value and its index, both `f32`.
     FloatPair,
-    /// The same as `f64`.
+    /// A value and its index, both `f64`.
     DoublePair,
 }
 

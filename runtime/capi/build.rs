@@ -122,6 +122,8 @@ fn main() -> std::io::Result<()> {
     for kind in HANDLES {
         std::fs::write(out.join(format!("{kind}.rs")), constants(Some(kind)))?;
     }
-    std::fs::write(out.join("shmem.rs"), shmem::exports())?;
+    let [shmem_constants, shmem_exports] = shmem::exports();
+    std::fs::write(out.join("shmem_constants.rs"), shmem_constants)?;
+    std::fs::write(out.join("shmem.rs"), shmem_exports)?;
     std::fs::write(out.join("exports.rs"), exports)
 }

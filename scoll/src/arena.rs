@@ -25,7 +25,7 @@ impl<'a> Arena<'a> {
         Self(memory)
     }
 
-    /// The same memory for a shorter time, after which it can be used again.
+    /// This arena for a shorter time, after which it can be used again.
     pub(crate) fn reborrow(&mut self) -> Arena<'_> {
         Arena(self.0)
     }

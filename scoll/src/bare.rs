@@ -150,10 +150,16 @@ impl<'t> BareTeam<'t> {
     /// Returns the first error that failed the team. Only that one runs `close`.
     #[cold]
     pub(crate) fn fail(&self, error: Error, close: impl FnOnce()) -> Error {
-        *self.failure.call_once(|| {
-            verbose!(ERROR, "{error}");
-            close();
+        let mut is_first = false;
+        let first = *self.failure.call_once(|| {
+            is_first = true;
             error
-        })
+        });
+        // The team has failed for good before a user's logger gets the chance to panic.
+        if is_first {
+            close();
+            verbose!(ERROR, "{error}");
+        }
+        first
     }
 }

@@ -100,7 +100,7 @@ impl<'a> Context<'a> {
         self.scratch
     }
 
-    /// The same call, with the ranks of the other group as peers.
+    /// This call, with the ranks of the other group as peers.
     pub fn remote(self) -> Self {
         Self { remote: true, ..self }
     }
@@ -172,12 +172,12 @@ impl<'a> Context<'a> {
         Ring::new(self.size())
     }
 
-    /// The same call with the ranks renumbered, so that `root` is 0.
+    /// This call with the ranks renumbered, so that `root` is 0.
     pub(crate) fn rooted_at(self, root: usize) -> Self {
         Self { origin: self.ring().ahead(root, self.origin as usize) as u32, ..self }
     }
 
-    /// The same call for a pair of ranks who must agree on `bytes`, if not all ranks do.
+    /// This call for a pair of ranks who must agree on `bytes`, if not all ranks do.
     pub(crate) fn pair(self, bytes: usize) -> Self {
         let by_pair = self.pair_bytes.is_none() && self.args.bytes == 0;
         if by_pair { Self { pair_bytes: Some(bytes), ..self } } else { self }

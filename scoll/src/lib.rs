@@ -29,7 +29,6 @@ pub use call::{Args, Call, Root};
 pub use context::{Context, Transfer};
 pub use framework::{COMPONENTS, Framework};
 pub use running::Running;
-#[doc(hidden)]
 pub use scoll_core_types::sync;
 pub use scoll_core_types::{Collective, Departure, Error, Group, Result, Signature, Span, SpanMut};
 pub use scoll_core_types::{Delivery, Header, Pattern, Ticket, Transport};

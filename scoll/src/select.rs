@@ -93,7 +93,6 @@ impl CallFacts {
     }
 
     /// A call with this operator, if any.
-    #[doc(hidden)]
     #[inline]
     pub fn of(
         collective: Collective,

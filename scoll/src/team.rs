@@ -1,6 +1,7 @@
 //! One rank's view of a team, and the calls that it makes on it.
 #![allow(unsafe_code)]
 
+use core::cell::Cell;
 use core::mem::MaybeUninit;
 
 use scoll_core_types::logging::{self, ALGORITHM};
@@ -91,6 +92,8 @@ pub struct Team<'t> {
     pub(crate) rules: TeamRules<'t>,
     /// A bit for each collective that `shared` always takes.
     shared_slots: u32,
+    /// Whether a blocking call has the ring, with no place in its queue.
+    is_held: Cell<bool>,
 }
 
 impl<'t> Team<'t> {
@@ -104,7 +107,7 @@ impl<'t> Team<'t> {
     ///
     /// # Safety
     /// Every member makes its team in this way, with the same group. No other team is ever made for
-    /// the same rank on the region's board, and the region serves no other team.
+    /// the same rank on the region's board, and nothing but this team calls the region's methods.
     pub unsafe fn with_region(
         framework: &'t Framework,
         spec: TeamSpec<'t>,
@@ -130,7 +133,7 @@ impl<'t> Team<'t> {
             .map(|region| unsafe { Ring::new(region, spec.group, spec.rank, &mut bare.facts) });
         let (slots, rules) = (framework.select(bare.facts)?, framework.rules.for_team(&bare.facts));
         let shared_slots = shared::own_slots(&slots, &rules);
-        Ok(Self { bare, framework, slots, ring, rules, shared_slots })
+        Ok(Self { bare, framework, slots, ring, rules, shared_slots, is_held: Cell::new(false) })
     }
 
     /// What all members know about it.
@@ -196,6 +199,7 @@ impl<'t> Team<'t> {
         let collective = Collective::ALL[SLOT as usize];
         let is_direct = self.shared_slots >> SLOT & 1 == 1
             && self.bare.facts.remote_size.is_none()
+            && !self.is_held.get()
             && !logging::enabled(ALGORITHM);
         let Some(ring) = self.ring.as_ref().filter(|ring| is_direct && shared::takes(ring, &call))
         else {
@@ -205,7 +209,9 @@ impl<'t> Team<'t> {
         let mut args = self.check(call)?;
         let scratch = self.bare.number(&mut args, workspace.scratch)?;
         let guard = PanicGuard::new(&self.bare, Some(self));
+        self.is_held.set(true);
         let result = shared::run::<SLOT>(ring, &args, scratch, idle);
+        self.is_held.set(false);
         guard.disarm();
         result.map_err(|error| self.fail(error))
     }
@@ -234,7 +240,8 @@ impl<'t> Team<'t> {
         args: &'a mut Args<'b>,
         workspace: Workspace<'w>,
     ) -> Result<Running<'a>> {
-        let scratch = self.bare.number(args, workspace.scratch)?;
+        let scratch = self.bare.usable(workspace.scratch)?;
+        self.enqueue(args)?;
         // SAFETY: the caller's promise.
         unsafe { self.start_numbered(args, scratch, workspace.arena) }
     }
@@ -242,6 +249,10 @@ impl<'t> Team<'t> {
     /// Gives a call its place in the team's order, so that it can [begin](Self::begin) later.
     #[inline(always)]
     pub fn enqueue(&self, args: &mut Args<'_>) -> Result<()> {
+        if self.is_held.get() {
+            let nested = Error::Invalid("a call cannot be made from within another on its team");
+            return Err(self.failure().unwrap_or(nested));
+        }
         self.bare.enqueue(args)
     }
 

@@ -25,7 +25,7 @@ pub enum Shape {
     Binomial,
     /// A node's parent lacks its lowest bit, so each subtree is a run of ranks.
     InOrderBinomial,
-    /// The same with digits of any radix, and the largest subtree first.
+    /// A binomial tree with digits of any radix, and the largest subtree first.
     Knomial {
         /// At least 2. The root may not get more than [`MAXTREEFANOUT`] children.
         radix: usize,

@@ -12,6 +12,8 @@ const CRATES: &[&str] = &[
     "runtime/src/lib.rs",
     "runtime/cli/src/main.rs",
     "runtime/mpi/src/lib.rs",
+    "runtime/capi/src/lib.rs",
+    "topo/src/lib.rs",
     "runtime/shm/src/lib.rs",
 ];
 

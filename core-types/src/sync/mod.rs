@@ -1,5 +1,5 @@
 //! What the protocols in shared memory are built from. Under `--cfg loom` the model checker stands
-//! behind these, and otherwise they cost nothing. It is for scoll's own crates.
+//! behind these, and otherwise they cost nothing.
 
 #[cfg(loom)]
 mod model;

@@ -153,13 +153,13 @@ fn rust_type(c: &str) -> &'static str {
     }
 }
 
-/// The Rust constants, and each function under its own name and under its profiling name.
-pub(crate) fn exports() -> String {
-    let (table, mut text) = (read(), String::new());
+/// The Rust source of the constants, and of the exported functions.
+pub(crate) fn exports() -> [String; 2] {
+    let (table, mut constants, mut text) = (read(), String::new(), String::new());
     for Constant { name, c, value } in table.constants {
         let kind = rust_type(c);
         let value = if c.starts_with("shmem_") { format!("{kind}({value})") } else { value.into() };
-        text += &format!("pub(super) const {name}: {kind} = {value};\n");
+        constants += &format!("pub(super) const {name}: {kind} = {value};\n");
     }
     for function in table.families.iter().flat_map(Family::functions).filter(|one| !one.is_inline())
     {
@@ -173,5 +173,5 @@ pub(crate) fn exports() -> String {
              #[unsafe(no_mangle)] extern \"C\" fn {name}{signature} {{ p{name}({passed}) }}\n"
         );
     }
-    text
+    [constants, text]
 }

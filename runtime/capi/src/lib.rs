@@ -8,6 +8,9 @@ mod shmem;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+/// The team of all ranks, if OpenSHMEM has joined the job and MPI has not taken it over.
+static SHMEM_WORLD: Mutex<Option<scoll_runtime::Team>> = Mutex::new(None);
+
 /// A panic ends the process, so no lock is ever seen poisoned.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

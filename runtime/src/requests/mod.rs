@@ -90,7 +90,7 @@ impl Requests {
     ///
     /// # Safety
     /// All that `call` borrows stays valid and untouched until [`poll`](Self::poll) is ready for
-    /// the key or it is [removed](Self::remove). `calls` belongs to `team`. Before that moves or is
+    /// the key or it is [stopped](Self::stop). `calls` belongs to `team`. Before that moves or is
     /// dropped, [`remove_team`](Self::remove_team) is called.
     #[inline(always)]
     pub(crate) unsafe fn start(
@@ -172,11 +172,6 @@ impl Requests {
     pub(crate) fn poll(&self, key: usize) -> Poll<Result<()>> {
         let outcome = self.with_table(|table| table.poll(key));
         outcome.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic)))
-    }
-
-    /// Forgets a call. If it is unfinished, that fails its team.
-    pub(crate) fn remove(&self, key: usize) {
-        _ = self.stop(key, Error::Abandoned);
     }
 
     /// Forgets a call, and returns its result. If it is unfinished, its team fails with `error`.

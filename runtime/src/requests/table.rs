@@ -359,7 +359,9 @@ impl Table {
     fn abandon(&mut self, index: usize, error: Error) {
         let queue = &mut self.queues[index];
         if !queue.running.is_empty() {
-            let error = queue.team.fail(error);
+            // The calls must end even if the logger panics, by when the team has failed.
+            drop_quietly(catch_unwind(AssertUnwindSafe(|| queue.team.fail(error))));
+            let error = queue.team.failure().unwrap_or(error);
             let running = queue.running.drain(..).map(|(key, call)| {
                 self.pool.end(call);
                 key

@@ -213,8 +213,10 @@ impl<'t> Operation<'t> {
         self.waiter = None;
         let cause = match self.state {
             State::Collective(key, _) => {
-                let error = team.inner().fail(error);
-                process.requests.remove(key);
+                // The key is spent from here on, even if finding the cause should panic.
+                self.state = State::Succeeded(Outcome::Nothing);
+                let Err(error) = process.requests.stop(key, error) else { return };
+                self.settle((Outcome::Nothing, Err(error.into())));
                 team.trace(error)
             }
             State::Transfer(Transfer(ticket)) => {

@@ -164,3 +164,46 @@ fn a_component_that_panics_fails_the_team() {
     });
     job.unwrap();
 }
+
+/// Panics on the threads that ask for it.
+struct Logger;
+
+thread_local!(static LOGGER_PANICS: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+
+impl log::Log for Logger {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, _: &log::Record<'_>) {
+        if LOGGER_PANICS.take() {
+            std::panic::resume_unwind(Box::new("the logger's panic"));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+#[test]
+fn a_logger_that_panics_does_not_keep_a_cancelled_call_alive() {
+    log::set_logger(&Logger).unwrap();
+    log::set_max_level(log::LevelFilter::Error);
+    crate::job(2, |world| {
+        let (team, mut bytes) = (world.dup()?, [7u8; 4]);
+        if world.rank() == 0 {
+            LOGGER_PANICS.set(true);
+            let cancelled = team.scope(|scope| {
+                scope.start(Call::bcast(&mut bytes, 1))?;
+                team.bcast(&mut [0u8], 2)
+            });
+            assert!(cancelled.is_err() && !LOGGER_PANICS.take(), "the failure is logged");
+        }
+        world.barrier()?;
+        if world.rank() == 1 {
+            _ = team.bcast(&mut [0u8; 4], 1);
+        }
+        world.barrier().and_then(|()| world.barrier())?;
+        assert_eq!(bytes, [7; 4]);
+        Ok(())
+    });
+}

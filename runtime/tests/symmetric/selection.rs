@@ -31,7 +31,9 @@ impl SetComponent for Counting {
     }
 }
 
-impl SetModule for Counting {
+// SAFETY: it touches no memory itself.
+#[allow(unsafe_code)]
+unsafe impl SetModule for Counting {
     fn provides(&self, _: &SetFacts, slot: Slot) -> bool {
         slot == Slot::Barrier
     }

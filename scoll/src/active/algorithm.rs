@@ -75,7 +75,7 @@ impl Algorithm {
 pub struct Forced([Option<Algorithm>; Slot::ALL.len()]);
 
 impl Forced {
-    /// The same with `algorithm` for `slot`, if it is one of that slot's.
+    /// Also forces `algorithm` for `slot`, if it is one of that slot's.
     pub fn with(mut self, slot: Slot, algorithm: Algorithm) -> Option<Self> {
         self.0[slot as usize] = Some(algorithm);
         Algorithm::all(slot).contains(&algorithm).then_some(self)

@@ -24,7 +24,9 @@ set_component!(BASIC: Basic, "basic", 75, |_| true);
 /// From this size on, the adaptive barrier of a set that spans hosts is recursive doubling.
 const LARGE_SET: usize = 32;
 
-impl SetModule for Basic {
+// SAFETY: it moves data by `OneSided` and by the call's kernel.
+#[allow(unsafe_code)]
+unsafe impl SetModule for Basic {
     fn provides(&self, _: &SetFacts, _: Slot) -> bool {
         true
     }

@@ -16,15 +16,17 @@ mod error;
 mod set;
 mod shared;
 mod signals;
+mod slot;
 mod table;
 
 pub use algorithm::{Algorithm, Forced};
 pub use board::board_bytes;
-pub use call::{Buffer, SetCall, SetContext, Slot, SyncArray};
+pub use call::{Buffer, SetCall, SyncArray};
 pub use error::SetError;
 pub use scoll_core_types::{Atomic, OneSided, Strides, Word, Writers};
 pub use set::ActiveSet;
-pub use table::{SetComponent, SetFacts, SetModule, Table};
+pub use slot::Slot;
+pub use table::{SetComponent, SetContext, SetFacts, SetModule, Table};
 
 /// The result of a call on an active set.
 pub type Result<T, E = SetError> = core::result::Result<T, E>;

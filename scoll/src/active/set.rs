@@ -28,7 +28,7 @@ impl ActiveSet {
         Self::strided(start, 1 << log_stride.min(isize::BITS as isize - 2), size, pes)
     }
 
-    /// The same with any stride. A negative one counts down.
+    /// The `size` PEs `start + i * stride`, out of `pes`. A negative stride counts down.
     #[inline]
     pub fn strided(start: isize, stride: isize, size: isize, pes: usize) -> Result<Self> {
         let last = size.saturating_sub(1).saturating_mul(stride).saturating_add(start);

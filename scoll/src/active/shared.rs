@@ -29,7 +29,9 @@ const REDUCED_BY_ALL: usize = 16 << 10;
 const PIECE: usize = 16 << 10;
 const LINE: usize = 64;
 
-impl SetModule for Shared {
+// SAFETY: it moves data by `OneSided` and by the call's kernel. Its board is no symmetric memory.
+#[allow(unsafe_code)]
+unsafe impl SetModule for Shared {
     fn provides(&self, facts: &SetFacts, slot: Slot) -> bool {
         facts.forced.get(slot).is_none()
     }

@@ -3,8 +3,7 @@
 use scoll_topo::Shape;
 use scoll_topo::pattern::{Hypercube, binomial_parent, binomial_subtree, doublings};
 
-use super::reduce_scatter::{self, Halving};
-use super::{allgather, bcast, exchange, part_len, reduce};
+use super::{allgather, bcast, exchange, reduce};
 use crate::call::Blocks;
 use crate::context::pieces;
 use crate::fold::{Fold, fold};
@@ -92,37 +91,6 @@ pub(crate) async fn recursive_doubling<'a>(
         }
     }
     Ok(())
-}
-
-/// How the vector is reduced in parts, one for each rank.
-#[derive(Clone, Copy)]
-pub(crate) enum Parts {
-    Ring { segment: usize },
-    Halving,
-    Pairwise,
-}
-
-/// A reduce-scatter, then an allgather of the same pattern.
-pub(crate) async fn in_parts<'a>(
-    cx: Context<'a>,
-    input: Span<'a>,
-    output: SpanMut<'a>,
-    how: Parts,
-) -> Result<()> {
-    let part = part_len(&cx, input.len());
-    let (input, output) = (Blocks::equal(input, part), Blocks::equal(output, part));
-    let own = output.block(cx.rank());
-    let halving = reduce_scatter::Method::Halving(Halving::NearestFirst);
-    match how {
-        Parts::Ring { segment } => reduce_scatter::ring(cx, input, own, segment).await?,
-        Parts::Halving => reduce_scatter::packed(cx, input, own, halving).await?,
-        Parts::Pairwise => reduce_scatter::pairwise(cx, input, own).await?,
-    }
-    let gathering = match how {
-        Parts::Halving => allgather::Method::RecursiveDoubling,
-        _ => allgather::Method::Ring,
-    };
-    allgather::complete(cx, output, gathering).await
 }
 
 /// Every rank gathers all inputs, and follows the tree on its own.

@@ -12,7 +12,7 @@ pub(crate) async fn linear(cx: Context<'_>) -> Result<()> {
     bcast::linear(cx, SpanMut::EMPTY, 0).await
 }
 
-/// The same up and down a binomial tree.
+/// Reports go up a binomial tree to rank 0, and the release comes down it.
 pub(crate) async fn tree(cx: Context<'_>) -> Result<()> {
     gather::gather_up(&cx, |_| SpanMut::EMPTY).await?;
     gather::scatter_down(&cx, |_| SpanMut::EMPTY).await

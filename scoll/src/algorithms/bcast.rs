@@ -2,7 +2,7 @@
 
 use scoll_topo::{Node, Shape};
 
-use super::{Downward, allgather, exchange, gather, part_len};
+use super::{Downward, exchange, gather};
 use crate::call::Blocks;
 use crate::context::pieces;
 use crate::{Context, Result, SpanMut};
@@ -73,17 +73,4 @@ pub(crate) async fn split_binary_tree(
         let neighbour = ((rank - 1) ^ 1) + 1;
         exchange(&cx, neighbour, *half(rank), neighbour, half(neighbour)).await
     }
-}
-
-/// The root scatters one part to each rank, and all gather the parts.
-pub(crate) async fn scatter_allgather(
-    cx: Context<'_>,
-    buffer: SpanMut<'_>,
-    root: usize,
-    method: allgather::Method,
-) -> Result<()> {
-    let cx = cx.rooted_at(root);
-    let len = part_len(&cx, buffer.len());
-    gather::scatter_down(&cx, |ranks| buffer.clip(ranks.start * len..ranks.end * len)).await?;
-    allgather::complete(cx, Blocks::equal(buffer, len), method).await
 }

@@ -13,6 +13,7 @@ mod batch;
 pub(crate) mod bcast;
 pub(crate) mod between;
 pub(crate) mod gather;
+pub(crate) mod in_parts;
 pub(crate) mod reduce;
 pub(crate) mod reduce_scatter;
 pub(crate) mod scan;
@@ -29,11 +30,6 @@ type Output<'a> = Blocks<'a, SpanMut<'a>>;
 /// in the cache then, and links send them without asking first. With its headers each
 /// fits two of TCP's longest packets.
 const STREAMED_BYTES: usize = 127 << 10;
-
-/// The length of the parts when `len` bytes are divided among the ranks in whole elements.
-fn part_len(cx: &Context<'_>, len: usize) -> usize {
-    len.div_ceil(cx.size()).next_multiple_of(cx.args.element_size())
-}
 
 /// `segment` in whole elements, but at most `window`.
 fn segment_len(cx: &Context<'_>, segment: usize, window: usize) -> usize {

@@ -2,8 +2,7 @@
 
 use scoll_topo::{Node, Shape};
 
-use super::reduce_scatter::{self, Halving};
-use super::{STREAMED_BYTES, gather, part_len, segment_len};
+use super::{STREAMED_BYTES, segment_len};
 use crate::call::Blocks;
 use crate::context::pieces;
 use crate::fold::Fold;
@@ -96,30 +95,4 @@ pub(crate) async fn tree<'a>(
     }
     let Some(send) = last_send else { return Ok(()) };
     send.await
-}
-
-/// A reduce-scatter by recursive halving, then a binomial gather.
-pub(crate) async fn rabenseifner<'a>(
-    cx: Context<'a>,
-    input: Span<'a>,
-    output: SpanMut<'a>,
-    root: usize,
-) -> Result<()> {
-    let cx = cx.rooted_at(root);
-    for piece in pieces(input.len(), cx.window(3 * cx.size())? * cx.size()) {
-        let (mut cx, part) = (cx, part_len(&cx, piece.len()));
-        let spare = cx.take_scratch(piece.len());
-        let result = if cx.rank() == 0 { output.clip(piece.clone()) } else { spare };
-        let (parts, own) =
-            (Blocks::equal(input.clip(piece), part), Blocks::equal(result, part).block(cx.rank()));
-        reduce_scatter::packed(
-            cx,
-            parts,
-            own,
-            reduce_scatter::Method::Halving(Halving::NearestFirst),
-        )
-        .await?;
-        gather::gather_up(&cx, |ranks| result.clip(ranks.start * part..ranks.end * part)).await?;
-    }
-    Ok(())
 }

@@ -6,8 +6,12 @@ use scoll_op_kernels::{Operator, Pod};
 
 use crate::{Call, Collective, Root, SpanMut};
 
-/// Passes the list to the macro `$each`. Its types are resolved where `$each` is defined.
-#[doc(hidden)]
+/// Passes the list of typed collectives to the macro `$each`, so that a team type can have a method
+/// for each constructor of [`Call`].
+///
+/// The list is a lifetime and a semicolon, and then for each collective
+/// `#[doc] name<T>(argument: Type, ..) = Collective(buffer) setter(argument) ..;`, where `<T>` and
+/// `buffer` may be missing. The types are resolved where `$each` is defined.
 #[macro_export]
 macro_rules! typed_collectives {
     ($each:ident) => {

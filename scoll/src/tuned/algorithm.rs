@@ -118,7 +118,6 @@ impl Plan {
     }
 
     /// This plan or its stand-in, if either can run the call and keep the order `needed`.
-    #[doc(hidden)]
     pub fn fitted(self, team: &TeamFacts, call: &CallFacts, needed: Order) -> Option<Self> {
         let (algorithm, size) = (self.algorithm, team.size);
         let fits = match algorithm.needs {

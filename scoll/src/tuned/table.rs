@@ -6,11 +6,11 @@ use super::algorithm::{Algorithm, Needs, Start};
 use crate::Collective::*;
 use crate::Order::{Any, Rank, Tree};
 use crate::algorithms::allgather::Method as Gathering;
-use crate::algorithms::allreduce::Parts;
+use crate::algorithms::in_parts::Parts;
 use crate::algorithms::reduce_scatter::{Halving, Method as Packed};
 use crate::algorithms::scan::Upwards;
 use crate::algorithms::{
-    allgather, allreduce, alltoall, barrier, bcast, gather, reduce, reduce_scatter, scan,
+    allgather, allreduce, alltoall, barrier, bcast, gather, in_parts, reduce, reduce_scatter, scan,
 };
 use crate::{CallFacts, Collective};
 
@@ -50,11 +50,11 @@ algorithms! { allreduces [Allreduce] |cx, plan| (cx, cx.args.input.all, cx.args.
     LINEAR "basic_linear" = allreduce::linear();
     NONOVERLAPPING "nonoverlapping" { segment: SEGMENT } = allreduce::nonoverlapping(plan.segment);
     RECURSIVE_DOUBLING "recursive_doubling" { order: [Tree, Rank] } = allreduce::recursive_doubling();
-    RING "ring" { order: [Any; 2] } = allreduce::in_parts(Parts::Ring { segment: ALL });
-    SEGMENTED_RING "segmented_ring" { order: [Any; 2], segment: SEGMENT } = allreduce::in_parts(Parts::Ring { segment: plan.segment });
-    RABENSEIFNER "rabenseifner" { order: [Tree, Rank], needs: Needs::Packing } = allreduce::in_parts(Parts::Halving);
+    RING "ring" { order: [Any; 2] } = in_parts::allreduce(Parts::Ring { segment: ALL });
+    SEGMENTED_RING "segmented_ring" { order: [Any; 2], segment: SEGMENT } = in_parts::allreduce(Parts::Ring { segment: plan.segment });
+    RABENSEIFNER "rabenseifner" { order: [Tree, Rank], needs: Needs::Packing } = in_parts::allreduce(Parts::Halving);
     ALLGATHER_REDUCE "allgather_reduce" { needs: Needs::Packing } = allreduce::allgather_reduce();
-    PAIRWISE "pairwise" = allreduce::in_parts(Parts::Pairwise);
+    PAIRWISE "pairwise" = in_parts::allreduce(Parts::Pairwise);
     TREE "tree" = allreduce::tree();
 }
 
@@ -65,7 +65,7 @@ algorithms! { reduces [Reduce] |cx, plan| (cx, cx.args.input.all, cx.args.output
     BINARY "binary" { order: [Any; 2], segment: SEGMENT } = reduce::tree(Shape::Kary { fanout: 2 }, plan.segment);
     BINOMIAL "binomial" { order: [Any; 2], segment: SEGMENT } = reduce::tree(Shape::Binomial, plan.segment);
     IN_ORDER_BINARY "in_order_binary" { order: [Rank; 2], segment: SEGMENT } = reduce::tree(Shape::InOrderBinary, plan.segment);
-    RABENSEIFNER "rabenseifner" { order: [Any; 2], needs: Needs::Packing } = reduce::rabenseifner();
+    RABENSEIFNER "rabenseifner" { order: [Any; 2], needs: Needs::Packing } = in_parts::reduce();
     KNOMIAL "knomial" { order: [Any; 2], needs: Needs::NarrowRoot, fanout: Some(4), segment: SEGMENT } = reduce::tree(Shape::Knomial { radix: plan.fanout }, plan.segment);
     IN_ORDER_BINOMIAL "in_order_binomial" { segment: SEGMENT } = reduce::tree(Shape::InOrderBinomial, plan.segment);
 }
@@ -95,8 +95,8 @@ algorithms! { bcasts [Bcast] |cx, plan| (cx, cx.args.output.all, cx.args.root_ra
     BINARY_TREE "binary_tree" { segment: SEGMENT } = bcast::tree(Shape::Kary { fanout: 2 }, plan.segment);
     BINOMIAL "binomial" { segment: Some(ALL) } = bcast::tree(Shape::Binomial, plan.segment);
     KNOMIAL "knomial" { needs: Needs::NarrowRoot, fanout: Some(4), segment: Some(ALL) } = bcast::tree(Shape::Knomial { radix: plan.fanout }, plan.segment);
-    SCATTER_ALLGATHER "scatter_allgather" = bcast::scatter_allgather(Gathering::RecursiveDoubling);
-    SCATTER_ALLGATHER_RING "scatter_allgather_ring" = bcast::scatter_allgather(Gathering::Ring);
+    SCATTER_ALLGATHER "scatter_allgather" = in_parts::bcast(Gathering::RecursiveDoubling);
+    SCATTER_ALLGATHER_RING "scatter_allgather_ring" = in_parts::bcast(Gathering::Ring);
 }
 
 algorithms! { allgathers [Allgather, Allgatherv] |cx, plan| (cx, cx.args.input.all, cx.args.output)

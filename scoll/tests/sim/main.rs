@@ -4,6 +4,7 @@
 
 mod algorithms;
 mod bare;
+mod callbacks;
 mod costs;
 #[path = "../support/heap.rs"]
 mod heap;

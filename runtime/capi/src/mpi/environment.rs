@@ -39,7 +39,7 @@ pub(crate) fn init_thread(
     let mut threading = Threading::default();
     threading.multiple = level == THREAD_MULTIPLE;
     let join = || Config::from_env().threading(threading).init();
-    let world = crate::shmem::take_world().map_or_else(join, Ok)?;
+    let world = lock(&crate::SHMEM_WORLD).take().map_or_else(join, Ok)?;
     let (world_rank, world_size) = (world.rank() as u32, world.size());
     comm::errhandler::predefine();
     datatype::predefine();

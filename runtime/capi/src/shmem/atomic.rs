@@ -7,9 +7,9 @@ use scoll_runtime::scoll::active::{Atomic, OneSided, Word};
 use scoll_runtime::scoll::{Span, SpanMut};
 use scoll_runtime::symmetric::raw::{Memory, Space};
 
+use super::handle::Context;
+use super::job::job;
 use super::pointer::Pointer;
-use super::setup::job;
-use super::team::Context;
 use super::{Result, fail};
 
 /// The bits of a value of four or eight bytes.

@@ -6,10 +6,11 @@ use scoll_runtime::scoll::active::{ActiveSet, Buffer, OneSided, SetCall, SyncArr
 use scoll_runtime::scoll::kernels::{ElementType, Op, Reduction};
 use scoll_runtime::symmetric::raw::Space;
 
+use super::handle::TeamHandle;
+use super::job::job;
 use super::pointer::{Pointer, bytes};
 use super::rma::{Strided, strides};
-use super::setup::job;
-use super::team::{REFUSED, TeamHandle};
+use super::team::REFUSED;
 use super::{Result, fail};
 
 /// Who makes a call.

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::sync::OnceLock;
 
 use super::Result;
-use super::setup::job;
+use super::job::job;
 
 static STATUS: OnceLock<c_int> = OnceLock::new();
 

@@ -3,8 +3,8 @@
 use scoll_runtime::scoll::active::Buffer;
 use scoll_runtime::symmetric::raw::Space;
 
+use super::job::job;
 use super::pointer::{Pointer, bytes};
-use super::setup::job;
 use super::{Result, report};
 
 /// The standard's answer to a refusal is a null pointer. Few programs look, so it is also said.

@@ -5,7 +5,9 @@
 mod atomic;
 mod collective;
 mod exit;
+mod handle;
 mod heap;
+mod job;
 mod pointer;
 mod rma;
 mod setup;
@@ -16,7 +18,13 @@ use std::io::Write;
 
 use scoll::active::SetError;
 use scoll_runtime::scoll;
-pub(crate) use setup::take_world;
+
+#[allow(dead_code, reason = "the header has them all")]
+mod constants {
+    use super::handle::{Context, TeamHandle};
+
+    include!(concat!(env!("OUT_DIR"), "/shmem_constants.rs"));
+}
 
 #[allow(dead_code, non_snake_case, unsafe_code, unused_variables, clippy::unused_unit)]
 mod exports {
@@ -27,8 +35,9 @@ mod exports {
 
     use super::atomic::bits;
     use super::collective::On::{Set, Team};
+    use super::constants::*;
+    use super::handle::{Context, TeamHandle};
     use super::pointer::Pointer;
-    use super::team::{Context, TeamHandle};
     use super::wait::Compared::{Each, One};
     use super::wait::Mode::{Test, Wait};
     use super::{atomic, collective, exit, finish, heap, rma, setup, team, wait};
@@ -64,7 +73,7 @@ impl From<SetError> for Failure {
 impl From<scoll::Error> for Failure {
     #[cold]
     fn from(error: scoll::Error) -> Self {
-        setup::job().map_or(error.into(), |job| job.space.trace(error)).into()
+        job::job().map_or(error.into(), |job| job.space.trace(error)).into()
     }
 }
 
@@ -92,7 +101,7 @@ fn finish<T>(name: &str, outcome: Result<T>) -> T {
 fn abort(name: &str, Failure(error): Failure) -> ! {
     use scoll_runtime::Error::{Call, Network};
     exit::resume_if_under_way();
-    if let (Ok(job), Call(scoll::Error::PeerLost { .. }) | Network(_)) = (setup::job(), &*error) {
+    if let (Ok(job), Call(scoll::Error::PeerLost { .. }) | Network(_)) = (job::job(), &*error) {
         job.space.await_exit();
     }
     report(&format!("Error in {name}"), &error);

@@ -7,10 +7,10 @@ use scoll_runtime::Pod;
 use scoll_runtime::scoll::active::{Atomic, OneSided, Strides};
 use scoll_runtime::scoll::{Span, SpanMut};
 
-use super::exports::{CTX_INVALID, SIGNAL_ADD, SIGNAL_SET};
+use super::constants::{CTX_INVALID, SIGNAL_ADD, SIGNAL_SET};
+use super::handle::Context;
+use super::job::job;
 use super::pointer::{Pointer, bytes};
-use super::setup::job;
-use super::team::Context;
 use super::{Result, atomic, fail};
 
 /// An array, and the distance of its elements.

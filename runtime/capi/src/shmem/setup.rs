@@ -4,7 +4,6 @@
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use scoll_runtime::scoll::Span;
 use scoll_runtime::scoll::active::{OneSided, SetCall};
@@ -12,45 +11,19 @@ use scoll_runtime::settings::parse_bytes;
 use scoll_runtime::symmetric::raw::Space;
 use scoll_runtime::{Config, Team};
 
+use super::constants::{MAJOR_VERSION, MINOR_VERSION, THREAD_MULTIPLE, THREAD_SINGLE};
 use super::exit::{self, exit_now, flush};
-use super::exports::{MAJOR_VERSION, MINOR_VERSION, THREAD_MULTIPLE, THREAD_SINGLE};
+use super::handle::TeamHandle;
+use super::job::{HAS_STARTED, JOB, Job, Teams, job};
 use super::pointer::Pointer;
-use super::team::{TeamHandle, Teams};
 use super::{Result, fail, finish};
-use crate::lock;
+use crate::{SHMEM_WORLD, lock};
 
 const VENDOR: &str = concat!("scoll ", env!("CARGO_PKG_VERSION"));
 const DEFAULT_HEAP: &str = "512M";
 
-pub(super) struct Job {
-    pub(super) space: Space,
-    pub(super) teams: Teams,
-    level: c_int,
-    process: u32,
-}
-
-static JOB: AtomicPtr<Job> = AtomicPtr::new(std::ptr::null_mut());
-static HAS_STARTED: AtomicBool = AtomicBool::new(false);
-/// The team of all ranks, if OpenSHMEM has joined the job and MPI has not started.
-static WORLD: Mutex<Option<Team>> = Mutex::new(None);
-
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-}
-
-/// Lets MPI start in the job that OpenSHMEM has joined.
-pub(crate) fn take_world() -> Option<Team> {
-    lock(&WORLD).take()
-}
-
-#[inline]
-pub(super) fn job() -> Result<&'static Job> {
-    // SAFETY: it lives until `shmem_finalize`, with which the standard lets no call overlap. It lets
-    // threads share it only at a level for which the space has been made.
-    unsafe { JOB.load(Acquire).as_ref() }.ok_or_else(|| match HAS_STARTED.load(Relaxed) {
-        true => fail!("it was called after shmem_finalize"),
-        false => fail!("it was called before shmem_init"),
-    })
 }
 
 /// A variable's name and value, by its present name or by its old one.
@@ -100,7 +73,7 @@ pub(super) fn init(level: c_int) -> Result {
         Space::for_program(world, bytes, level == THREAD_MULTIPLE, (flush, exit_now))
     };
     let space = crate::mpi::with_world(open)
-        .unwrap_or_else(|| open(lock(&WORLD).insert(Config::from_env().init()?)))?;
+        .unwrap_or_else(|| open(lock(&SHMEM_WORLD).insert(Config::from_env().init()?)))?;
     if space.memory.pe() == 0
         && ["VERSION", "INFO"].into_iter().any(|name| variable(name).is_some())
     {
@@ -136,7 +109,7 @@ pub(super) fn finalize() -> Result {
     space.run_on(&space.world, &SetCall::Barrier)?;
     // SAFETY: it came from a box, and no other call is under way.
     drop(unsafe { Box::from_raw(JOB.swap(std::ptr::null_mut(), Acquire)) });
-    drop(take_world());
+    drop(lock(&SHMEM_WORLD).take());
     Ok(())
 }
 

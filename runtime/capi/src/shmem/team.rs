@@ -5,54 +5,26 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use scoll_runtime::scoll::active::{ActiveSet, OneSided};
-use scoll_runtime::symmetric::raw::{SetTeam, Space};
+use scoll_runtime::symmetric::raw::SetTeam;
 
-use super::exports::{
+use super::constants::{
     CTX_DEFAULT, CTX_INVALID, TEAM_INVALID, TEAM_NUM_CONTEXTS, TEAM_SHARED, TEAM_WORLD,
 };
+use super::handle::{Context, TeamHandle};
+use super::job::{Job, job};
 use super::pointer::Pointer;
-use super::setup::{Job, job};
 use super::{Result, fail, report};
 
 const TEAM_BITS: u32 = 16;
 /// What a function that returns a status gives if it has done nothing.
 pub(super) const REFUSED: c_int = -1;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(transparent)]
-pub(super) struct TeamHandle(pub(super) usize);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(transparent)]
-pub(super) struct Context(pub(super) usize);
-
-/// The teams that the program has made, each with the `num_contexts` that it was given.
-pub(super) struct Teams([(AtomicPtr<SetTeam>, AtomicI32); Space::TEAMS]);
-
 /// A new team's configuration, the mask for that, and where its handle goes.
 type Wanted = (Pointer, i64, Pointer);
-
-impl Teams {
-    pub(super) fn new() -> Self {
-        Self(std::array::from_fn(|_| Default::default()))
-    }
-
-    fn take(&self, place: usize) -> Option<SetTeam> {
-        let team = self.0.get(place)?.0.swap(std::ptr::null_mut(), AcqRel);
-        // SAFETY: it came from a box, and the standard lets no call on a team overlap with its end.
-        (!team.is_null()).then(|| *unsafe { Box::from_raw(team) })
-    }
-}
-
-impl Drop for Teams {
-    fn drop(&mut self) {
-        (0..Space::TEAMS).for_each(|place| drop(self.take(place)));
-    }
-}
 
 impl Context {
     fn team(self) -> TeamHandle {
@@ -69,7 +41,7 @@ impl Job {
             TEAM_SHARED => Ok(Some(&self.space.node)),
             TEAM_INVALID => Ok(None),
             TeamHandle(number) => {
-                // SAFETY: as in `take`.
+                // SAFETY: as in `Teams::take`.
                 let team = self
                     .teams
                     .0

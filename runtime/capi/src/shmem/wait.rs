@@ -8,9 +8,9 @@ use scoll_runtime::scoll::active::{OneSided, Writers};
 use scoll_runtime::scoll::{Span, SpanMut};
 use scoll_runtime::symmetric::raw::Memory;
 
-use super::exports::{CMP_EQ, CMP_GE, CMP_GT, CMP_LE, CMP_LT, CMP_NE};
+use super::constants::{CMP_EQ, CMP_GE, CMP_GT, CMP_LE, CMP_LT, CMP_NE};
+use super::job::job;
 use super::pointer::{Pointer, bytes};
-use super::setup::job;
 use super::{Result, fail};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,8 +1,11 @@
 //! Components for active sets, and how their modules are stacked into a set's five slots.
 
+mod context;
+
+pub use context::SetContext;
 use heapless::Vec;
 
-use super::{ActiveSet, Forced, OneSided, Result, SetCall, SetContext, SetError, Slot, SyncArray};
+use super::{ActiveSet, Forced, OneSided, Result, SetCall, SetError, Slot, SyncArray};
 use crate::component::{Available, Component, MAX_COMPONENTS, Offer};
 use crate::logging::SELECTION;
 use crate::{Error, SpanMut, verbose};
@@ -37,7 +40,12 @@ pub trait SetComponent: Component {
 }
 
 /// A component's five optional slots.
-pub trait SetModule: Sync {
+///
+/// # Safety
+/// Other PEs may use symmetric memory at any time. So a module reaches it only through the methods
+/// of [`OneSided`] and the call's kernel, and never by a span's own reads, writes and copies.
+#[allow(unsafe_code)]
+pub unsafe trait SetModule: Sync {
     /// Whether the slot is filled. An empty one falls through to the next module down.
     fn provides(&self, facts: &SetFacts, slot: Slot) -> bool;
 
