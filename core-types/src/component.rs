@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use heapless::Vec;
 
 use crate::logging::SELECTION;
+pub use crate::named::same_name;
 use crate::{Error, Result, verbose};
 
 /// The most components of one framework that can be available at once.
@@ -13,12 +14,6 @@ pub const MAX_COMPONENTS: usize = 8;
 
 /// Higher priorities count as this one.
 const MAX_PRIORITY: i32 = 100;
-
-/// Whether two names are the same but for letter case, surrounding spaces, and `-` for `_`.
-pub fn same_name(a: &str, b: &str) -> bool {
-    let plain = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
-    a.trim().bytes().map(plain).eq(b.trim().bytes().map(plain))
-}
 
 /// How the program uses threads. A component may withdraw if it cannot cope.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -25,6 +25,8 @@ pub use group::Group;
 pub use one_sided::{Atomic, OneSided, Strides, Word, Writers};
 pub use op::Op;
 pub use signature::{Collective, Signature};
+#[cfg(feature = "layout")]
+pub use span::Scattered;
 pub use span::{Span, SpanMut};
 pub use transport::{Delivery, Header, Pattern, Ticket, Transport};
 

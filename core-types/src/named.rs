@@ -30,7 +30,7 @@ macro_rules! named_enum {
 
             /// The value of that name, compared by [`same_name`](crate::component::same_name).
             pub fn from_name(name: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|one| crate::component::same_name(one.name(), name))
+                Self::ALL.iter().copied().find(|one| crate::named::same_name(one.name(), name))
             }
         }
 
@@ -43,3 +43,9 @@ macro_rules! named_enum {
 }
 
 pub(crate) use named_enum;
+
+/// Whether two names are the same but for letter case, surrounding spaces, and `-` for `_`.
+pub fn same_name(a: &str, b: &str) -> bool {
+    let plain = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
+    a.trim().bytes().map(plain).eq(b.trim().bytes().map(plain))
+}

@@ -2,8 +2,8 @@
 #![cfg(feature = "layout")]
 #![allow(unsafe_code)]
 
-use scoll_core_types::layout::{Layout, Scattered};
-use scoll_core_types::{Span, SpanMut};
+use scoll_core_types::layout::Layout;
+use scoll_core_types::{Scattered, Span, SpanMut};
 
 const ORIGIN: isize = 1 << 15;
 

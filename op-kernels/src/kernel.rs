@@ -5,8 +5,8 @@ use core::marker::PhantomData;
 use bytemuck::Pod;
 use scoll_core_types::{ElementType, Error, Op, Result, Signature, Span, SpanMut, unlikely};
 
-use crate::select::Stacks;
-use crate::{Form, Kernels, Operands};
+use crate::stack::Stacks;
+use crate::{Form, Operands};
 
 /// An operator that reduces elements of type `T`: a built-in one such as [`Sum`](crate::Sum), or
 /// a reference to a [`UserOp`].
@@ -27,22 +27,6 @@ pub enum Reduction<'a> {
     Builtin(Op, ElementType),
     /// A user's operator.
     User(&'a dyn UserKernel),
-}
-
-impl<'a> Reduction<'a> {
-    /// Its kernel for a collective, which a swap has not. Only a built-in operator that is not
-    /// [`Direct`](crate::Direct) needs `table`.
-    #[inline(always)]
-    pub fn kernel(self, table: Option<&'a Kernels>) -> Result<Kernel<'a>> {
-        match (table, self) {
-            (_, Self::Builtin(op @ Op::Swap, element)) => Err(Error::UnsupportedOp { op, element }),
-            (Some(table), _) => table.kernel(self),
-            (None, Self::User(user)) => Kernel::user(user),
-            (None, Self::Builtin(..)) => Err(Error::Invalid(
-                "there is no table of kernels: write the operator as Direct(op)",
-            )),
-        }
-    }
 }
 
 /// A user's operator on untyped buffers. [`UserOp`] is the typed way to make one.

@@ -13,12 +13,14 @@ mod kernel;
 mod max_avx2;
 #[cfg(target_feature = "sse2")]
 mod max_avx512;
+mod number;
 mod operands;
 mod ops;
 pub mod rare;
 mod select;
 #[cfg(target_feature = "sse2")]
 mod short;
+mod stack;
 pub mod table;
 
 pub use bytemuck::Pod;
@@ -33,4 +35,5 @@ pub use num_complex::Complex;
 pub use operands::Operands;
 pub use ops::*;
 pub use scoll_core_types::{ElementType, Error, Op, Span, SpanMut, component};
-pub use select::{Fallback, Form, KernelFn, Kernels, OpComponent, OpModule};
+pub use select::Kernels;
+pub use stack::{Fallback, Form, KernelFn, OpComponent, OpModule};

@@ -1,73 +1,13 @@
-//! Operator components, and the table of kernels that they are stacked into.
+//! The table of kernels that operator components are stacked into.
 
 use heapless::Vec;
-use scoll_core_types::component::{Available, Component, Offer};
+use scoll_core_types::component::{Available, Offer};
 use scoll_core_types::logging::SELECTION;
 use scoll_core_types::{ElementType, Error, Op, Result, verbose};
 
+use crate::stack::{DEPTH, Stacks};
 use crate::table::{self, PAIRS, RECORDS};
-use crate::{Kernel, Operands, Reduction, builtin};
-
-/// The most kernels stacked for one operator, type and form, the base included.
-const DEPTH: usize = 7;
-
-/// A kernel. It computes all of `operands`, or hands them to the fall-back.
-pub type KernelFn = fn(operands: &Operands<'_>, below: Fallback<'_>);
-
-/// The two forms in which a kernel is called.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
-    /// `inout = in op inout`: the output is the right operand.
-    TwoBuffer,
-    /// `out = in1 op in2`: the output overlaps neither.
-    ThreeBuffer,
-}
-
-/// A source of kernels, such as an instruction set or an accelerator.
-pub trait OpComponent: Component {
-    /// The module for one operator, or `None` to decline.
-    fn query(&'static self, op: Op) -> Option<Offer<&'static dyn OpModule>>;
-}
-
-/// A component's kernels for an operator.
-pub trait OpModule: Sync {
-    /// Asked before the module is applied. `false` skips it.
-    fn enable(&self, _op: Op) -> bool {
-        true
-    }
-
-    /// The kernel for one type and form, or `None` to keep that of the next module down.
-    /// It must give the same bits as the base kernel.
-    fn kernel(&self, op: Op, element: ElementType, form: Form) -> Option<KernelFn>;
-}
-
-/// The kernels that a kernel displaced, any of which can do its work.
-#[derive(Clone, Copy)]
-pub struct Fallback<'a>(&'a [KernelFn]);
-
-impl Fallback<'_> {
-    /// Runs the kernel of the next module down.
-    #[inline]
-    pub fn run(self, operands: &Operands<'_>) {
-        if let Some((next, rest)) = self.0.split_last() {
-            next(operands, Fallback(rest));
-        }
-    }
-
-    pub(crate) fn is_empty(self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-/// The kernels of one operator and type, for each form.
-pub(crate) struct Stacks([Vec<KernelFn, DEPTH>; 2]);
-
-impl Stacks {
-    #[inline]
-    pub(crate) fn run(&self, form: Form, operands: &Operands<'_>) {
-        Fallback(&self.0[form as usize]).run(operands);
-    }
-}
+use crate::{Form, Kernel, OpComponent, OpModule, Reduction, builtin};
 
 /// The selected kernel for every row of the [operator table](crate::table).
 pub struct Kernels {
@@ -154,5 +94,21 @@ impl Kernels {
     /// The name of the component whose kernel is on top for a pair.
     pub fn provider(&self, op: Op, element: ElementType, form: Form) -> Option<&'static str> {
         table::find(op, element).map(|record| self.providers[record.id][form as usize])
+    }
+}
+
+impl<'a> Reduction<'a> {
+    /// Its kernel for a collective, which a swap has not. Only a built-in operator that is not
+    /// [`Direct`](crate::Direct) needs `table`.
+    #[inline(always)]
+    pub fn kernel(self, table: Option<&'a Kernels>) -> Result<Kernel<'a>> {
+        match (table, self) {
+            (_, Self::Builtin(op @ Op::Swap, element)) => Err(Error::UnsupportedOp { op, element }),
+            (Some(table), _) => table.kernel(self),
+            (None, Self::User(user)) => Kernel::user(user),
+            (None, Self::Builtin(..)) => Err(Error::Invalid(
+                "there is no table of kernels: write the operator as Direct(op)",
+            )),
+        }
     }
 }

@@ -14,6 +14,8 @@ const CRATES: &[&str] = &[
     "runtime/mpi/src/lib.rs",
     "runtime/capi/src/lib.rs",
     "topo/src/lib.rs",
+    "op-kernels/src/lib.rs",
+    "core-types/src/lib.rs",
     "runtime/shm/src/lib.rs",
 ];
 

@@ -1,16 +1,13 @@
-//! Data that is not contiguous: where its bytes lie, and spans that pack them as they are copied.
+//! Data that is not contiguous: where its bytes lie. [`Scattered`](crate::Scattered) makes a span of it.
 #![allow(unsafe_code)]
 
 mod runs;
-mod scattered;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 pub use runs::Runs;
-pub use scattered::Scattered;
-pub(crate) use scattered::copy;
 
 /// Runs of bytes in a set order, at offsets from an origin. Its *packed* form is those bytes with
 /// no gaps. Repetitions are stored once, and any part is found in logarithmic time.
@@ -138,7 +135,7 @@ impl Layout {
     ///
     /// # Safety
     /// As for `transfer`, in each copy that `part` reaches. The layout is not empty.
-    unsafe fn transfer_copies<const PACK: bool>(
+    pub(crate) unsafe fn transfer_copies<const PACK: bool>(
         &self,
         origin: *mut u8,
         stride: isize,

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::soft::{DOUBLE, Magnitude, QUAD, X87};
-use crate::ops::{Arithmetic, Ordered};
+use crate::number::{Arithmetic, Ordered};
 
 /// C's `long double`: [`F80`] on x86-64, and [`F128`] elsewhere.
 #[cfg(target_arch = "x86_64")]

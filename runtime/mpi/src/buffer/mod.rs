@@ -7,8 +7,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 pub use keep::Keep;
-use scoll_core_types::SpanMut;
-use scoll_core_types::layout::{Layout, Scattered};
+use scoll_core_types::layout::Layout;
+use scoll_core_types::{Scattered, SpanMut};
 
 use crate::datatype::Datatype;
 use crate::{Error, Result};

@@ -3,8 +3,8 @@
 use alloc::borrow::Cow;
 use core::mem::MaybeUninit;
 
-use super::Layout;
-use crate::{Span, SpanMut};
+use super::{Span, SpanMut};
+use crate::layout::Layout;
 
 /// A [`Layout`] at an address. Its [`span`](Self::span) stands for the packed form, which never
 /// exists as a whole: each copy packs or unpacks just its own part.
@@ -30,7 +30,7 @@ impl<'l> Scattered<'l> {
     /// For as long as this lives, they meet the conditions of [`Span::from_raw`], and if they are
     /// written those of [`SpanMut::from_raw`].
     pub unsafe fn new(origin: *mut u8, layout: Layout) -> Self {
-        Self { origin, stride: 0, size: layout.size, item: Cow::Owned(layout) }
+        Self { origin, stride: 0, size: layout.size(), item: Cow::Owned(layout) }
     }
 
     /// The bytes of [`item.repeated(count, stride)`](Layout::repeated), with no allocation. It is
@@ -45,7 +45,7 @@ impl<'l> Scattered<'l> {
         count: usize,
         stride: isize,
     ) -> Option<Self> {
-        let size = item.size.checked_mul(count).filter(|&size| size <= isize::MAX as usize)?;
+        let size = item.size().checked_mul(count).filter(|&size| size <= isize::MAX as usize)?;
         Some(Self { origin, item: Cow::Borrowed(item), stride, size })
     }
 
@@ -68,7 +68,7 @@ impl<'l> Scattered<'l> {
 /// Copies between two spans of one length, not 0, of which at least one has gaps.
 #[cold]
 #[inline(never)]
-pub(crate) fn copy(to: SpanMut<'_>, from: Span<'_>) {
+pub(super) fn copy(to: SpanMut<'_>, from: Span<'_>) {
     let len = to.len();
     // SAFETY: a span lies within its data, and each piece within `between`.
     unsafe {

@@ -1,14 +1,16 @@
 //! Views of bytes that may alias, as the input and output of an in-place call do.
 #![allow(unsafe_code)]
 
+#[cfg(feature = "layout")]
+mod scattered;
+
 use core::marker::PhantomData;
 use core::ops::{Deref, Range};
 use core::ptr::NonNull;
 
 use bytemuck::Pod;
-
 #[cfg(feature = "layout")]
-use crate::layout::Scattered;
+pub use scattered::Scattered;
 
 /// The lengths for which glibc's `memcpy` may use x86's string instruction.
 const STRING_COPIES: Range<usize> = (2 << 10) + 1..1 << 20;
@@ -79,7 +81,7 @@ impl<'a> Span<'a> {
 
     /// Its data and its position in the packed form of that, if it has gaps.
     #[cfg(feature = "layout")]
-    pub(crate) fn scattered(self) -> Option<(&'a Scattered<'a>, usize)> {
+    fn scattered(self) -> Option<(&'a Scattered<'a>, usize)> {
         Some((self.gaps?, self.start.addr()))
     }
 
@@ -168,7 +170,7 @@ impl<'a> SpanMut<'a> {
     /// The `len` bytes that `data` has in its packed form.
     #[cfg(feature = "layout")]
     #[inline]
-    pub(crate) fn packed(data: &'a Scattered<'a>, len: usize) -> Self {
+    fn packed(data: &'a Scattered<'a>, len: usize) -> Self {
         Self(Span { start: core::ptr::null_mut(), len, gaps: Some(data), borrow: PhantomData })
     }
 
@@ -206,7 +208,7 @@ impl<'a> SpanMut<'a> {
         if len != 0 && !self.starts_at(source) {
             #[cfg(feature = "layout")]
             if !(self.is_contiguous() & source.is_contiguous()) {
-                return crate::layout::copy(self.clip(0..len), source.clip(0..len));
+                return scattered::copy(self.clip(0..len), source.clip(0..len));
             }
             if STRING_COPIES.contains(&len) && self.stalls_string_copy(source) {
                 return self.clip(0..len).copy_in_pieces(source.clip(0..len));
