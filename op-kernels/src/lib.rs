@@ -6,7 +6,6 @@ mod direct;
 mod element;
 mod exact;
 mod float;
-#[cfg(target_feature = "sse2")]
 mod isa;
 mod kernel;
 #[cfg(target_feature = "sse2")]
