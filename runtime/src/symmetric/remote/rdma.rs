@@ -16,7 +16,6 @@ use scoll_transport_verbs::{
 };
 
 use super::wire::{self, Line, Request, receive_value};
-use crate::endpoint::Endpoint;
 use crate::health::Failures;
 use crate::net::verbs::Device;
 use crate::symmetric::copy::copy;
@@ -57,7 +56,7 @@ impl Rdma {
     pub(super) fn new(
         Device(device): &Device,
         mapping: &Arc<Mapping>,
-        endpoint: &Endpoint,
+        endpoint: &crate::endpoint::Endpoint,
     ) -> Result<Self> {
         let (place, len) = (endpoint.node.index, mapping.layout.boards);
         // SAFETY: it keeps the mapping, whose bytes any PE may change at any time.
