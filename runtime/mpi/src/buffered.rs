@@ -1,7 +1,6 @@
 //! Buffered sends. Messages are copied to the heap; the attached buffer only limits their total.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
@@ -46,7 +45,7 @@ pub(crate) struct Account {
 
 /// A buffered send in flight. Its bytes count against its buffer until it is dropped.
 struct BufferedSend {
-    transfer: Cell<Option<Transfer>>,
+    transfer: Option<Transfer>,
     team: Arc<SharedTeam>,
     copy: Keep,
     account: Arc<Mutex<Account>>,
@@ -59,22 +58,14 @@ unsafe impl Send for BufferedSend {}
 
 impl Orphan for BufferedSend {
     fn is_pending(&self) -> bool {
-        self.transfer.get().is_some_and(|transfer| !self.team.is_done(transfer))
-    }
-
-    fn settle(&self) {
-        // SAFETY: the team posted it, and it is taken out.
-        self.transfer
-            .take()
-            .into_iter()
-            .for_each(|transfer| drop(unsafe { self.team.finish(transfer) }));
+        self.transfer.is_some_and(|transfer| !self.team.is_done(transfer))
     }
 }
 
 impl Drop for BufferedSend {
     fn drop(&mut self) {
-        if let Some(transfer) = self.transfer.take() {
-            // SAFETY: as in `settle`.
+        if let Some(transfer) = self.transfer {
+            // SAFETY: the team posted it, and nothing else ends it.
             unsafe { crate::transfers::release(&self.team, transfer) };
         }
         let mut account = lock(&self.account);
@@ -114,14 +105,14 @@ pub(crate) fn send(
     let number = charged.map_err(|left| {
         fail!(Buffer, "{len} bytes do not fit the {left} left in the attached buffer")
     })?;
-    let (transfer, team, copy) = (Cell::new(None), team.clone(), Keep::new());
-    let send = BufferedSend { transfer, team, copy, account, number, len };
+    let (transfer, team, copy) = (None, team.clone(), Keep::new());
+    let mut send = BufferedSend { transfer, team, copy, account, number, len };
     let copy = send.copy.room(len)?;
     copy.copy_from(data);
     // SAFETY: the copy is on the heap, and is freed only after the transfer has been released.
-    send.transfer.set(unsafe { send.team.post_send(*copy, to, tag) }?);
+    send.transfer = unsafe { send.team.post_send(*copy, to, tag) }?;
     // A test sends off what the runtime would hold back for a wait that never comes.
-    if send.transfer.get().is_some_and(|transfer| !send.team.test(transfer)) {
+    if send.transfer.is_some_and(|transfer| !send.team.test(transfer)) {
         orphans.adopt(Box::new(send));
     }
     Ok(())

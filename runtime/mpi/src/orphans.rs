@@ -11,8 +11,8 @@ use crate::sync::lock;
 pub(crate) trait Orphan: Send {
     fn is_pending(&self) -> bool;
 
-    /// Ends it if it is a receive that nothing has matched, and else waits for it.
-    fn settle(&self);
+    /// Waits for its receive if a message has matched that, and else withdraws it.
+    fn settle_receive(&self) {}
 }
 
 /// A process's orphans. The runtime advances them; they are kept here only until they are over.
@@ -52,8 +52,8 @@ impl Orphans {
         // Every send has now been started, but its message may not have arrived.
         self.reap();
         let pending = std::mem::take(&mut lock(&self.0).orphans);
-        world.flush_messages(!pending.is_empty())?;
-        pending.iter().for_each(|orphan| orphan.settle());
-        Ok(())
+        // Once every rank has settled its receives, a send that is still pending has no receiver.
+        let settle = || pending.iter().for_each(|orphan| orphan.settle_receive());
+        Ok(world.flush_messages(!pending.is_empty(), settle)?)
     }
 }

@@ -91,7 +91,7 @@ impl Comm {
 
     /// Meets the other ranks of the world for the last time, and checks that all have made the same
     /// collective calls. Buffered sends and the operations of freed requests finish, but for
-    /// receives that no rank has a message for. Dropping every communicator then leaves the job.
+    /// sends and receives that nothing matches. Dropping every communicator then leaves the job.
     pub fn finalize(&self) -> Result {
         self.process.orphans.finalize(self.shared()?)
     }

@@ -183,9 +183,15 @@ impl<'c> Request<'c> {
                 self.0.is_pending()
             }
 
-            fn settle(&self) {
-                self.0.cancel();
-                drop(self.0.wait());
+            fn settle_receive(&self) {
+                if let State::Transfer(transfer) | State::JobWith(transfer) = self.0.state.get()
+                    && self.0.team.is_receive(transfer)
+                {
+                    self.0.cancel();
+                    let is_done = || self.0.team.is_done(transfer);
+                    // Its outcome goes to nobody, and so does that of the wait.
+                    _ = self.0.team.wait_any(transfer, is_done);
+                }
             }
         }
 

@@ -32,8 +32,13 @@ pub enum Work<'k> {
 
 impl<'c> Request<'c> {
     #[inline(always)]
+    fn with(team: &'c SharedTeam, state: State, keep: Keep) -> Self {
+        Self { team, state: state.into(), extra: Default::default(), keep }
+    }
+
+    #[inline(always)]
     fn inactive(team: &'c SharedTeam) -> Self {
-        Self { team, state: State::Inactive.into(), extra: Default::default(), keep: Keep::new() }
+        Self::with(team, State::Inactive, Keep::new())
     }
 
     /// Starts `work`, which was checked on `comm`. Gives no request if the work was complete at
@@ -49,13 +54,51 @@ impl<'c> Request<'c> {
         let mut request = Self::inactive(comm.shared()?);
         // SAFETY: the caller's promise; and the request drops its job before what `keep` holds.
         unsafe {
-            request.begin(comm, work)?;
+            request.begin(comm, &work)?;
             if matches!(request.state.get(), State::Complete) {
                 return Ok(None);
             }
             request.keep = keep.take();
         }
         Ok(Some(request))
+    }
+
+    /// What [`new`](Self::new) does with [`Work::Send`], in fewer instructions.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new).
+    #[inline(always)]
+    pub unsafe fn send<'k>(
+        comm: &'c Comm,
+        keep: &'k Keep,
+        send: Outgoing<'k>,
+    ) -> Result<Option<Self>> {
+        let team = &**comm.shared()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            Ok(send.post(comm, team)?.map(|it| Self::with(team, State::Transfer(it), keep.take())))
+        }
+    }
+
+    /// What [`new`](Self::new) does with [`Work::Receive`], in fewer instructions.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new).
+    #[inline(always)]
+    pub unsafe fn receive<'k>(
+        comm: &'c Comm,
+        keep: &'k Keep,
+        receive: Incoming<'k>,
+    ) -> Result<Self> {
+        let team = &**comm.shared()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            Ok(Self::with(
+                team,
+                receive.post(team)?.map_or(State::NoProcess, State::Transfer),
+                keep.take(),
+            ))
+        }
     }
 
     /// An inactive request that does `work` each time that it is [started](Self::start). For a
@@ -96,7 +139,7 @@ impl<'c> Request<'c> {
     #[inline(always)]
     pub fn start(&self) -> Result {
         let persistent = self.extra.get().and_then(|extra| extra.persistent.as_ref());
-        let &(comm, work) =
+        let (comm, work) =
             persistent.ok_or_else(|| fail!(Request, "the request is not persistent"))?;
         ensure!(!self.is_active(), Request, "the request is active: wait for it first");
         // SAFETY: the promise that `persistent` was given.
@@ -108,10 +151,10 @@ impl<'c> Request<'c> {
     /// # Safety
     /// The request is inactive. What `work` borrows stays valid and untouched until it is again.
     #[inline(always)]
-    unsafe fn begin(&self, comm: &Comm, work: Work<'_>) -> Result {
+    unsafe fn begin(&self, comm: &Comm, work: &Work<'_>) -> Result {
         // SAFETY: the caller's promise.
         self.state.set(unsafe {
-            match work {
+            match *work {
                 Work::Send(it) => {
                     it.post(comm, self.team)?.map_or(State::Complete, State::Transfer)
                 }

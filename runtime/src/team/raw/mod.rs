@@ -43,7 +43,6 @@ use scoll::{Call, Span, SpanMut};
 use super::Team;
 pub use super::derive::Duplication;
 pub use super::operation::Operation;
-use super::transfers::Channel;
 pub use super::transfers::{Outcome, Transfer};
 use crate::{Result, Sum};
 
@@ -140,9 +139,10 @@ impl SharedTeam {
         self.scaffold(self.world_ranks(), Some(&remote), key)?.dup().map(Some)
     }
 
-    /// All ranks call it. On those that pass `is_expecting`, every message whose send was started
-    /// before its rank called this can then be matched, on whichever team.
-    pub fn flush_messages(&self, is_expecting: bool) -> Result<()> {
+    /// All ranks call it. If any passes `is_expecting`, all run `settle` and then wait for each other.
+    /// By then the ranks that passed it can match every message whose send was started before its
+    /// rank called this, on whichever team.
+    pub fn flush_messages(&self, is_expecting: bool, settle: impl FnOnce()) -> Result<()> {
         let mut count = [u32::from(is_expecting)];
         self.allreduce(&mut count, Sum)?;
         if count == [0] {
@@ -153,32 +153,26 @@ impl SharedTeam {
         // Messages on one connection keep their order, so an empty one marks the end.
         let mut markers = Vec::new();
         for rank in 0..self.size() {
-            // SAFETY: the buffers are empty.
-            unsafe {
-                if expecting[rank] != 0 {
-                    markers.push(Operation::send(
-                        self,
-                        Channel::Aside,
-                        Span::EMPTY,
-                        rank,
-                        0,
-                        false,
-                    )?);
-                }
-                if is_expecting {
-                    markers.push(Operation::receive(
-                        self,
-                        Channel::Aside,
-                        SpanMut::EMPTY,
-                        Some(rank),
-                        Some(0),
-                    )?);
-                }
+            if expecting[rank] != 0 {
+                // SAFETY: it has no buffer.
+                let marker = unsafe { self.post_aside_send(Span::EMPTY, rank, 0) }?;
+                markers.push(Operation::of(self, marker));
+            }
+            if is_expecting {
+                // SAFETY: it has no buffer.
+                let marker = unsafe { self.post_aside_receive(SpanMut::EMPTY, rank, 0) }?;
+                markers.push(Operation::of(self, Some(marker)));
             }
         }
         markers.iter_mut().try_for_each(Operation::wait)?;
         self.process().messages().empty_pipes();
+        settle();
         self.barrier()
+    }
+
+    /// Whether a transfer of this team's is a receive.
+    pub fn is_receive(&self, transfer: Transfer) -> bool {
+        !self.messages().describe(transfer.0).0
     }
 
     /// Starts a [`dup`](Team::dup).

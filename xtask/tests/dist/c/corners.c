@@ -200,8 +200,8 @@ static int ending(const char *name) {
 
 int main(int argc, char **argv) {
     static char long_one[100000], received[sizeof long_one];
-    static int short_one, never;
-    MPI_Request freed[3];
+    static int short_one, never, late;
+    MPI_Request freed[3], forgotten[3];
     begin(MPI_THREAD_MULTIPLE);
     if (argc > 1) return ending(argv[1]);
     pairs_leave_their_padding_alone();
@@ -220,7 +220,12 @@ int main(int argc, char **argv) {
     memset(long_one, 7, sizeof long_one);
     MPI_Send(long_one, sizeof long_one, MPI_CHAR, (rank + 1) % size, 0, WORLD);
     MPI_Send(&size, 1, MPI_INT, (rank + 1) % size, 1, WORLD);
+    /* Nor do requests that are never waited for, whether or not anything matches them. */
+    MPI_Ibarrier(WORLD, &forgotten[0]);
+    MPI_Isend(long_one, sizeof long_one, MPI_CHAR, (rank + 1) % size, 3, WORLD, &forgotten[1]);
+    MPI_Issend(&size, 1, MPI_INT, (rank + 1) % size, 4, WORLD, &forgotten[2]);
+    if (rank == 0) usleep(50000), MPI_Recv(&late, 1, MPI_INT, size - 1, 4, WORLD, MPI_STATUS_IGNORE);
     int code = end();
-    EXPECT(received[sizeof received - 1] == 7 && short_one == size && never == 0);
+    EXPECT(received[sizeof received - 1] == 7 && short_one == size && never == 0 && (rank || late == size));
     return code;
 }

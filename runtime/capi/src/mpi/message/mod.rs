@@ -91,7 +91,7 @@ macro_rules! sends {
             let send = outgoing(&keep, (data, count, datatype), to, tag, comm, Mode::$mode)?;
             match form {
                 Form::Blocking => transfer(comm, Some(send), None).1,
-                Form::Nonblocking(made) => Request::launch(comm, &keep, Work::Send(send), made),
+                Form::Nonblocking(made) => Request::send(comm, &keep, send, made),
                 Form::Persistent(_) => Request::make(comm, &keep, Work::Send(send), form),
             }
         }
@@ -130,7 +130,7 @@ pub(crate) fn irecv(
 ) -> Result {
     let (keep, comm) = (Keep::new(), comm.get()?);
     let receive = incoming(&keep, (room, count, datatype), from, tag, comm)?;
-    Request::launch(comm, &keep, Work::Receive(receive), made)
+    Request::receive(comm, &keep, receive, made)
 }
 
 pub(crate) fn recv_init(

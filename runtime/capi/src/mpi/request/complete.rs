@@ -19,7 +19,8 @@ enum Way {
     Peek,
 }
 
-/// For a call that found a request complete without asking the runtime.
+/// For a call that a program may repeat for ever without the runtime being asked about anything.
+/// The wait for a request is no such call, since its start has advanced what is in flight.
 #[inline(always)]
 fn advance() {
     if let Some(world) = COMM_WORLD.find() {
@@ -157,7 +158,9 @@ impl Requests {
         let is_done =
             self.way == Way::Wait || test_all(self.numbered().map(|(_, request)| request));
         flag.flag(is_done)?;
-        advance();
+        if self.way != Way::Wait {
+            advance();
+        }
         let collected = 0..if is_done { self.count } else { 0 };
         match statuses.optional() {
             // Most programs ignore them, and a loop that knows so does not work them out.
@@ -203,7 +206,7 @@ fn one(place: Place, way: Way, flag: Option<Out<c_int>>, status: Out<Status>) ->
     let handle = place.get()?;
     let request = handle.slot().map(Request::core);
     let is_active = request.map_or(handle != REQUEST_NULL, Core::is_active);
-    if request.is_none() {
+    if request.is_none() && (flag.is_some() || !is_active) {
         advance();
     }
     if let Some(flag) = flag {

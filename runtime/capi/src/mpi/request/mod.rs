@@ -7,6 +7,7 @@ pub(crate) mod generalized;
 mod table;
 
 use scoll_mpi::buffer::Keep;
+use scoll_mpi::message::{Incoming, Outgoing};
 use scoll_mpi::request::{Request as Core, Work};
 use table::COMPLETE;
 pub(crate) use table::{REQUEST_NULL, Request, request_fromint, request_toint};
@@ -28,16 +29,33 @@ pub(crate) enum Form {
 
 /// Each of these is the last use that a call makes of `keep`.
 impl Request {
-    /// Starts `work`, and gives the caller a request for it.
+    /// Starts a send, and gives the caller a request for it.
     #[inline(always)]
-    pub(super) fn launch<'k>(comm: &Comm, keep: &'k Keep, work: Work<'k>, made: Made) -> Result {
+    pub(super) fn send<'k>(comm: &Comm, keep: &'k Keep, send: Outgoing<'k>, made: Made) -> Result {
         // SAFETY: the standard has the program leave its buffers alone until the request completes.
-        // All else that `work` borrows is in `keep`.
+        // All else that the operation borrows is in `keep`.
         Self::create(
             comm,
             made,
             #[inline(always)]
-            || unsafe { Core::new(comm, keep, work) },
+            || unsafe { Core::send(comm, keep, send) },
+        )
+    }
+
+    /// Starts a receive, and gives the caller a request for it.
+    #[inline(always)]
+    pub(super) fn receive<'k>(
+        comm: &Comm,
+        keep: &'k Keep,
+        receive: Incoming<'k>,
+        made: Made,
+    ) -> Result {
+        // SAFETY: as in `send`.
+        Self::create(
+            comm,
+            made,
+            #[inline(always)]
+            || unsafe { Core::receive(comm, keep, receive) }.map(Some),
         )
     }
 
@@ -46,8 +64,11 @@ impl Request {
     pub(super) fn make<'k>(comm: &Comm, keep: &'k Keep, work: Work<'k>, form: Form) -> Result {
         match form {
             Form::Blocking => unreachable!("a blocking call has no request"),
-            Form::Nonblocking(made) => Self::launch(comm, keep, work, made),
-            // SAFETY: as in `launch`.
+            // SAFETY: as in `send`.
+            Form::Nonblocking(made) => {
+                Self::create(comm, made, || unsafe { Core::new(comm, keep, work) })
+            }
+            // SAFETY: as in `send`.
             Form::Persistent(made) => {
                 Self::create(comm, made, || unsafe { Core::persistent(comm, keep, work) }.map(Some))
             }
@@ -90,9 +111,7 @@ pub(crate) fn request_free(place: Out<Handle<Request>>) -> Result {
     let request = handle.slot().ok_or_else(|| handle.invalid())?;
     let freed = match request.generalized() {
         Some(_) => generalized::release(request),
-        // SAFETY: the slot names the request's communicator, the standard keeps its buffers, and
-        // what it holds may be dropped on any thread.
-        None => request.remove(|core| unsafe { core.detach(request.comm()) }),
+        None => request.detach(),
     };
     freed.and(place.set(REQUEST_NULL))
 }

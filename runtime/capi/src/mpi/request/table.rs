@@ -192,7 +192,7 @@ impl Request {
     }
 
     #[inline(always)]
-    pub(super) fn comm(&self) -> &Comm {
+    fn comm(&self) -> &Comm {
         // SAFETY: see `create`.
         unsafe { &*self.link.load(Relaxed).cast() }
     }
@@ -221,6 +221,13 @@ impl Request {
             }
         });
         result
+    }
+
+    /// Frees the handle of a request that is not a generalized one, and lets it finish by itself.
+    pub(super) fn detach(&'static self) -> Result {
+        // SAFETY: the slot names the request's communicator, the standard keeps its buffers, and
+        // what it holds may be dropped on any thread.
+        self.remove(|core| unsafe { core.detach(self.comm()) })
     }
 }
 
@@ -277,12 +284,12 @@ pub(in crate::mpi) fn retire(comm: Arc<Comm>) {
     }
 }
 
-/// Drops the requests that the program has left, and the communicators that they kept.
+/// Frees the requests that the program has left, and drops the communicators that they kept.
 pub(in crate::mpi) fn clear() {
     let slots = used(&lock(&POOL));
     for slot in slots.iter().filter(|slot| slot.stamp.load(Acquire) & IN_USE != 0) {
         slot.set_generalized(None);
-        slot.remove(drop);
+        _ = slot.detach();
     }
     let retired = std::mem::take(&mut lock(&POOL).retired);
     drop(retired);
