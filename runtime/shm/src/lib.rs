@@ -16,6 +16,10 @@ pub mod pipe;
 mod region;
 mod segment;
 mod single_copy;
+#[cfg(all(test, not(loom)))]
+mod tests;
+#[cfg(test)]
+mod unplugged;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

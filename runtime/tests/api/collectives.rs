@@ -149,3 +149,11 @@ fn bad_arguments_are_named_and_leave_the_team_usable() {
     });
     assert_says(threads(0, |_| Ok(())), "a job of threads has 1 to 1024 ranks, not 0");
 }
+
+#[test]
+fn every_kind_of_store_gives_the_same_results() {
+    for stores in ["auto", "vector", "String", " streaming"] {
+        let config = scoll_runtime::Config::from_env().set("SCOLL_SHM_STORES", stores);
+        config.threads(2, |world| check::<Floats>(&world, &[700, 30_001])).unwrap();
+    }
+}

@@ -3,9 +3,6 @@
 
 extern crate std;
 
-#[path = "../../tests/support/heap.rs"]
-mod heap;
-
 use core::cell::RefCell;
 use core::mem::MaybeUninit;
 use core::pin::Pin;
@@ -15,9 +12,8 @@ use std::string::String;
 use std::vec::Vec;
 use std::{format, vec};
 
-use heap::{Heap, HeapRegion};
-
 use super::driver::Entry;
+use super::heap::{Heap, HeapRegion};
 use super::ring::{LINE, Ring};
 use super::{dispatch, explain};
 use crate::Collective::{self, *};

@@ -16,6 +16,9 @@ mod driver;
 mod exchange;
 mod fenwick;
 mod form;
+#[cfg(test)]
+#[path = "../../tests/support/heap.rs"]
+mod heap;
 mod pipeline;
 pub mod prefetch;
 mod ring;

@@ -48,6 +48,8 @@ pub(crate) struct Arguments {
 enum Part {
     /// Every collective against a serial model
     Suite,
+    /// The shared-memory code of a large host, with a pretended core for each of up to 64 ranks
+    LargeHost,
     /// Deaths, disagreements, deadlocks, stopped ranks and broken networks
     Faults,
     /// Random programs for a long time
@@ -118,6 +120,7 @@ fn run(sh: &Shell, built: &std::path::Path, arguments: &Arguments) -> Result<()>
     let mut tally = job::Tally::default();
     match arguments.part {
         Part::Suite => suite::check(sh, built, arguments, &mut tally)?,
+        Part::LargeHost => suite::large_host(sh, built, arguments, &mut tally)?,
         Part::Soak => suite::soak(sh, built, arguments, &mut tally)?,
         Part::Faults => faults::check(sh, built, arguments, &mut tally)?,
         Part::Measure => measure::run(sh, built, &mut tally)?,

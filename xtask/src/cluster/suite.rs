@@ -108,6 +108,30 @@ pub(super) fn check(
     })
 }
 
+pub(super) fn large_host(
+    sh: &Shell,
+    built: &Path,
+    arguments: &Arguments,
+    tally: &mut Tally,
+) -> Result<()> {
+    each_launch(sh, built, arguments, &[13, 30, 64], |title, launch| {
+        // Caches of four ranks make narrower domains.
+        for (topology, is_oversubscribed) in [("8x2", "no"), ("4x4", "no"), ("8x2", "yes")] {
+            tally.check(
+                &format!("{title}: caches {topology}, oversubscribed {is_oversubscribed}"),
+                || {
+                    let launch =
+                        launch.clone().set("SCOLL_COLL", "shared").set("SCOLL_TOPOLOGY", topology);
+                    launch
+                        .set("SCOLL_OVERSUBSCRIBED", is_oversubscribed)
+                        .start("large")?
+                        .succeed_within(PATIENCE)
+                },
+            );
+        }
+    })
+}
+
 pub(super) fn soak(
     sh: &Shell,
     built: &Path,

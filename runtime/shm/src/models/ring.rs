@@ -12,8 +12,9 @@ use heap::{Heap, HeapRegion};
 use loom::sync::Notify;
 use scoll::kernels::Sum;
 use scoll::shared::{Board, Region};
-use scoll::{Call, Departure, Error, Framework, Group, Result, Span, Team, TeamSpec, Workspace};
-use scoll::{Delivery, Header, Pattern, SpanMut, Ticket, Transport};
+use scoll::{Call, Departure, Error, Framework, Group, Result, Team, TeamSpec, Workspace};
+
+use crate::unplugged::Unplugged;
 
 /// Just too long for a slot.
 const FRAGMENT: usize = 384;
@@ -80,28 +81,11 @@ unsafe impl Region for Member<'_> {
     }
 }
 
-// SAFETY: it takes no buffer.
-unsafe impl Transport for Job {
-    unsafe fn post_send(&self, _: usize, _: &Header, _: Span<'_>) -> Result<Option<Ticket>> {
-        Err(Error::Invalid("the ring was to do it all"))
-    }
-
-    unsafe fn post_receive(&self, _: &Pattern, _: SpanMut<'_>) -> Result<Ticket> {
-        Err(Error::Invalid("the ring was to do it all"))
-    }
-
-    fn poll(&self, _: Ticket) -> std::task::Poll<Result<Delivery>> {
-        unreachable!("it gives no ticket")
-    }
-
-    fn cancel(&self, _: Ticket) {}
-}
-
 impl Job {
     /// Lets `body` make the calls of one rank. A rank that spins then leaves. One that sleeps does
     /// not, since leaving would wake the others.
     fn rank(&self, rank: usize, body: impl FnOnce(&mut dyn FnMut(Call<'_>) -> Result<()>)) {
-        let spec = TeamSpec::new(Group::all(self.heap.size).unwrap(), rank, self, SCRATCH);
+        let spec = TeamSpec::new(Group::all(self.heap.size).unwrap(), rank, &Unplugged, SCRATCH);
         let member = Member(self, HeapRegion { heap: &self.heap, rank });
         // SAFETY: the heap is new, and each rank makes one team.
         let team =

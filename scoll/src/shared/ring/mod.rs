@@ -16,6 +16,8 @@ mod fragments;
 mod operation;
 mod region;
 mod stall;
+#[cfg(test)]
+mod tests;
 
 use core::cell::Cell;
 use core::ops::Range;

@@ -22,6 +22,8 @@ enum Role {
         #[arg(default_value_t = 300_001)]
         longest: usize,
     },
+    /// Checks every shared-memory algorithm in a team of several domains
+    Large,
     /// Runs one random program with one random fault
     Fault { seed: u64 },
     /// Runs random programs for at least this long, and checks that memory and files stay flat
@@ -54,6 +56,7 @@ fn main() -> Result<()> {
     let (role, world) = (Role::parse(), scoll_runtime::init()?);
     match role {
         Role::Suite { longest } => suite::run(&world, longest)?,
+        Role::Large => suite::large(&world)?,
         Role::Fault { seed } => {
             let fault = programs::Fault::new(seed, world.size());
             if !programs::run(&world, seed, Some(fault), roles::kill_self)? {

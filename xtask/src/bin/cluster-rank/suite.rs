@@ -1,6 +1,6 @@
 //! Every collective, against the serial model.
 
-use scoll::Collective::{Exscan, Scan};
+use scoll::Collective::{Allreduce, Bcast, Exscan, Reduce, Scan};
 use scoll_runtime::{Result, Sum, Team};
 
 use crate::model::{Algebra, Brackets, Buffers, Case, Floats, Integers, Matrices, Place};
@@ -19,7 +19,7 @@ fn check<A: Algebra>(team: &Team, place: Place, cases: &[Case]) -> Result<usize>
     Ok(cases.len())
 }
 
-/// The same with all calls in flight at once.
+/// Checks the cases with all calls in flight at once.
 fn check_in_flight<A: Algebra>(team: &Team, place: Place, cases: &[Case]) -> Result<usize> {
     let mut all = Vec::from_iter(cases.iter().map(|case| buffers::<A>(team, place, case)));
     team.scope(|scope| {
@@ -32,9 +32,9 @@ fn check_in_flight<A: Algebra>(team: &Team, place: Place, cases: &[Case]) -> Res
 pub(crate) fn run(world: &Team, longest: usize) -> Result<()> {
     let (rank, size) = (world.rank(), world.size());
     let place = Place::within(rank, size);
-    // The lengths lie on both sides of a cache line, a slot, a piece and a ring of chunks.
+    // The lengths lie on both sides of a cache line, a slot, a piece and a rank's fragments.
     let mut calls =
-        check::<Floats>(world, place, &Case::all(size, &[0, 1, 9, 121, 4097, longest / size]))?;
+        check::<Floats>(world, place, &Case::all(size, &[0, 1, 9, 89, 4097, longest / size]))?;
     calls += check::<Integers>(world, place, &Case::all(size, &[3, longest / 15]))?;
     calls += check::<Matrices>(world, place, &Case::all(size, &[1, 41, longest / 50]))?;
     calls += check_in_flight::<Brackets>(world, place, &Case::all(size, &[0, 5, longest / 100]))?;
@@ -56,6 +56,23 @@ pub(crate) fn run(world: &Team, longest: usize) -> Result<()> {
     let hosts = (0..size).fold(0, |hosts, rank| hosts.max(world.host_of(rank) + 1));
     if let (0, [shm, tcp, verbs, rdma]) = (rank, bytes) {
         println!("{size} {calls} {hosts} {shm} {tcp} {verbs} {rdma}");
+    }
+    Ok(())
+}
+
+/// Every rank works out the model for all, so only a few calls are long.
+pub(crate) fn large(world: &Team) -> Result<()> {
+    let (size, place) = (world.size(), Place::within(world.rank(), world.size()));
+    // With the longest blocks an exchange takes several fragments, and a reduction is split.
+    let mut calls = check::<Floats>(world, place, &Case::all(size, &[0, 1, 3, 20_000 / size]))?;
+    calls += check_in_flight::<Matrices>(world, place, &Case::all(size, &[2]))?;
+    let mut long = Case::all(size, &[50_001]);
+    long.retain(|case| {
+        case.in_place && matches!(case.collective, Allreduce | Bcast | Reduce | Scan)
+    });
+    calls += check::<Floats>(&world.dup()?, place, &long)?;
+    if world.rank() == 0 {
+        println!("{calls} calls");
     }
     Ok(())
 }
