@@ -81,10 +81,7 @@ impl Copier {
     #[inline(always)]
     pub fn to_shared(&self, shared: SpanMut<'_>, data: Span<'_>) {
         if !cfg!(target_arch = "x86_64") || data.len().min(shared.len()) < CHOSEN_FROM {
-            if scoll::shared::tune(18, 0) == 1 {
-                return shared.copy_from(data);
-            }
-            return copy(shared, data, Stores::Vector);
+            return shared.copy_from(data);
         }
         self.stage_long(shared, data);
     }

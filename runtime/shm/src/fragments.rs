@@ -88,10 +88,7 @@ impl Bundles {
         });
         let offset = match recalled {
             Some(offset) => offset,
-            None => {
-                segment.allocate(STAGGER + FRAGMENTS * FRAGMENT_BYTES)?
-                    + scoll::shared::tune(12, STAGGER) as u64
-            }
+            None => segment.allocate(STAGGER + FRAGMENTS * FRAGMENT_BYTES)? + STAGGER as u64,
         };
         let (state, team) = (AtomicU64::new(BUSY), team.clone());
         let loan = Arc::new(Loan { offset, state, is_orphan: false.into(), team });

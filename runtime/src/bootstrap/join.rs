@@ -146,12 +146,6 @@ pub(super) fn join(
     });
     let node = node.map_err(|error| Error::Start(error.to_string()))?;
     settings.stores.into_iter().for_each(|stores| _ = node.segment.stores.set(stores));
-    for (index, value) in
-        std::env::var("TUNE").unwrap_or_default().split(',').filter_map(|pair| pair.split_once('='))
-    {
-        scoll::shared::TUNE[index.parse::<usize>().unwrap()]
-            .store(value.parse::<usize>().unwrap() + 1, std::sync::atomic::Ordering::Relaxed);
-    }
     let (door, network) = port
         .map(|Port { listener, own, device }| {
             (

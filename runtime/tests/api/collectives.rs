@@ -153,7 +153,7 @@ fn bad_arguments_are_named_and_leave_the_team_usable() {
 #[test]
 fn every_kind_of_store_gives_the_same_results() {
     for stores in ["auto", "vector", "String", " streaming"] {
-        let config = scoll_runtime::Config::from_env().set("SCOLL_SHM_STORES", stores);
+        let config = Config::from_env().set("SCOLL_SHM_STORES", stores);
         config.threads(2, |world| check::<Floats>(&world, &[700, 30_001])).unwrap();
     }
 }

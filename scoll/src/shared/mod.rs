@@ -45,15 +45,6 @@ use crate::tuned::{Rules, TeamRules};
 use crate::{Arena, Args, Call, CallFacts, Choice, Context, Module, Result, Slots, SpanMut, Task};
 use crate::{TeamFacts, verbose};
 
-/// Temporary.
-pub static TUNE: [core::sync::atomic::AtomicUsize; 24] =
-    [const { core::sync::atomic::AtomicUsize::new(0) }; 24];
-/// Temporary.
-#[inline(always)]
-pub fn tune(index: usize, default: usize) -> usize {
-    TUNE[index].load(core::sync::atomic::Ordering::Relaxed).checked_sub(1).unwrap_or(default)
-}
-
 /// The most ranks in a team that `shared` takes. Several domains need an atomic addition.
 const MAX_RANKS: usize = if cfg!(target_has_atomic = "32") {
     domains::MOST * domains::MOST
@@ -103,7 +94,7 @@ impl Limits {
         };
         let scratch = team.scratch_bytes / Fold::buffers(team.size.min(domains::MOST));
         let hops = HOP_BYTES[usize::from(team.is_crowded)] * domains.count.min(2);
-        let direct = hops.checked_div(operands.saturating_sub(2)).unwrap_or(tune(11, usize::MAX));
+        let direct = hops.checked_div(operands.saturating_sub(2)).unwrap_or(usize::MAX);
         Self {
             fragment,
             cell: cell(exchange::turns(team.size)),

@@ -7,7 +7,6 @@ use core::ops::Range;
 
 use super::form::Form;
 use super::ring::{LINE, Operation};
-use super::tune;
 
 /// Below this a piece is not worth its flag.
 pub(super) const SHORTEST_PIECE: usize = 16 << 10;
@@ -33,7 +32,7 @@ impl Pieces {
         let (start, end, len) = (bytes.start, bytes.end, bytes.len());
         match F::SHORT.is_some() || len <= longest {
             true => Self { start, end, len, count: 1 },
-            false => Self::several(bytes, longest.min(tune(5, 1 << 20)), op.args.element_size()),
+            false => Self::several(bytes, longest, op.args.element_size()),
         }
     }
 
@@ -45,12 +44,10 @@ impl Pieces {
         longest: usize,
     ) -> Self {
         // Ranks that take turns on a core get further in one turn with fewer pieces.
-        let fewest = if op.is_oversubscribed() { 1 } else { tune(6, FEWEST_ONE_WAY_PIECES) };
+        let fewest = if op.is_oversubscribed() { 1 } else { FEWEST_ONE_WAY_PIECES };
         let wanted = match F::SHORT.is_some() || bytes.len() <= SHORTEST_PIECE {
             true => longest,
-            false => {
-                (bytes.len() / fewest).max(tune(7, SHORTEST_PIECE)).max(op.args.element_size())
-            }
+            false => (bytes.len() / fewest).max(SHORTEST_PIECE).max(op.args.element_size()),
         };
         Self::new(op, bytes, longest.min(wanted))
     }
@@ -67,13 +64,6 @@ impl Pieces {
     /// The bytes of a piece.
     #[inline(always)]
     pub(super) fn get(&self, index: usize) -> Range<usize> {
-        let index = if self.count > 1 && tune(9, 0) == 1 {
-            let run = 1 << (self.count / 8).max(1).ilog2();
-            let within = index & (run - 1);
-            (self.count - (index - within)).saturating_sub(run) + within
-        } else {
-            index
-        };
         let start = self.start + index * self.len;
         start..if self.count == 1 { self.end } else { self.end.min(start + self.len) }
     }
@@ -93,7 +83,7 @@ impl Pipeline {
         let lag = if F::SHORT.is_some() {
             0
         } else {
-            (rounds - 1).min(tune(8, LAG[usize::from(op.is_oversubscribed())]))
+            (rounds - 1).min(LAG[usize::from(op.is_oversubscribed())])
         };
         Self { rounds, lag, tick: 0 }
     }

@@ -17,7 +17,7 @@ use core::ops::Range;
 
 use super::pipeline::{Pieces, cell, others};
 use super::ring::{Audience, LINE, Operation};
-use super::{tune, vector};
+use super::vector;
 use crate::fold::fold;
 
 struct Plan {
@@ -35,7 +35,7 @@ pub(super) async fn reduce(op: &mut Operation<'_>, bytes: Range<usize>) {
     let plan = Plan::new(op, bytes);
     let posts_per_tick = if op.domains().count > 1 { 3 } else { 2 };
     // Each stage works a tick behind the one before, so that what it reads is usually there.
-    let lag = usize::from(plan.pieces.count > 1 && tune(10, 1) == 1);
+    let lag = usize::from(plan.pieces.count > 1);
     for tick in 0..plan.pieces.count + posts_per_tick * lag {
         let round =
             |stage| tick.checked_sub(stage * lag).filter(|&round| round < plan.pieces.count);

@@ -32,10 +32,10 @@ pub enum Stores {
 /// Copies `data` into a part of an output that has `total` bytes in all.
 #[inline(always)]
 pub fn from_shared(output: SpanMut<'_>, data: Span<'_>, total: usize) {
-    match total {
-        UNCACHEABLE.. => copy(output, data, Stores::Streaming),
-        _ if scoll::shared::tune(15, 0) == 1 => copy(output, data, Stores::Vector),
-        _ => output.copy_from(data),
+    if total >= UNCACHEABLE {
+        copy(output, data, Stores::Streaming)
+    } else {
+        output.copy_from(data)
     }
 }
 

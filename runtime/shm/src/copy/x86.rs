@@ -66,7 +66,7 @@ unsafe fn copy_lines<const STREAMS: bool>(to: *mut u8, from: *const u8, len: usi
     let end = head + (len - head) / LINE * LINE;
     let ask_for = |at: usize| {
         prefetch::to_read(from.wrapping_add(at));
-        if !STREAMS && scoll::shared::tune(13, 1) == 1 {
+        if !STREAMS {
             prefetch::to_write(to.wrapping_add(at));
         }
     };

@@ -23,13 +23,10 @@ impl Ring<'_> {
         let free_at = |index: usize| self.fragment_is_free_at[index].get();
         let mut indices = 0..self.fragment_is_free_at.len();
         // The first that is free, so that a rank touches no more of them than it has to.
-        let index = indices
-            .clone()
-            .find(|&index| free_at(index) + crate::shared::tune(0, 0) as u64 <= self.credit.get())
-            .or_else(|| {
+        let index =
+            indices.clone().find(|&index| free_at(index) <= self.credit.get()).or_else(|| {
                 let oldest = indices.by_ref().min_by_key(|&index| free_at(index))?;
-                (free_at(oldest) <= self.credit.get() || self.renew_credit(free_at(oldest)))
-                    .then_some(oldest)
+                self.renew_credit(free_at(oldest)).then_some(oldest)
             })?;
         self.fragment_is_free_at[index].set(step + 1);
         let within = index * self.limits.fragment;

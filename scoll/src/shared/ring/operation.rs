@@ -345,13 +345,6 @@ impl Claim<'_> {
         if ring.sleepers.load(Relaxed) != 0 {
             ring.wake_readers(step, audience.readers, audience.together);
         }
-        if crate::shared::tune(3, 0) > 0
-            && let Some(board) = ring.board.get()
-        {
-            crate::shared::prefetch::to_write(
-                from_ref(board.slot(ring.rank, step + crate::shared::tune(3, 0) as u64)).cast(),
-            );
-        }
     }
 }
 

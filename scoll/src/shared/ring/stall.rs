@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use super::board::{Board, FAILED, HEADER, INLINE, LINE, Slot};
 use super::{Ring, flag};
-use crate::shared::{prefetch, touch, tune};
+use crate::shared::{prefetch, touch};
 use crate::sync::fence;
 use crate::{Departure, Error, Result, Signature};
 
@@ -27,10 +27,9 @@ impl Ring<'_> {
     #[inline(never)]
     pub(super) fn linger(&self, slot: &Slot, flag: u32, len: usize) -> bool {
         let start = core::ptr::from_ref(slot).cast::<u8>();
-        let lines =
-            if len <= INLINE && tune(1, 1) == 1 { (HEADER + len).div_ceil(LINE) } else { 0 };
+        let lines = if len <= INLINE { (HEADER + len).div_ceil(LINE) } else { 0 };
         (0..if self.is_oversubscribed { 0 } else { LOOKS }).any(|_| {
-            (0..tune(2, 1)).for_each(|_| core::hint::spin_loop());
+            core::hint::spin_loop();
             (1..lines).for_each(|line| prefetch::to_read(start.wrapping_add(line * LINE)));
             slot.flag.load(Acquire) == flag
         })
