@@ -83,6 +83,25 @@ fn requests_in_great_numbers_and_across_threads() -> Result<()> {
     check("in_flight", &[1, 2])
 }
 
+#[test]
+fn a_long_wait_for_any_request_and_a_polling_loop_get_their_line() -> Result<()> {
+    let (prefix, (sh, _folder)) = (prefix(), workshop()?);
+    build(&sh, "in_flight")?;
+    for way in ["waitany", "testall", "iprobe"] {
+        let job = cmd!(sh, "{prefix}/bin/mpiexec -n 2 ./program {way}");
+        let said = job.env("SCOLL_WARN_AFTER", "500ms").read_stderr()?;
+        assert!(said.contains("rank 0") && said.contains("rank 1"), "{way}: {said}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_rank_has_60_000_communicators_or_100_000_collectives_in_flight() -> Result<()> {
+    let (prefix, (sh, _folder)) = (prefix(), workshop()?);
+    build(&sh, "scale")?;
+    assert_passes(cmd!(sh, "{prefix}/bin/mpiexec -n 2 ./program"), 2)
+}
+
 /// Ranks that are not to end by themselves sleep for a minute, and all finalize as they exit.
 #[test]
 fn a_job_ends_at_once_from_any_handler() -> Result<()> {

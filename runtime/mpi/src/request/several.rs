@@ -22,13 +22,12 @@ pub fn find_complete<'r, 'c: 'r>(
     let active = requests.filter(|(_, request)| request.is_active());
     let complete = || active.clone().find(|(_, request)| !request.is_pending()).map(|(at, _)| at);
     let Some((first_at, first)) = active.clone().next() else { return Search::Inactive };
-    if let Some(at) = complete() {
-        first.team.advance();
-        return Search::Found(at);
-    }
     if !waits {
-        first.test();
-        return complete().map_or(Search::Pending, Search::Found);
+        return if first.test() {
+            Search::Found(first_at)
+        } else {
+            complete().map_or(Search::Pending, Search::Found)
+        };
     }
     if active.clone().nth(1).is_none() {
         return Search::Found(first_at);
@@ -40,14 +39,14 @@ pub fn find_complete<'r, 'c: 'r>(
     };
     if let Some((_, collective)) = active.clone().find(|(_, request)| is_collective(request)) {
         loop {
+            if let Some(at) = complete() {
+                return Search::Found(at);
+            }
             collective.job(|job| {
                 if let Job::Collective(operation, _) = job {
                     operation.idle();
                 }
             });
-            if let Some(at) = complete() {
-                return Search::Found(at);
-            }
         }
     }
     let awaited = |(at, request): (usize, &'r Request<'c>)| match request.state.get() {

@@ -229,7 +229,8 @@ impl<'c> Request<'c> {
         duplicate: impl Deref<Target: AsRef<Comm>> + 'c,
     ) -> Result<Self> {
         let mut pending = comm.shared()?.start_dup()?;
-        Self::task(comm, move || pending.poll().map(|team| Ok(duplicate.as_ref().adopt(team?))))
+        let adopt = move |team| duplicate.as_ref().adopt(team);
+        Self::task(comm, move || pending.poll().map_ok(&adopt).map_err(Into::into))
     }
 
     /// A request that is complete when the sends that are now in a buffer have finished.

@@ -152,8 +152,8 @@ impl SharedTeam {
         self.allgather_into(&[is_expecting.into()], &mut expecting)?;
         // Messages on one connection keep their order, so an empty one marks the end.
         let mut markers = Vec::new();
-        for rank in 0..self.size() {
-            if expecting[rank] != 0 {
+        for (rank, expects) in expecting.into_iter().enumerate() {
+            if expects != 0 {
                 // SAFETY: it has no buffer.
                 let marker = unsafe { self.post_aside_send(Span::EMPTY, rank, 0) }?;
                 markers.push(Operation::of(self, marker));

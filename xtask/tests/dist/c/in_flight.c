@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
-/* The argument, if any, says how many of each there are. */
-static int many = 3000, next, previous;
+static const int many = 3000;
+static int next, previous;
 
 static void many_collectives_wait_for_a_late_rank(void) {
     int *values = calloc(many, sizeof *values), done = 0;
@@ -103,6 +103,48 @@ static void requests_outlive_their_threads(void) {
     }
 }
 
+/* Rank 0 makes only calls that succeed at once, until a file says that rank 1 has the broadcast. */
+static void every_call_advances_what_is_in_flight(void) {
+    static char data[4 << 20];
+    for (int call = 0; call < 6; call++) {
+        MPI_Request broadcast, request = MPI_REQUEST_NULL;
+        int word = 0, flag;
+        MPI_Send(&word, 1, MPI_INT, 0, 1, MPI_COMM_SELF);
+        MPI_Ibcast(data, sizeof data, MPI_CHAR, 0, WORLD, &broadcast);
+        while (rank == 0 && size > 1 && unlink("arrived") != 0) {
+            if (call == 0) MPI_Send(&word, 1, MPI_INT, 0, 0, MPI_COMM_SELF);
+            if (call == 1) MPI_Isend(&word, 1, MPI_INT, 0, 0, MPI_COMM_SELF, &request);
+            if (call <= 1) MPI_Recv(&flag, 1, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+            if (call == 1) MPI_Wait(&request, MPI_STATUS_IGNORE);
+            if (call == 2) MPI_Iprobe(0, 1, MPI_COMM_SELF, &flag, MPI_STATUS_IGNORE);
+            if (call == 3) MPI_Allreduce(MPI_IN_PLACE, &word, 1, MPI_INT, MPI_SUM, MPI_COMM_SELF);
+            if (call == 4) MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
+            if (call == 5) MPI_Testany(1, &request, &word, &flag, MPI_STATUS_IGNORE);
+        }
+        MPI_Wait(&broadcast, MPI_STATUS_IGNORE);
+        if (rank == 1) fclose(fopen("arrived", "w"));
+        MPI_Recv(&word, 1, MPI_INT, 0, 1, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+        MPI_Barrier(WORLD);
+    }
+}
+
+/* Rank 0 waits for two seconds in the way that `name` says, which its caller should hear of. */
+static int wait_long(const char *name) {
+    MPI_Request requests[2];
+    int done = 0;
+    if (rank == 1) sleep(2);
+    for (int tag = 0; tag < 2; tag++)
+        if (rank == 1) MPI_Send(NULL, 0, MPI_INT, 0, tag, WORLD);
+        else MPI_Irecv(NULL, 0, MPI_INT, 1, tag, WORLD, &requests[tag]);
+    if (rank == 1) return MPI_Send(NULL, 0, MPI_INT, 0, 2, WORLD), end();
+    if (!strcmp(name, "waitany")) MPI_Waitany(2, requests, &done, MPI_STATUS_IGNORE);
+    while (!strcmp(name, "testall") && !done) MPI_Testall(2, requests, &done, MPI_STATUSES_IGNORE);
+    while (!strcmp(name, "iprobe") && !done) MPI_Iprobe(1, 2, WORLD, &done, MPI_STATUS_IGNORE);
+    MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    MPI_Recv(NULL, 0, MPI_INT, 1, 2, WORLD, MPI_STATUS_IGNORE);
+    return end();
+}
+
 static void many_attributes_and_info_keys(void) {
     int *keys = calloc(many, sizeof *keys), found, count;
     char key[MPI_MAX_INFO_KEY];
@@ -128,7 +170,7 @@ static void many_attributes_and_info_keys(void) {
 
 int main(int argc, char **argv) {
     begin(MPI_THREAD_MULTIPLE);
-    if (argc > 1) many = atoi(argv[1]);
+    if (argc > 1) return wait_long(argv[1]);
     next = (rank + 1) % size, previous = (rank + size - 1) % size;
     MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
     many_collectives_wait_for_a_late_rank();
@@ -136,6 +178,7 @@ int main(int argc, char **argv) {
     a_freed_handle_is_recognised_and_a_live_one_survives_an_int();
     other_threads_end_a_wait();
     requests_outlive_their_threads();
+    every_call_advances_what_is_in_flight();
     many_attributes_and_info_keys();
     return end();
 }

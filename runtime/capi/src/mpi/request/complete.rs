@@ -9,6 +9,9 @@ use crate::mpi::prelude::*;
 use crate::mpi::request::{REQUEST_NULL, Request};
 use crate::mpi::status::Status;
 
+/// In a longer array, a test of all checks the handles only once it succeeds.
+const MOST_ALWAYS_CHECKED: usize = 256;
+
 type Place = Out<Handle<Request>>;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,51 +69,71 @@ fn collect_rarely(place: Place, request: &'static Request, way: Way) -> (Status,
     (status, result.and(generalized::release(request)).and(place.set(REQUEST_NULL)))
 }
 
-/// An array of requests, whose handles are all valid or null.
+/// An array of requests. A search checks their handles only as far as it gets, since a program that
+/// polls may make many for one array.
 struct Requests {
     first: Place,
     count: usize,
     way: Way,
-    /// The first that was complete at once.
-    complete: Option<usize>,
+}
+
+/// The request that a handle names, unless it is null or was complete at once.
+#[inline(always)]
+fn checked(handle: Handle<Request>) -> Result<Option<&'static Core<'static>>> {
+    if handle == REQUEST_NULL || handle == COMPLETE {
+        return Ok(None);
+    }
+    handle.slot().map(|request| Some(request.core())).ok_or_else(|| handle.invalid())
+}
+
+/// Whether a handle names a request that is active and complete.
+#[inline(always)]
+fn is_complete(handle: Handle<Request>) -> Result<bool> {
+    Ok(checked(handle)?
+        .map_or(handle == COMPLETE, |request| request.is_active() && !request.is_pending()))
 }
 
 impl Requests {
     #[inline(always)]
     fn new(first: Place, count: impl Integer, way: Way) -> Result<Self> {
-        let mut complete = None;
-        for (at, &handle) in first.slice(count)?.iter().enumerate().rev() {
-            if handle == COMPLETE {
-                complete = Some(at);
-            } else if handle.slot().is_none() && handle != REQUEST_NULL {
-                return Err(handle.invalid());
-            }
-        }
-        Ok(Self { first, count: count.count()?, way, complete })
+        Ok(Self { first, count: first.slice(count)?.len(), way })
     }
 
+    #[inline(always)]
     fn handles(&self) -> &[Handle<Request>] {
         self.first.slice(self.count).unwrap_or_default()
     }
 
-    /// Those that have a slot, each with its place in the array.
-    fn numbered(&self) -> impl Iterator<Item = (usize, &'static Core<'static>)> + Clone {
-        self.handles()
-            .iter()
-            .enumerate()
-            .filter_map(|(at, handle)| Some((at, handle.slot()?.core())))
+    #[inline(always)]
+    fn check(&self) -> Result {
+        self.handles().iter().try_for_each(|&handle| checked(handle).map(drop))
     }
 
-    fn search(&self) -> Search {
-        let Some(at) = self.complete else {
-            return find_complete(self.numbered(), self.way == Way::Wait);
-        };
-        advance();
-        Search::Found(at)
+    #[inline(always)]
+    fn advance(&self) {
+        if self.way != Way::Wait {
+            advance();
+        }
+    }
+
+    fn search(&self) -> Result<Search> {
+        for (at, &handle) in self.handles().iter().enumerate() {
+            if is_complete(handle)? {
+                self.advance();
+                return Ok(Search::Found(at));
+            }
+        }
+        let numbered = self.handles().iter().enumerate();
+        let numbered = numbered.filter_map(|(at, handle)| Some((at, handle.slot()?.core())));
+        let search = find_complete(numbered, self.way == Way::Wait);
+        if search == Search::Inactive {
+            advance();
+        }
+        Ok(search)
     }
 
     fn any(&self, index: Out<c_int>, flag: Out<c_int>, status: Out<Status>) -> Result {
-        let (index, flag, search) = (index.required()?, flag.required()?, self.search());
+        let (index, flag, search) = (index.required()?, flag.required()?, self.search()?);
         flag.flag(search != Search::Pending).and(index.set(UNDEFINED))?;
         match search {
             Search::Found(at) => {
@@ -155,12 +178,14 @@ impl Requests {
     #[inline(always)]
     fn all(&self, flag: Out<c_int>, statuses: Out<Status>) -> Result {
         let flag = flag.required()?;
-        let is_done =
-            self.way == Way::Wait || test_all(self.numbered().map(|(_, request)| request));
-        flag.flag(is_done)?;
-        if self.way != Way::Wait {
-            advance();
+        // The last to be started is likely the last to complete.
+        let requests = self.handles().iter().rev().filter_map(|handle| handle.slot());
+        let is_done = self.way == Way::Wait || test_all(requests.map(Request::core));
+        if is_done || self.count <= MOST_ALWAYS_CHECKED {
+            self.check()?;
         }
+        flag.flag(is_done)?;
+        self.advance();
         let collected = 0..if is_done { self.count } else { 0 };
         match statuses.optional() {
             // Most programs ignore them, and a loop that knows so does not work them out.
@@ -171,16 +196,14 @@ impl Requests {
 
     fn some(&self, count: Out<c_int>, indices: Out<c_int>, statuses: Out<Status>) -> Result {
         let count = count.required()?;
-        let awaited = match self.search() {
+        let awaited = match self.check().and_then(|()| self.search())? {
             Search::Inactive => return count.set(UNDEFINED),
             Search::Pending => return count.set(0),
             Search::Found(at) => at,
         };
         let mut found = 0;
         for (at, &handle) in self.handles().iter().enumerate() {
-            let is_complete =
-                |request: &Request| request.core().is_active() && !request.core().is_pending();
-            if at == awaited || handle == COMPLETE || handle.slot().is_some_and(is_complete) {
+            if at == awaited || is_complete(handle)? {
                 indices.at(found).put(at)?;
                 found += 1;
             }

@@ -64,12 +64,12 @@ impl Request {
     pub(super) fn make<'k>(comm: &Comm, keep: &'k Keep, work: Work<'k>, form: Form) -> Result {
         match form {
             Form::Blocking => unreachable!("a blocking call has no request"),
-            // SAFETY: as in `send`.
             Form::Nonblocking(made) => {
+                // SAFETY: as in `send`.
                 Self::create(comm, made, || unsafe { Core::new(comm, keep, work) })
             }
-            // SAFETY: as in `send`.
             Form::Persistent(made) => {
+                // SAFETY: as in `send`.
                 Self::create(comm, made, || unsafe { Core::persistent(comm, keep, work) }.map(Some))
             }
         }
