@@ -20,9 +20,9 @@ pub enum Likeness {
     Identical,
     /// Two communicators whose groups are identical.
     Congruent,
-    /// The same members in another order.
+    /// They have the same members, in another order.
     Similar,
-    /// Other members.
+    /// Their members differ.
     Unequal,
 }
 

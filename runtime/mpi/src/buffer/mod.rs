@@ -146,7 +146,24 @@ impl Keep {
         count: usize,
         datatype: &Datatype,
     ) -> Result<SpanMut<'k>> {
-        self.place(buffer, buffer.layout(Block { offset: 0, count, datatype })?)
+        let map = datatype.committed()?;
+        let (run, extent) = (map.layout.as_run(), map.extent());
+        if buffer.0.addr() < FIRST_PAGE || count == 0 || map.size() == 0 {
+            return self.place(buffer, buffer.layout(Block { offset: 0, count, datatype })?);
+        }
+        if let Some(offset) = run.filter(|_| count == 1 || extent == map.size() as isize) {
+            return buffer.shifted(offset).bytes(count, map.size());
+        }
+        // SAFETY: as in `Buffer::bytes`. The layout is on the heap, in the map that is held with it.
+        let data = unsafe {
+            Scattered::repeated(
+                buffer.shifted(0).0,
+                &*std::ptr::from_ref(&map.layout),
+                count,
+                extent,
+            )
+        };
+        Ok(self.hold((data.ok_or_else(|| too_large(count))?, map.clone())).0.span())
     }
 
     fn place<'k>(&'k self, buffer: Buffer<'k>, layout: Layout) -> Result<SpanMut<'k>> {

@@ -13,7 +13,7 @@ pub enum Split {
     Nothing,
     /// All stay together.
     World,
-    /// Those on one host stay together.
+    /// The processes of each host stay together.
     Host,
     /// Each is on its own.
     Process,

@@ -6,7 +6,7 @@ use scoll_mpi::collective::{Elements, Side, Spacing};
 use crate::mpi::datatype::{BYTE, DATATYPE_NULL, Datatype};
 use crate::mpi::prelude::*;
 
-/// The same count and type for each block.
+/// One count and one type for all blocks.
 #[derive(Clone, Copy)]
 pub(super) struct Equal(pub(super) i64, pub(super) Handle<Datatype>);
 

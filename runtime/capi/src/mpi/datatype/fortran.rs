@@ -25,7 +25,7 @@ pub(crate) fn type_match_size(class: c_int, size: c_int, found: Made) -> Result 
     )
 }
 
-/// The same arguments always give the same handle, which cannot be freed.
+/// Equal arguments always give one handle, which cannot be freed.
 fn parameterised(combiner: c_int, arguments: &[c_int], like: Option<&str>, made: Made) -> Result {
     static MADE: Mutex<BTreeMap<Vec<c_int>, Handle<Datatype>>> = Mutex::new(BTreeMap::new());
     let like = named(like).filter(|_| arguments.iter().any(|&argument| argument != UNDEFINED));
