@@ -14,7 +14,8 @@ use std::{format, vec};
 
 use super::driver::Entry;
 use super::heap::{Heap, HeapRegion};
-use super::ring::{LINE, Ring};
+use super::limits::LINE;
+use super::ring::Ring;
 use super::{dispatch, explain};
 use crate::Collective::{self, *};
 use crate::kernels::{Direct, Sum};

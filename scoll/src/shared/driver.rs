@@ -46,13 +46,11 @@ impl<'a, F: Form> Driver<'a, F> for Blocking<'a> {
         algorithm: impl AsyncFnOnce(&mut Operation<'a, F>, Range<usize>) + 'a,
     ) -> Result<()> {
         let Entry { ring, args, scratch } = entry;
-        // The caller's `idle` could start another call, which must then wait for this one.
-        let ticket = ring.queue.join();
         if poll_once(algorithm(&mut ring.begin(args, scratch, Some(self.0))?, 0..len)).is_pending()
         {
             return Err(ring.error().unwrap_or(Error::Abandoned));
         }
-        ring.end(ticket);
+        ring.end();
         Ok(())
     }
 }
@@ -84,7 +82,8 @@ impl<'a> Driver<'a, General> for Arena<'a> {
                 }
             })
             .await?;
-            ring.end(ticket);
+            ring.end();
+            ring.queue.leave(ticket);
             Ok(())
         })
     }

@@ -9,6 +9,7 @@ use core::ops::Range;
 use super::form::Form;
 use super::pipeline::{Pieces, Pipeline, among_others, cell, others};
 use super::ring::{Audience, Operation};
+use super::tournament::{partner, turns};
 
 #[inline(always)]
 pub(super) fn bcast<F: Form>(
@@ -157,30 +158,6 @@ pub(super) fn scatter_up_to<F: Form>(
     }
 }
 
-/// The turns of a round-robin tournament, in which every two ranks meet once.
-#[inline(always)]
-pub(super) fn turns(size: usize) -> usize {
-    (size - 1) | 1
-}
-
-/// Whom `rank` meets in a turn. In a team of an odd size, that is once the rank itself.
-#[inline(always)]
-fn partner(size: usize, rank: usize, turn: usize) -> usize {
-    let turns = turns(size);
-    if rank == turns {
-        return turn;
-    }
-    if rank == turn {
-        return if turns < size { turns } else { rank };
-    }
-    // This is `2 * turn - rank`, modulo the number of turns.
-    match (2 * turn).checked_sub(rank) {
-        Some(other) if other >= turns => other - turns,
-        Some(other) => other,
-        None => 2 * turn + turns - rank,
-    }
-}
-
 /// Two ranks swap their blocks in the same round. So a rank that works in place has posted a piece
 /// before it overwrites it.
 #[inline(always)]
@@ -226,21 +203,6 @@ pub(super) fn alltoall<F: Form>(
                 op.heard_from_all(pipeline.acknowledged_before(round + 1 - batches.count));
             }
             op.acknowledge(round + 1);
-        }
-    }
-}
-
-#[test]
-fn every_two_ranks_meet_in_one_turn() {
-    for size in 2..40 {
-        for rank in 0..size {
-            let mut met = [0; 40];
-            for turn in 0..turns(size) {
-                let other = partner(size, rank, turn);
-                assert_eq!(partner(size, other, turn), rank);
-                met[other] += 1;
-            }
-            assert!((0..size).all(|other| other == rank || met[other] == 1), "{rank} of {size}");
         }
     }
 }

@@ -8,6 +8,7 @@
 //! A host provides the memory by implementing [`Region`].
 #![allow(clippy::manual_async_fn, reason = "only an `async` block can be told to be inlined")]
 
+mod choice;
 #[cfg(test)]
 mod counts;
 mod direct;
@@ -19,27 +20,28 @@ mod form;
 #[cfg(test)]
 #[path = "../../tests/support/heap.rs"]
 mod heap;
+mod limits;
 mod pipeline;
 pub mod prefetch;
 mod ring;
 mod split;
 mod touch;
+mod tournament;
 mod varied;
 mod vector;
 
 use core::cell::RefCell;
 
-use domains::Domains;
+use choice::{Algorithm, choose, explain, is_short, length};
 pub use domains::Place;
 use driver::{Blocking, Driver, Entry};
 use form::{Form, General, Short};
-use ring::LINE;
+use limits::{LINE, Limits};
 pub(crate) use ring::Ring;
 pub use ring::{Board, FRAGMENTS, Region, Target};
 use scoll_core_types::logging::ALGORITHM;
 
 use crate::Collective::{self, *};
-use crate::fold::Fold;
 use crate::select::builtin_component;
 use crate::tuned::{Rules, TeamRules};
 use crate::{Arena, Args, Call, CallFacts, Choice, Context, Module, Result, Slots, SpanMut, Task};
@@ -52,114 +54,10 @@ const MAX_RANKS: usize = if cfg!(target_has_atomic = "32") {
     domains::USUAL_WIDTH
 };
 
-/// About the bytes that a rank could read in the time of one more hop, with a core to itself and
-/// without.
-const HOP_BYTES: [usize; 2] = [8 << 10, 32 << 10];
-
-/// Up to this length, ranks that take turns on cores lose more by waiting for each other than a root
-/// does by reducing alone.
-const OVERSUBSCRIBED_REDUCE_BYTES: usize = 256 << 10;
-
 builtin_component!(SHARED: Shared, "shared", 50, |team| {
     let fits = (2..=MAX_RANKS).contains(&team.size) && Limits::of(team).cell >= LINE;
     fits.then_some(&SHARED)
 });
-
-/// The lengths, in bytes, that a team's algorithms keep to.
-pub(crate) struct Limits {
-    /// The longest post.
-    fragment: usize,
-    /// What a post can hold for each other rank.
-    cell: usize,
-    /// The longest operand that both a post and the scratch memory of a fold have room for.
-    operand: usize,
-    /// The longest block or operand that every algorithm moves in one piece.
-    short: usize,
-    /// The longest element that every reduction has room for.
-    element: usize,
-    /// The longest operand of which it is quicker to read a whole one from each peer than to share
-    /// out the work.
-    direct: usize,
-    /// The limit that takes the place of `direct` if only a root reads.
-    direct_to_root: usize,
-}
-
-impl Limits {
-    fn of(team: &TeamFacts) -> Self {
-        let (fragment, domains) = (team.chunk_bytes.unwrap_or(0), Domains::usual(team.size));
-        let cell = |cells: usize| fragment / cells.max(1) / LINE * LINE;
-        let (width, operands) = match domains.count {
-            1 => (team.size, team.size),
-            count => (domains.width, domains.width + count),
-        };
-        let scratch = team.scratch_bytes / Fold::buffers(team.size.min(domains::MOST));
-        let hops = HOP_BYTES[usize::from(team.is_crowded)] * domains.count.min(2);
-        let direct = hops.checked_div(operands.saturating_sub(2)).unwrap_or(usize::MAX);
-        Self {
-            fragment,
-            cell: cell(exchange::turns(team.size)),
-            short: fragment.min(scratch).min(pipeline::SHORTEST_PIECE),
-            operand: fragment.min(scratch),
-            element: cell(width).min(scratch),
-            direct,
-            direct_to_root: match team.is_crowded {
-                true => direct.max(OVERSUBSCRIBED_REDUCE_BYTES),
-                false => direct,
-            },
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Algorithm {
-    Direct,
-    Split,
-    Fenwick,
-    Exchange,
-}
-
-/// The algorithm for a call whose whole operand, if it has one, is `bytes` long.
-#[inline(always)]
-fn choose(limits: &Limits, size: usize, collective: Collective, bytes: usize) -> Algorithm {
-    let is_one_domain = size <= domains::USUAL_WIDTH;
-    match collective {
-        Barrier => Algorithm::Direct,
-        ReduceScatter | ReduceScatterBlock if is_one_domain => Algorithm::Direct,
-        Reduce if bytes <= limits.direct_to_root => Algorithm::Direct,
-        Allreduce | ReduceScatter | ReduceScatterBlock if bytes <= limits.direct => {
-            Algorithm::Direct
-        }
-        Allreduce | Reduce | ReduceScatter | ReduceScatterBlock => Algorithm::Split,
-        Scan | Exscan if is_one_domain && bytes <= limits.direct => Algorithm::Direct,
-        Scan | Exscan => Algorithm::Fenwick,
-        _ => Algorithm::Exchange,
-    }
-}
-
-/// The length of a call's whole operand, or of its longest block that all ranks know of.
-#[inline(always)]
-fn length(collective: Collective, args: &Args<'_>, size: usize) -> usize {
-    match collective {
-        ReduceScatter | ReduceScatterBlock if size <= domains::USUAL_WIDTH => args.input.longest(),
-        ReduceScatterBlock => size * args.bytes,
-        Allgatherv => args.output.longest(),
-        _ => args.bytes,
-    }
-}
-
-/// Whether a blocking call is [short](Short).
-#[inline(always)]
-fn is_short(collective: Collective, ring: &Ring<'_>, args: &Args<'_>) -> bool {
-    let (limits, size) = (&ring.limits, ring.size());
-    let len = length(collective, args, size);
-    let has_cells = matches!(collective, Scatter | Alltoall | ReduceScatter | ReduceScatterBlock);
-    let is_one_hop = match choose(limits, size, collective, len) {
-        Algorithm::Direct => size <= domains::USUAL_WIDTH,
-        Algorithm::Exchange => true,
-        Algorithm::Split | Algorithm::Fenwick => false,
-    };
-    is_one_hop && len <= limits.short && (!has_cells || len <= limits.cell)
-}
 
 /// Hands a call's algorithm to `driver`.
 #[inline(always)]
@@ -219,8 +117,7 @@ pub(crate) fn takes(ring: &Ring<'_>, call: &Call<'_>) -> bool {
 }
 
 /// Makes a blocking call that it [`takes`], of `Collective::ALL[SLOT]`, which is one of its
-/// [`own_slots`]. Whenever the call has to
-/// wait it calls `idle`.
+/// [`own_slots`]. Whenever the call has to wait it calls `idle`. No other call may begin meanwhile.
 #[inline(always)]
 pub(crate) fn run<const SLOT: u8>(
     ring: &Ring<'_>,
@@ -231,7 +128,9 @@ pub(crate) fn run<const SLOT: u8>(
     let idle = RefCell::new(idle);
     let driver = Blocking(&|| idle.borrow_mut()());
     // Firmware would rather have less code.
-    if cfg!(not(target_os = "none")) && is_short(Collective::ALL[SLOT as usize], ring, args) {
+    if cfg!(not(target_os = "none"))
+        && is_short(Collective::ALL[SLOT as usize], &ring.limits, ring.size(), args)
+    {
         return dispatch_one_hop::<Short<SLOT>, _>(Entry { ring, args, scratch }, driver);
     }
     // Only a copy has its address taken, so that a short call's arguments stay in registers.
@@ -241,28 +140,6 @@ pub(crate) fn run<const SLOT: u8>(
 #[inline(never)]
 fn run_long<'a>(entry: Entry<'a>, driver: Blocking<'a>) -> Result<()> {
     dispatch(entry, driver)
-}
-
-fn explain(team: &TeamFacts, call: &CallFacts) -> Choice {
-    let is_divided = matches!(call.collective, ReduceScatter | ReduceScatterBlock);
-    let operand = call.bytes.saturating_mul(if is_divided { team.size } else { 1 });
-    match choose(&Limits::of(team), team.size, call.collective, operand) {
-        Algorithm::Direct
-            if call.collective == Barrier || is_divided && team.size <= domains::USUAL_WIDTH =>
-        {
-            Choice::new("direct", "it is the one for shared memory")
-        }
-        Algorithm::Direct => {
-            Choice::new("direct", "sharing out the work would cost more than it saves")
-        }
-        Algorithm::Split => {
-            Choice::new("split", "the message is long, so every rank reduces a share")
-        }
-        Algorithm::Fenwick => {
-            Choice::new("fenwick", "there is much to reduce, so ranks build on each other's totals")
-        }
-        Algorithm::Exchange => Choice::new("exchange", "it is the one for shared memory"),
-    }
 }
 
 // SAFETY: its futures hold only their call and the team's ring, and make no transfer.

@@ -6,10 +6,9 @@
 use core::ops::Range;
 
 use super::form::Form;
-use super::ring::{LINE, Operation};
+use super::limits::{LINE, SHORTEST_PIECE};
+use super::ring::Operation;
 
-/// Below this a piece is not worth its flag.
-pub(super) const SHORTEST_PIECE: usize = 16 << 10;
 /// Where some ranks only write and others only read, both are busy only if there are several pieces.
 const FEWEST_ONE_WAY_PIECES: usize = 8;
 /// The rounds by which reading follows posting, with a core for each rank and without.

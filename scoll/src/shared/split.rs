@@ -15,8 +15,9 @@
 
 use core::ops::Range;
 
+use super::limits::LINE;
 use super::pipeline::{Pieces, cell, others};
-use super::ring::{Audience, LINE, Operation};
+use super::ring::{Audience, Operation};
 use super::vector;
 use crate::fold::fold;
 
@@ -95,7 +96,7 @@ impl Plan {
         let mut start = 0;
         // This rank reads its own slices from its input, if that is one run of bytes.
         let kept = self.own_slices(op).filter(|_| vector::part(op, 0..0).is_some());
-        for slice in kept.chain([piece.len()..piece.len()]) {
+        for slice in kept.chain(core::iter::once(piece.len()..piece.len())) {
             let end = slice.start.min(piece.len());
             if start < end {
                 let room = claim.room().clip(start..end);

@@ -9,8 +9,9 @@ use core::task::Poll;
 
 use super::exchange;
 use super::form::Form;
+use super::limits::LINE;
 use super::pipeline::{among_others, cell, others};
-use super::ring::{Audience, LINE, Operation, poll_once};
+use super::ring::{Audience, Operation, poll_once};
 use crate::Collective::{Gatherv, Scatterv};
 use crate::{Span, SpanMut};
 

@@ -12,6 +12,7 @@ use crate::{Collective, Span, SpanMut};
 pub(super) fn wanted<F: Form>(op: &Operation<'_, F>) -> Range<usize> {
     let (args, len) = (op.args, op.args.output.all.len());
     let start = match op.collective() {
+        Collective::Reduce if op.rank() != args.root_rank() => return 0..0,
         Collective::ReduceScatterBlock => op.rank() * len,
         Collective::ReduceScatter => args.input.lengths().take(op.rank()).sum(),
         _ => 0,

@@ -10,15 +10,15 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crate::Signature;
 use crate::shared::domains::{LEAST_WIDTH, USUAL_WIDTH};
+use crate::shared::limits::LINE;
 use crate::sync::AtomicU32;
 
-pub(in crate::shared) const LINE: usize = 64;
 /// A post lies in the row whose number is its step's, modulo this.
 pub(super) const ROWS: usize = if cfg!(loom) { 4 } else { 32 };
 /// The bytes of a slot before its data.
-pub(in crate::shared) const HEADER: usize = core::mem::offset_of!(Slot, data);
+pub(super) const HEADER: usize = core::mem::offset_of!(Slot, data);
 /// Data up to this length lies in the slot.
-pub(in crate::shared) const INLINE: usize = 352;
+pub(super) const INLINE: usize = 352;
 
 /// In [`Member::closed`]: a call of the member has failed, so it may never post again.
 pub(super) const FAILED: u32 = 1;

@@ -26,14 +26,14 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 pub use board::Board;
-pub(super) use board::LINE;
 use board::{FAILED, GONE, ROWS};
 pub(super) use operation::{Audience, Operation, poll_once};
 pub use region::{FRAGMENTS, Region, Target};
 use stall::Stall;
 
 use super::domains::Domains;
-use super::{Limits, touch};
+use super::limits::Limits;
+use super::touch;
 use crate::queue::Queue;
 use crate::sync::fence;
 use crate::{Error, Group, Result, Signature, TeamFacts};
@@ -57,8 +57,8 @@ pub(crate) struct Ring<'t> {
     is_oversubscribed: bool,
     /// The team's calls use the ring one at a time.
     pub(super) queue: Queue,
-    // Only the call that the queue is serving touches the rest. What is out of line takes the board
-    // and the signature from here, so that a short call's own can stay in registers.
+    // Only the running call touches the rest. What is out of line takes the board and the
+    // signature from here, so that a short call's own can stay in registers.
     /// The region is asked for it at the first call.
     board: Cell<Option<Board>>,
     call: Cell<Signature>,
@@ -128,13 +128,12 @@ impl<'t> Ring<'t> {
         Ok(())
     }
 
-    /// Ends a call that has acknowledged all its steps, and lets the next begin.
+    /// Ends a call that has acknowledged all its steps.
     #[inline(always)]
-    pub(super) fn end(&self, ticket: u32) {
+    pub(super) fn end(&self) {
         if self.has_used_fragment.get() {
             self.give_up_fragments();
         }
-        self.queue.leave(ticket);
     }
 
     /// Keeps an error for the driver.

@@ -18,7 +18,8 @@ use super::board::{Board, HEADER, INLINE, ROWS, Slot};
 use super::{ACKNOWLEDGE_EVERY, Ring, SCRUB_EVERY, Stall, Target, flag};
 use crate::shared::domains::Domains;
 use crate::shared::form::{Form, General};
-use crate::shared::{Limits, touch};
+use crate::shared::limits::Limits;
+use crate::shared::touch;
 use crate::{Args, Collective, Result, Signature, Span, SpanMut};
 
 /// One call's use of the ring. Its steps count from 0.

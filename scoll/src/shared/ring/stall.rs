@@ -2,8 +2,9 @@
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
-use super::board::{Board, FAILED, HEADER, INLINE, LINE, Slot};
+use super::board::{Board, FAILED, HEADER, INLINE, Slot};
 use super::{Ring, flag};
+use crate::shared::limits::LINE;
 use crate::shared::{prefetch, touch};
 use crate::sync::fence;
 use crate::{Departure, Error, Result, Signature};
