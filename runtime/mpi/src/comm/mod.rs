@@ -121,6 +121,12 @@ impl Comm {
         }
     }
 
+    /// Completes every send and receive of the process that needs no waiting, which
+    /// [`advance`](Self::advance) does only now and then.
+    pub fn catch_up(&self) -> Result {
+        Ok(self.shared()?.wait_until(|| true)?)
+    }
+
     /// Has every thread of the process that waits look again at what it waits for.
     pub fn wake(&self) {
         self.team.get().into_iter().for_each(|team| team.wake());

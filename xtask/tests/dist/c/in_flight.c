@@ -54,6 +54,18 @@ static void a_freed_handle_is_recognised_and_a_live_one_survives_an_int(void) {
     }
 }
 
+static void all_that_have_arrived_are_reported_at_once(void) {
+    for (int waits = 0; waits < 2; waits++) {
+        MPI_Request requests[4];
+        int got[4], indices[4], count;
+        for (int tag = 0; tag < 4; tag++) MPI_Irecv(&got[tag], 1, MPI_INT, rank, tag, WORLD, &requests[tag]);
+        for (int tag = 3; tag > 0; tag--) MPI_Ssend(&tag, 1, MPI_INT, rank, tag, WORLD);
+        (waits ? MPI_Waitsome : MPI_Testsome)(4, requests, &count, indices, MPI_STATUSES_IGNORE);
+        EXPECT(count == 3 && indices[0] == 1 && indices[2] == 3 && got[2] == 2);
+        MPI_Cancel(&requests[0]), MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+    }
+}
+
 static void *complete(void *request) {
     usleep(20000);
     MPI_Grequest_complete(*(MPI_Request *)request);
@@ -176,6 +188,7 @@ int main(int argc, char **argv) {
     many_collectives_wait_for_a_late_rank();
     requests_outlive_their_communicators();
     a_freed_handle_is_recognised_and_a_live_one_survives_an_int();
+    all_that_have_arrived_are_reported_at_once();
     other_threads_end_a_wait();
     requests_outlive_their_threads();
     every_call_advances_what_is_in_flight();

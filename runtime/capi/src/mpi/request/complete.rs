@@ -201,6 +201,8 @@ impl Requests {
             Search::Pending => return count.set(0),
             Search::Found(at) => at,
         };
+        // The standard wants all that can complete to be reported, so that none is starved.
+        COMM_WORLD.get()?.catch_up()?;
         let mut found = 0;
         for (at, &handle) in self.handles().iter().enumerate() {
             if at == awaited || is_complete(handle)? {
