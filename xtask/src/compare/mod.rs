@@ -81,6 +81,7 @@ impl Arguments {
             parts.push(format!("{} ranks", self.ranks));
             parts.push(if self.tcp { "TCP" } else { "shared memory" }.into());
         }
+        parts.extend((self.suite == Suite::Patterns).then(|| "computing between calls".into()));
         if matches!(self.suite, Suite::Collectives | Suite::Uneven) {
             parts.push(format!("{} of {}", self.op, self.element));
             parts.extend(self.unchanged_input.then(|| "unchanged input".into()));

@@ -6,6 +6,8 @@ use super::Arguments;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(super) enum Suite {
+    /// What applications call, between computations: halos, bursts and a few collectives
+    Patterns,
     /// MPI's collectives with equal blocks
     Collectives,
     /// Its v forms, with blocks as 1 : 3 : 5 and so on
@@ -33,15 +35,18 @@ pub(super) fn parse_bytes(text: &str) -> Result<u64> {
 impl Suite {
     /// The compiler, the launcher and the source.
     pub(super) fn tools(self) -> [&'static str; 3] {
-        if self == Self::Shmem {
-            ["oshcc", "oshrun", "shmem.c"]
-        } else {
-            ["mpicc", "mpiexec", "mpi.c"]
+        match self {
+            Self::Shmem => ["oshcc", "oshrun", "shmem.c"],
+            Self::Patterns => ["mpicc", "mpiexec", "patterns.c"],
+            _ => ["mpicc", "mpiexec", "mpi.c"],
         }
     }
 
     fn rows(self) -> &'static str {
         match self {
+            Self::Patterns => {
+                "allreduce iallreduce bcast sendrecv halo halo_persistent halo_strided neighbors burst burst_reversed probe"
+            }
             Self::Collectives => {
                 "barrier bcast reduce allreduce allgather alltoall reduce_scatter_block scan gather scatter"
             }
@@ -55,6 +60,7 @@ impl Suite {
 
     fn sizes(self) -> &'static [u64] {
         match self {
+            Self::Patterns => &[8, 256, 4 << 10, 32 << 10, 256 << 10],
             Self::Collectives | Self::Uneven => &[8, 256, 4 << 10, 64 << 10, 1 << 20, 16 << 20],
             Self::Kernels => &[64, 8 << 10, 128 << 10, 4 << 20],
             Self::Shmem => &[8, 256, 4 << 10, 64 << 10, 1 << 20],

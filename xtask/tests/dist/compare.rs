@@ -10,6 +10,7 @@ fn every_suite_runs_and_is_reported() -> Result<()> {
     let (prefix, xtask, (sh, _folder)) = (prefix(), env!("CARGO_BIN_EXE_scoll-xtask"), workshop()?);
     let peer = format!("basic='{}' SCOLL_COLL=basic", prefix.display());
     let suites = [
+        ("--suite patterns -n 3", 11),
         ("--suite collectives -n 3 --type i32 --op xor --unchanged-input", 10),
         ("--suite uneven -n 5 --type f64 --read-result --tcp", 5),
         ("--suite kernels", 10),

@@ -1,5 +1,6 @@
-//! `scoll bench`: starts a job that times collectives, and reports.
+//! `scoll bench`: starts a job that times collectives or applications' patterns, and reports.
 
+mod patterns;
 mod plot;
 pub(crate) mod rank;
 mod sweep;
@@ -15,6 +16,7 @@ use scoll_runtime::scoll::Collective;
 
 use scoll_runtime::settings::{Settings, parse_bytes, parse_collective};
 
+use self::patterns::Pattern;
 use self::sweep::Cliff;
 use crate::explain::{self, Operator};
 use crate::run::{Bind, Job, Program};
@@ -34,6 +36,10 @@ pub(crate) struct Arguments {
         default_value = "barrier,bcast,reduce,allreduce,allgather,alltoall"
     )]
     collectives: Vec<String>,
+    /// Measures these patterns of applications instead, or all of them, with computing between calls
+    #[arg(long, value_enum, value_delimiter = ',', num_args = 0..=1, ignore_case = true)]
+    #[arg(conflicts_with_all = ["collectives", "sweep", "unchanged_input"])]
+    patterns: Option<Vec<Pattern>>,
     #[command(flatten)]
     load: Load,
     /// The sizes of one rank's block, rounded up to whole elements
@@ -124,33 +130,45 @@ impl Load {
             // A check holds a second copy of the output.
             bytes.saturating_mul(blocks[0] + 2 * blocks[1])
         });
-        let fits = memory.max().unwrap_or(0).saturating_mul(self.ranks) <= MAX_MEMORY;
+        let mut words =
+            vec![format!("--type={}", work.operator.element), format!("--op={}", work.operator.op)];
+        words.extend(work.unchanged_input.then(|| "--unchanged-input".into()));
+        words.extend(work.read_result.then(|| "--read-result".into()));
+        let labels = Vec::from_iter(cells.iter().map(|(name, bytes)| format!("{name}:{bytes}")));
+        words.extend(labels.iter().cloned());
+        self.run(memory.max().unwrap_or(0), words, &labels, environment, bar)
+    }
+
+    /// Runs a job whose ranks each need so much `memory` and take these further arguments. It gives
+    /// one time for each of `labels`.
+    fn run(
+        &self,
+        memory: usize,
+        words: Vec<String>,
+        labels: &[String],
+        environment: Vec<(&'static str, String)>,
+        bar: &ProgressBar,
+    ) -> Result<Vec<f64>> {
         ensure!(
-            fits,
+            memory.saturating_mul(self.ranks) <= MAX_MEMORY,
             "the buffers would take over {} GiB: use smaller sizes or fewer ranks",
             MAX_MEMORY >> 30
         );
-
         let mut command = vec![
             std::env::current_exe()?.into(),
             "bench-rank".into(),
             self.milliseconds.to_string().into(),
-            format!("--type={}", work.operator.element).into(),
-            format!("--op={}", work.operator.op).into(),
         ];
-        command.extend(work.unchanged_input.then(|| "--unchanged-input".into()));
-        command.extend(work.read_result.then(|| "--read-result".into()));
-        command
-            .extend(cells.iter().map(|(collective, bytes)| format!("{collective}:{bytes}").into()));
+        command.extend(words.into_iter().map(Into::into));
         let (reader, writer) = std::io::pipe()?;
         std::thread::scope(|scope| {
             let times = scope.spawn(|| {
-                let timed = |(line, (collective, bytes)): (std::io::Result<String>, &Cell)| {
-                    bar.set_message(format!("{collective} {bytes}"));
+                let timed = |(line, label): (std::io::Result<String>, &String)| {
+                    bar.set_message(label.replace(':', " "));
                     bar.inc(1);
                     line?.parse().context("reading a time")
                 };
-                BufReader::new(reader).lines().zip(cells).map(timed).collect()
+                BufReader::new(reader).lines().zip(labels).map(timed).collect()
             });
             let mut program = Program::new(self.ranks, command);
             program
@@ -169,6 +187,28 @@ impl Row {
 }
 
 impl Arguments {
+    fn json_file(&self) -> Option<&PathBuf> {
+        self.json.as_ref().filter(|path| path.as_os_str() != "-")
+    }
+
+    /// Writes the files that were asked for, and prints the JSON or the `table`.
+    fn report(
+        &self,
+        json: &serde_json::Value,
+        points: &[plot::Point],
+        table: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let json = serde_json::to_string_pretty(json)? + "\n";
+        self.json_file().map_or(Ok(()), |path| crate::write_file(path, &json))?;
+        if let Some(path) = &self.svg {
+            crate::write_file(path, &plot::svg(points, self.load.ranks)?)?;
+        }
+        if self.json.is_some() && self.json_file().is_none() {
+            return Ok(std::io::stdout().write_all(json.as_bytes())?);
+        }
+        table()
+    }
+
     fn collectives(&self) -> Result<Vec<Collective>> {
         match self.collectives.as_slice() {
             [all] if all.trim().eq_ignore_ascii_case("all") => Ok(Collective::ALL.into()),
@@ -219,30 +259,50 @@ impl Arguments {
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<()> {
-    let Arguments { load: Load { ranks, .. }, work: Work { operator, .. }, json, svg, .. } =
+    let Arguments { load: Load { ranks, .. }, work: Work { operator, .. }, svg, .. } =
         arguments;
     let settings = Config::from_env().resolve()?;
     // The ranks would refuse these too, but each with a message of its own.
     operator.facts(&settings, Collective::Allreduce, 0, false)?;
     values::Values::new(operator.op, operator.element, *ranks)?;
-    let json_file = json.as_ref().filter(|path| path.as_os_str() != "-");
-    json_file.into_iter().chain(svg).try_for_each(|path| crate::check_writable(path))?;
+    arguments.json_file().into_iter().chain(svg).try_for_each(|it| crate::check_writable(it))?;
+    if let Some(chosen) = &arguments.patterns {
+        return measure_patterns(arguments, chosen);
+    }
 
     let rows = arguments.measure(&settings, &arguments.cells(&settings)?)?;
     let again =
         |rows: &[Row]| arguments.measure(&settings, &Vec::from_iter(rows.iter().map(Row::cell)));
     let cliffs = arguments.sweep.then(|| sweep::cliffs(&rows, again)).transpose()?;
-
     let report = serde_json::json!({ "ranks": ranks, "results": rows, "cliffs": cliffs });
-    let report = serde_json::to_string_pretty(&report)? + "\n";
-    json_file.map_or(Ok(()), |path| crate::write_file(path, &report))?;
-    if let Some(path) = svg {
-        crate::write_file(path, &plot::svg(&rows, *ranks)?)?;
-    }
-    if json.is_some() && json_file.is_none() {
-        return Ok(std::io::stdout().write_all(report.as_bytes())?);
-    }
-    print(&rows, *ranks, cliffs.as_deref())
+    let points = rows.iter().map(|row| (row.collective.to_string(), row.bytes, row.microseconds));
+    arguments.report(&report, &Vec::from_iter(points), || print(&rows, *ranks, cliffs.as_deref()))
+}
+
+fn measure_patterns(arguments: &Arguments, chosen: &[Pattern]) -> Result<()> {
+    let Arguments { load, bytes: sizes, .. } = arguments;
+    let chosen = if chosen.is_empty() { clap::ValueEnum::value_variants() } else { chosen };
+    let cells =
+        Vec::from_iter(chosen.iter().flat_map(|it| sizes.iter().map(move |&bytes| (it, bytes))));
+    let memory = cells.iter().map(|(pattern, bytes)| bytes.saturating_mul(2 * pattern.blocks()));
+    let labels = Vec::from_iter(cells.iter().map(|(pattern, bytes)| format!("{pattern}:{bytes}")));
+    let words = labels.iter().map(|label| format!("--pattern={label}")).collect();
+    let bar = progress_bar(cells.len())?;
+    let times = load.run(memory.max().unwrap_or(0), words, &labels, Vec::new(), &bar);
+    bar.finish_and_clear();
+    let points = cells.iter().zip(times?).map(|((it, bytes), time)| (it.to_string(), *bytes, time));
+    let points = Vec::from_iter(points);
+    let results = Vec::from_iter(points.iter().map(|(pattern, bytes, time)| {
+        serde_json::json!({ "pattern": pattern, "bytes": bytes, "microseconds": time })
+    }));
+    arguments.report(&serde_json::json!({ "ranks": load.ranks, "results": results }), &points, || {
+        let out = &mut std::io::stdout().lock();
+        writeln!(out, "{:<21}{:>10}{:>14}", "pattern", "bytes", "microseconds")?;
+        for (pattern, bytes, microseconds) in &points {
+            writeln!(out, "{pattern:<21}{bytes:>10}{microseconds:>14.3}")?;
+        }
+        Ok(writeln!(out, "{} ranks; every result was checked", load.ranks)?)
+    })
 }
 
 fn print(rows: &[Row], ranks: usize, cliffs: Option<&[Cliff]>) -> Result<()> {

@@ -3,11 +3,12 @@
 use anyhow::Result;
 use plotters::prelude::*;
 
-use super::Row;
+/// The name of a series, the bytes in a block, and the microseconds.
+pub(super) type Point = (String, usize, f64);
 
-pub(super) fn svg(rows: &[Row], ranks: usize) -> Result<String> {
+pub(super) fn svg(rows: &[Point], ranks: usize) -> Result<String> {
     // A logarithmic axis has no zero, so an empty call stands at one byte.
-    let point = |row: &Row| (row.bytes.max(1) as f64, row.microseconds.max(1e-3));
+    let point = |row: &Point| (row.1.max(1) as f64, row.2.max(1e-3));
     let range = |pick: fn((f64, f64)) -> f64| {
         let values = || rows.iter().map(point).map(pick);
         values().fold(f64::MAX, f64::min) / 1.5..values().fold(0.0, f64::max) * 1.5
@@ -31,12 +32,12 @@ pub(super) fn svg(rows: &[Row], ranks: usize) -> Result<String> {
             .y_label_formatter(&label)
             .light_line_style(TRANSPARENT)
             .draw()?;
-        for (index, series) in rows.chunk_by(|a, b| a.collective == b.collective).enumerate() {
+        for (index, series) in rows.chunk_by(|a, b| a.0 == b.0).enumerate() {
             let style = Palette99::pick(index).filled().stroke_width(2);
             let drawn = chart
                 .draw_series(LineSeries::new(series.iter().map(point), style).point_size(3))?;
             drawn
-                .label(series[0].collective.name())
+                .label(&series[0].0)
                 .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
         }
         let mut legend = chart.configure_series_labels();

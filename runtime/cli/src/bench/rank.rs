@@ -11,6 +11,7 @@ use scoll_runtime::scoll::kernels::Reduction;
 use scoll_runtime::settings::{parse_bytes, parse_collective};
 use scoll_runtime::{Call, Max, Team};
 
+use super::patterns::{self, Pattern};
 use super::values::Values;
 use super::{Cell, Work};
 
@@ -24,6 +25,8 @@ pub(crate) struct Arguments {
     milliseconds: u64,
     #[command(flatten)]
     work: Work,
+    #[arg(long, value_parser = pattern)]
+    pattern: Vec<(Pattern, usize)>,
     #[arg(value_parser = cell)]
     cells: Vec<Cell>,
 }
@@ -31,6 +34,11 @@ pub(crate) struct Arguments {
 fn cell(text: &str) -> Result<Cell, String> {
     let (collective, bytes) = text.split_once(':').unwrap_or((text, ""));
     Ok((parse_collective(collective)?, parse_bytes(bytes)?))
+}
+
+fn pattern(text: &str) -> Result<(Pattern, usize), String> {
+    let (pattern, bytes) = text.split_once(':').unwrap_or((text, ""));
+    Ok((clap::ValueEnum::from_str(pattern, false)?, parse_bytes(bytes)?))
 }
 
 /// Whether a rank's input, and its output, has a block for each rank.
@@ -171,7 +179,7 @@ impl<'t> Trial<'t> {
     }
 }
 
-pub(crate) fn main(Arguments { milliseconds, work, cells }: &Arguments) -> Result<()> {
+pub(crate) fn main(Arguments { milliseconds, work, pattern, cells }: &Arguments) -> Result<()> {
     let world = scoll_runtime::init()?;
     let values = Values::new(work.operator.op, work.operator.element, world.size())?;
     for &cell in cells {
@@ -187,7 +195,7 @@ pub(crate) fn main(Arguments { milliseconds, work, cells }: &Arguments) -> Resul
             writeln!(std::io::stdout(), "{}", times[BATCHES / 2] * 1e6)?;
         }
     }
-    Ok(())
+    patterns::measure(&world, pattern, *milliseconds)
 }
 
 #[test]

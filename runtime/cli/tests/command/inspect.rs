@@ -159,6 +159,15 @@ fn bench_writes_a_table_json_and_a_plot() {
 }
 
 #[test]
+fn bench_measures_the_patterns_of_applications() {
+    let table = succeeds(&mut scoll("bench --patterns -n 3 --bytes 0,70k --milliseconds 1"));
+    assert_eq!(table.lines().filter(|line| line.contains(" 71680 ")).count(), 6, "{table}");
+    let json = succeeds(&mut scoll("bench --patterns halo --bytes 8 --milliseconds 1 --json -"));
+    assert!(json.contains(r#""pattern": "halo""#) && !json.contains("burst"), "{json}");
+    fails(&mut scoll("bench --patterns burst --bytes 1g"), 1, "use smaller sizes or fewer ranks");
+}
+
+#[test]
 fn bench_checks_other_types_and_operators_and_sweeps() {
     for words in [
         "-n 5 --type i8 --op prod --read-result",
