@@ -18,7 +18,7 @@ use scoll::shared::prefetch;
 use scoll::sync::{self, AtomicU32};
 use scoll::{Result, Span, SpanMut};
 
-use crate::{Copier, Segment};
+use crate::{Copier, Segment, copy};
 
 const LINE: u32 = 64;
 /// Records start at multiples of this. The model checker tracks whole lines.
@@ -33,6 +33,11 @@ const CREDIT_STEP: u32 = if cfg!(loom) { LINE } else { 2 << 10 };
 pub const FRAGMENT: usize = if cfg!(loom) { 96 } else { 16 << 10 };
 /// A longer payload starts a cache line, which is what the copy routine is quickest with.
 const PACKED_UP_TO: u32 = 256;
+/// How far ahead of a record the writer asks for lines. A long payload has time to ask for its own.
+const CLAIMED_AHEAD: u32 = 4 << 10;
+const CLAIMED_BELOW: usize = 3 << 10;
+/// The least and the most that a reader asks for after a record, if it expects more.
+const READ_AHEAD: [u32; 2] = [3 * LINE, 1 << 10];
 const PIPE_BYTES: usize = size_of::<Control>() + CAPACITY as usize;
 
 // A flag is the payload's length plus these.
@@ -77,7 +82,6 @@ const HEAD: u32 = size_of::<Head>() as u32;
 #[inline(always)]
 fn layout(start: u32, len: u32, has_extension: bool) -> (u32, u32) {
     let head = HEAD + if has_extension { size_of::<Extension>() as u32 } else { 0 };
-    let to_line = |position: u32| position.wrapping_add(LINE - 1) & !(LINE - 1);
     let payload = start.wrapping_add(head);
     if head + len <= GRAIN {
         return (payload, start.wrapping_add(GRAIN));
@@ -90,6 +94,11 @@ fn layout(start: u32, len: u32, has_extension: bool) -> (u32, u32) {
 #[inline(always)]
 fn is_within(a: u32, b: u32) -> bool {
     b.wrapping_sub(a) as i32 >= 0
+}
+
+#[inline(always)]
+fn to_line(position: u32) -> u32 {
+    position.wrapping_add(LINE - 1) & !(LINE - 1)
 }
 
 fn lap_of(position: u32) -> u32 {
@@ -186,10 +195,42 @@ impl Writer {
         if start != here {
             self.ring.flag(here).store(IS_SET | WRAPS, Release);
         }
-        // The reader looks at the very next line, and would take that one back.
-        prefetch::to_write(self.ring.at(end).wrapping_add(2 * LINE as usize));
+        if payload.len() < CLAIMED_BELOW {
+            (0..end.wrapping_sub(start))
+                .step_by(LINE as usize)
+                .for_each(|at| self.claim(start, at));
+        }
         self.position = end;
         true
+    }
+
+    /// Appends a record with no extension, if its payload is [tiny](copy::TINY) and there is room
+    /// without a look at the credit. It does what [`write`](Self::write) does, in fewer steps.
+    #[inline(always)]
+    pub fn write_tiny(&mut self, label: Label, payload: Span<'_>) -> bool {
+        let (start, end) = (self.position, self.position.wrapping_add(GRAIN));
+        if payload.len() > copy::TINY || !payload.is_contiguous() || !is_within(end, self.bound) {
+            return false;
+        }
+        let head = self.ring.at(start).cast::<Head>();
+        sync::writes(head, GRAIN as usize);
+        // SAFETY: as in `write`. The next record's head is within the lap too.
+        unsafe {
+            copy::tiny(SpanMut::from_raw(head.add(1).cast(), copy::TINY), payload);
+            (*head.byte_add(GRAIN as usize)).flag.store(0, Relaxed);
+            ((*head).word, (*head).long) = (label.0, label.1);
+            (*head).flag.store(IS_SET | payload.len() as u32, Release);
+        }
+        self.claim(start, 0);
+        self.position = end;
+        true
+    }
+
+    /// Takes a line from the reader long before it is written, so that the record there need not wait.
+    #[inline(always)]
+    fn claim(&self, start: u32, offset: u32) {
+        let ahead = start.wrapping_add(offset + CLAIMED_AHEAD);
+        prefetch::to_write(self.ring.at(ahead & (self.lap - 1)));
     }
 
     /// Where the next record can start, if anywhere. It lengthens the lap if the reader lags.
@@ -271,6 +312,45 @@ impl Reader {
         self.ring.flag(self.position).load(Relaxed) != 0
     }
 
+    /// Looks for a record, at most so many times.
+    #[inline(always)]
+    pub fn watch(&self, looks: u32) {
+        let flag = self.ring.flag(self.position);
+        _ = (0..looks).any(|_| flag.load(Relaxed) != 0);
+    }
+
+    /// The label and the payload of the next record, if it has no extension. It stays the next until
+    /// it is [consumed](Self::consume).
+    #[inline(always)]
+    pub fn peek_plain(&mut self) -> Option<(Label, Span<'_>)> {
+        let head = self.ring.at(self.position).cast::<Head>();
+        let flag = self.ring.flag(self.position).load(Acquire);
+        let len = flag ^ IS_SET;
+        if len as usize > copy::TINY {
+            let record = if flag == 0 { None } else { self.peek() }?;
+            return record.extension.is_none().then_some((record.label, record.payload));
+        }
+        self.next = self.position.wrapping_add(GRAIN);
+        sync::reads(head, GRAIN as usize);
+        // SAFETY: as in `peek`.
+        Some(unsafe {
+            (Label((*head).word, (*head).long), Span::from_raw(head.add(1).cast(), len as usize))
+        })
+    }
+
+    /// Asks for the lines after the next record, if there is one, so that their cache misses overlap
+    /// with its own. A line that is asked for before it is written has to go back to the writer.
+    #[inline(always)]
+    pub fn read_ahead(&self) {
+        let flag = self.ring.flag(self.position).load(Relaxed);
+        if flag != 0 {
+            let len = flag & LENGTH;
+            let next = to_line(self.position.wrapping_add(HEAD + len));
+            let lines = (0..len.clamp(READ_AHEAD[0], READ_AHEAD[1])).step_by(LINE as usize);
+            lines.for_each(|at| prefetch::to_read(self.ring.at(next.wrapping_add(at))));
+        }
+    }
+
     /// The next record, which stays the next until it is [consumed](Self::consume).
     #[inline(always)]
     pub fn peek(&mut self) -> Option<Record<'_>> {
@@ -280,7 +360,6 @@ impl Reader {
         }
         if flag & WRAPS != 0 {
             self.position = lap_of(self.position).wrapping_add(CAPACITY);
-            self.next = self.position;
             flag = self.ring.flag(self.position).load(Acquire);
         }
         let (len, has_extension) = (flag & LENGTH, flag & HAS_EXTENSION != 0);
@@ -347,13 +426,18 @@ mod tests {
                 for _ in 0..random.usize(..1 << (seed % 4 * 2 + 1)) {
                     let (label, len) = (Label(turn, random.u64(..)), random.usize(..=longest));
                     let extension = random.bool().then_some([label.1; 4]);
-                    if writer.write(label, extension.as_ref(), Span::new(&data[..len])) {
+                    let payload = Span::new(&data[..len]);
+                    if extension.is_none() && writer.write_tiny(label, payload)
+                        || writer.write(label, extension.as_ref(), payload)
+                    {
                         queue.push_back((label, extension, len));
                     } else {
                         assert!(!queue.is_empty(), "seed {seed}");
                     }
                 }
                 for _ in 0..random.usize(..=queue.len() + 2) {
+                    let plain = reader.peek_plain().map(|(label, data)| (label, None, data.len()));
+                    assert_eq!(plain, queue.front().copied().filter(|it| it.1.is_none()));
                     let record = reader.peek().map(|Record { label, extension, payload }| {
                         SpanMut::new(&mut found).copy_from(payload);
                         assert!(found[..payload.len()] == data[..payload.len()], "seed {seed}");

@@ -11,7 +11,8 @@ use super::link::Link;
 use super::matching::Key;
 use super::peer::{Moved, Peer};
 use super::shard::held_mut;
-use super::transfers::{Role, Transfer, Transfers};
+use super::table::Role;
+use super::transfers::Transfers;
 use crate::net::socket::Socket;
 
 const GUARD: u8 = 0xa5;
@@ -24,7 +25,8 @@ fn end(stream: UnixStream) -> (Peer, Transfers) {
 }
 
 fn post(transfers: &mut Transfers, pattern: &Pattern, room: SpanMut<'static>) -> u32 {
-    let ticket = transfers.add(Transfer::receive(Key::of_pattern(pattern), room));
+    transfers.all.reserve().unwrap();
+    let ticket = transfers.all.add_receive(Key::of_pattern(pattern), room);
     transfers.posted.push(Key::of_pattern(pattern), ticket);
     ticket
 }
@@ -44,8 +46,9 @@ pub fn wire(bytes: &[u8]) {
         post(&mut transfers, &Pattern { from, channel: 0, tag }, room);
         peer.flow.open += usize::from(from.is_some());
         let data = Span::new(&[0u8; 5000]).clip(0..len);
-        let send = Transfer::send(1, &Header::zeroed(), data, Role::SynchronousSend);
-        peer.flow.queue_send(transfers.add(send));
+        transfers.all.reserve().unwrap();
+        let send = transfers.all.add_send(1, &Header::zeroed(), data, Role::SynchronousSend);
+        peer.flow.queue_send(send);
     }
     let mut moved = Moved::default();
     _ = bytes.chunks(1 << (choices % 12)).try_for_each(|part| {
@@ -67,7 +70,7 @@ pub fn wire(bytes: &[u8]) {
 #[test]
 fn a_lent_buffer_that_changes_after_a_cancellation_is_never_taken_for_the_message() {
     use super::shard::held;
-    use super::transfers::State;
+    use super::table::State;
     use crate::net::lender;
 
     fn take_turn((peer, transfers): &mut (Peer, Transfers)) {
@@ -86,7 +89,8 @@ fn a_lent_buffer_that_changes_after_a_cancellation_is_never_taken_for_the_messag
         let (mut sender, mut receiver) = (end(near), end(far));
         // SAFETY: neither buffer is touched while a transfer holds it.
         let (lent, posted) = unsafe { (held(Span::new(&data)), held_mut(SpanMut::new(room))) };
-        let send = sender.1.add(Transfer::send(1, &Header::zeroed(), lent, Role::Send));
+        sender.1.all.reserve().unwrap();
+        let send = sender.1.all.add_send(1, &Header::zeroed(), lent, Role::Send);
         sender.0.flow.queue_send(send);
         let receive = post(&mut receiver.1, &Pattern { from: None, channel: 0, tag: None }, posted);
         for _ in 0..turns {

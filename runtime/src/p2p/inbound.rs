@@ -6,7 +6,8 @@ use scoll_shm::copy;
 
 use super::matching::Key;
 use super::protocol::*;
-use super::transfers::{Flow, Later, State, Transfer, Transfers};
+use super::table::{State, Transfer};
+use super::transfers::{Flow, Later, Transfers};
 use super::unexpected::{Body, Buffer};
 use crate::health::{MOST_NOTE, Note};
 use crate::net::{Broken, Frame};
@@ -35,13 +36,15 @@ impl Transfers {
         let receive = &mut self[ticket];
         flow.open -= usize::from(receive.key.source().is_some());
         (receive.key, receive.len, receive.state) = (key, data.len(), State::Done);
-        copy::from_shared(receive.room, data, data.len());
+        if !copy::tiny(receive.room, data) {
+            copy::from_shared(receive.room, data, data.len());
+        }
         true
     }
 
     /// The transfer that a frame names, if it is this peer's and awaits such a frame.
     fn named(&mut self, flow: &Flow, ticket: u32, due: State) -> Result<&mut Transfer, Broken> {
-        let transfer = self.all.get_mut(ticket as usize);
+        let transfer = self.all.get_mut(ticket);
         let transfer = transfer.filter(|it| it.key.source() == Some(flow.peer) && it.state == due);
         transfer.ok_or_else(|| violation("a frame for no such transfer"))
     }
@@ -112,7 +115,7 @@ impl Transfers {
             EAGER if len <= MOST_EAGER => {
                 match self.posted.take(Key::of_message(flow.peer, &header)) {
                     Some(ticket) => {
-                        self[ticket].meet(flow, &header, len);
+                        self.meet(flow, ticket, &header, len);
                         Sink::Receive(ticket)
                     }
                     None => Sink::Unexpected(header, self.pool.take(len)),

@@ -4,7 +4,6 @@
 //! that fails among the first few moves the whole list into a hash table. An entry is moved only
 //! once, so no cost grows with what is queued for another channel, source or tag.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
@@ -24,7 +23,7 @@ const SOURCE_BITS: u64 = (1 << VIEW_SHIFT) - (1 << 32);
 const TAG_BITS: u64 = (1 << 32) - 1;
 
 /// The envelope of a message, or what a receive accepts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     channel: u64,
     /// The view, the source and the tag. A wildcard's field is zero.
@@ -88,6 +87,66 @@ impl Key {
     }
 }
 
+/// Keys with their numbers, oldest first. Entries are taken from near the front. Unlike a ring, it
+/// needs only a few instructions for that and for a push.
+#[derive(Default)]
+struct List {
+    entries: Vec<(Key, u32)>,
+    /// The entries before this one have been taken.
+    front: usize,
+}
+
+impl std::ops::Deref for List {
+    type Target = [(Key, u32)];
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.entries[self.front..]
+    }
+}
+
+impl List {
+    #[inline(always)]
+    fn push(&mut self, key: Key, id: u32) {
+        if self.entries.len() < self.entries.capacity() {
+            self.entries.push((key, id));
+        } else {
+            self.push_when_full(key, id);
+        }
+    }
+
+    #[inline(never)]
+    fn push_when_full(&mut self, key: Key, id: u32) {
+        if 2 * self.front >= self.entries.len() {
+            self.entries.drain(..std::mem::take(&mut self.front));
+        }
+        self.entries.push((key, id));
+    }
+
+    #[inline(always)]
+    fn pop_front(&mut self) {
+        self.front += 1;
+        if self.front == self.entries.len() {
+            self.clear();
+        }
+    }
+
+    fn remove(&mut self, at: usize) -> (Key, u32) {
+        let removed = self[at];
+        for place in (self.front..self.front + at).rev() {
+            self.entries[place + 1] = self.entries[place];
+        }
+        self.pop_front();
+        removed
+    }
+
+    #[inline(always)]
+    fn clear(&mut self) {
+        self.entries.clear();
+        self.front = 0;
+    }
+}
+
 /// A queue of small numbers for each key, from which any can be removed.
 #[derive(Default)]
 struct Index {
@@ -103,6 +162,7 @@ impl Index {
         self.ends.get(&key).map(|ends| ends[0])
     }
 
+    #[inline(always)]
     fn push(&mut self, key: Key, id: u32) {
         if self.links.len() <= id as usize {
             self.links.resize(id as usize + 1, [NONE; 2]);
@@ -113,6 +173,18 @@ impl Index {
         if before != NONE {
             self.links[before as usize][1] = id;
         }
+    }
+
+    /// Takes out the first of a queue, with one look into the table.
+    #[inline(always)]
+    fn pop(&mut self, key: Key) -> Option<u32> {
+        let [first, last] = self.ends.remove(&key)?;
+        if first != last {
+            let second = self.links[first as usize][1];
+            self.links[second as usize][0] = NONE;
+            self.ends.insert(key, [second, last]);
+        }
+        Some(first)
     }
 
     fn remove(&mut self, key: Key, id: u32) {
@@ -134,9 +206,10 @@ impl Index {
 
 /// The receives that wait for a message, by their tickets.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Posted {
     /// The newest, in order. All in the index are older.
-    list: VecDeque<(Key, u32)>,
+    list: List,
     indexed: usize,
     from_any: usize,
     index: Index,
@@ -154,16 +227,22 @@ impl Posted {
         self.from_any > 0
     }
 
+    /// Whether a push would allocate nothing.
+    #[inline(always)]
+    pub(super) fn has_room(&self) -> bool {
+        self.list.entries.len() < self.list.entries.capacity()
+    }
+
     #[inline(always)]
     pub(super) fn push(&mut self, key: Key, ticket: u32) {
         self.from_any += key.view() & ANY_SOURCE;
-        self.list.push_back((key, ticket));
+        self.list.push(key, ticket);
     }
 
     /// Takes out the oldest receive that accepts a message.
     #[inline(always)]
     pub(super) fn take(&mut self, message: Key) -> Option<u32> {
-        match self.list.front() {
+        match self.list.entries.get(self.list.front) {
             Some(&(key, ticket)) if key == message && self.indexed == 0 => {
                 self.list.pop_front();
                 Some(ticket)
@@ -210,7 +289,7 @@ impl Posted {
     }
 
     fn take_listed(&mut self, at: usize) -> Option<u32> {
-        let (key, ticket) = self.list.remove(at)?;
+        let (key, ticket) = self.list.remove(at);
         self.from_any -= key.view() & ANY_SOURCE;
         Some(ticket)
     }
@@ -218,9 +297,6 @@ impl Posted {
     #[inline]
     fn find(&self, message: Key) -> Option<(Key, u32)> {
         let first = |key| Some((key, self.index.first(key)?));
-        if self.views[0] == self.indexed {
-            return first(message);
-        }
         let keys =
             (0..VIEWS).filter(|&view| self.views[view] > 0).map(|view| message.in_view(view));
         keys.filter_map(first).min_by_key(|&(_, ticket)| self.order[ticket as usize])
@@ -228,6 +304,11 @@ impl Posted {
 
     #[inline]
     fn take_indexed(&mut self, message: Key) -> Option<u32> {
+        if self.views[0] == self.indexed {
+            let ticket = self.index.pop(message)?;
+            (self.views[0], self.indexed) = (self.indexed - 1, self.indexed - 1);
+            return Some(ticket);
+        }
         self.find(message).inspect(|&(key, ticket)| self.unindex(key, ticket)).map(|found| found.1)
     }
 
@@ -241,7 +322,7 @@ impl Posted {
 
     fn index_all(&mut self) {
         self.indexed += self.list.len();
-        for (key, ticket) in self.list.drain(..) {
+        for &(key, ticket) in self.list.iter() {
             if self.order.len() <= ticket as usize {
                 self.order.resize(ticket as usize + 1, 0);
             }
@@ -250,15 +331,17 @@ impl Posted {
             self.views[key.view()] += 1;
             self.index.push(key, ticket);
         }
+        self.list.clear();
     }
 }
 
 /// The messages that wait for a receive.
+#[repr(C)]
 pub(super) struct Unexpected<M> {
     /// Each with its envelope and the number of its arrival.
     messages: Slab<(Key, u64, M)>,
     /// The newest, in order. All in the indexes are older.
-    list: VecDeque<(Key, u32)>,
+    list: List,
     arrivals: u64,
     /// One for each view that a search has used since they were last empty.
     indexes: [Option<Index>; VIEWS],
@@ -284,7 +367,7 @@ impl<M> Unexpected<M> {
     pub(super) fn push(&mut self, key: Key, message: M) {
         self.arrivals += 1;
         let id = self.messages.insert((key, self.arrivals, message));
-        self.list.push_back((key, id as u32));
+        self.list.push(key, id as u32);
     }
 
     /// The oldest message that a receive accepts.

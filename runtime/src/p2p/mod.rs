@@ -1,8 +1,8 @@
 //! Point-to-point messages: one engine that matches sends with receives, over pipes in shared
 //! memory, TCP and verbs alike.
 //!
-//! From the bottom up: [`link`] moves the frames of [`protocol`] to one peer; [`transfers`] and
-//! [`matching`] hold what is in flight; [`inbound`] and [`outbound`] are the two halves of the
+//! From the bottom up: [`link`] moves the frames of [`protocol`] to one peer; [`table`],
+//! [`matching`] and [`transfers`] hold what is in flight; [`inbound`] and [`outbound`] are the two halves of the
 //! protocol; [`engine`] decides when to do what; and a [`Shard`] is an engine behind its lock.
 
 mod engine;
@@ -16,6 +16,7 @@ mod peer;
 mod pipes;
 mod protocol;
 mod shard;
+mod table;
 mod transfers;
 mod unexpected;
 

@@ -5,7 +5,8 @@ use scoll::{Header, Span};
 
 use super::link::Link;
 use super::protocol::*;
-use super::transfers::{Flow, Later, Role, State, Transfers};
+use super::table::{Role, State};
+use super::transfers::{Flow, Later, Transfers};
 use crate::net::socket::{MOST_PAYLOAD, Socket};
 use crate::net::{Broken, Frame, lender};
 
@@ -140,7 +141,7 @@ fn loan(
     ticket: u32,
     cts: Cts,
 ) -> Option<Outgoing> {
-    let (send, loan) = (&mut all.all[ticket as usize], &mut all.loan);
+    let (send, loan) = (&mut all.all[ticket], &mut all.loan);
     if loan.is_none()
         && send.moved == 0
         && lender::pays(send.data, cts.key)
@@ -174,7 +175,7 @@ fn data(
     ticket: u32,
     mut cts: Cts,
 ) -> Result<Option<Outgoing>, Broken> {
-    let (send, theirs) = (&mut all.all[ticket as usize], cts.ticket);
+    let (send, theirs) = (&mut all.all[ticket], cts.ticket);
     let frame = |kind, part, is_last| {
         Ok(Some(Outgoing::new(kind, theirs, Payload::Posted(part)).of(ticket, is_last)))
     };

@@ -7,9 +7,9 @@ use super::inbound::Inflow;
 use super::link::Link;
 use super::matching::Key;
 use super::outbound::{Outgoing, Payload};
-use super::pipes::Taken;
 use super::protocol::{DATA, NOTE};
-use super::transfers::{Flow, State, Transfers};
+use super::table::State;
+use super::transfers::{Flow, Transfers};
 use crate::net::socket::Arrived;
 use crate::net::{Broken, Frame};
 
@@ -207,14 +207,12 @@ impl Peer {
             return false;
         };
         pipes.read_plain(
+            flow.open,
             #[inline(always)]
             |channel, tag, data| {
-                match transfers.deliver(flow, Key::new(channel, flow.peer, tag), data) {
-                    false => Taken::No,
-                    // A look at the next flag would take its line from a writer that needs it.
-                    true if flow.open == 0 => Taken::Last,
-                    true => Taken::Yes,
-                }
+                transfers
+                    .deliver(flow, Key::new(channel, flow.peer, tag), data)
+                    .then_some(flow.open)
             },
         )
     }

@@ -89,7 +89,10 @@ impl Pipes {
         data.len() <= FRAGMENT
             && self.writer.as_mut().is_some_and(
                 #[inline(always)]
-                |writer| writer.write(Label(tag, channel), None, data),
+                |writer| {
+                    writer.write_tiny(Label(tag, channel), data)
+                        || writer.write(Label(tag, channel), None, data)
+                },
             )
     }
 
@@ -135,27 +138,37 @@ impl Pipes {
     /// Looks for a record, at most so many times.
     #[inline(always)]
     pub(super) fn watch(&self, looks: u32) {
-        self.reader.iter().for_each(|reader| _ = (0..looks).any(|_| reader.is_ready()));
+        if let Some(reader) = &self.reader {
+            reader.watch(looks);
+        }
     }
 
-    /// Offers plain records to `take`, as their channel, tag and data, for as long as it takes them.
-    /// Says whether it took any.
+    /// Offers plain records to `take`, as their channel, tag and data, of which so many are
+    /// `expected`. If it takes one, it says how many more are. Returns whether it took any.
     #[inline(always)]
-    pub(super) fn read_plain(&mut self, mut take: impl FnMut(u64, u32, Span<'_>) -> Taken) -> bool {
+    pub(super) fn read_plain(
+        &mut self,
+        expected: usize,
+        mut take: impl FnMut(u64, u32, Span<'_>) -> Option<usize>,
+    ) -> bool {
         let (Some(reader), mut has_taken) = (&mut self.reader, false) else { return false };
-        while let Some(Record { label: Label(tag, channel), extension: None, payload }) =
-            reader.peek()
+        if expected > 1 {
+            reader.read_ahead();
+        }
+        while let Some((Label(tag, channel), payload)) = reader.peek_plain()
+            && let Some(more) = take(channel, tag, payload)
         {
-            let taken = take(channel, tag, payload);
-            if taken == Taken::No {
-                break;
-            }
+            let is_long = payload.len() > 2 * copy::TINY;
             has_taken = true;
             if reader.consume() {
                 self.node.bell.wake(self.index);
             }
-            if taken == Taken::Last {
+            // A look at the next flag would take its line from a writer that needs it.
+            if more == 0 {
                 break;
+            }
+            if is_long && more > 1 {
+                reader.read_ahead();
             }
         }
         has_taken
@@ -221,13 +234,4 @@ impl Pipes {
     pub(super) fn revoke(&self) {
         self.writer.iter().for_each(Writer::revoke);
     }
-}
-
-/// What was done with a plain record.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Taken {
-    No,
-    Yes,
-    /// It was taken, and no more are wanted.
-    Last,
 }

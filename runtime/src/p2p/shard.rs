@@ -66,7 +66,6 @@ impl Shard {
     ///
     /// # Safety
     /// As for [`post_send`](Transport::post_send).
-    #[inline(always)]
     pub(crate) unsafe fn send(
         &self,
         to: usize,
@@ -82,21 +81,6 @@ impl Shard {
         let header = Header { channel, signature: Signature::message(tag) };
         // SAFETY: the caller's promise.
         Ok(engine.send(to, &header, unsafe { held(data) }, mode)?.map(Ticket))
-    }
-
-    /// Receives a short message from `from` with no ticket, if that can be done at once, or if it
-    /// `may_spin` within microseconds. Returns its tag and its length.
-    #[inline(always)]
-    pub(crate) fn receive_now(
-        &self,
-        from: usize,
-        pattern: &Pattern,
-        room: SpanMut<'_>,
-        may_spin: bool,
-    ) -> Option<(u32, usize)> {
-        let mut engine = self.enter();
-        let may_spin = may_spin && engine.is_uncontended();
-        engine.receive_plain(from, Key::of_pattern(pattern), room, may_spin)
     }
 
     /// The message that a receive with this pattern would get now.
@@ -134,10 +118,9 @@ impl Shard {
     }
 
     /// Advances a transfer. Once it is ready, the ticket is spent.
-    #[inline(always)]
     pub(crate) fn finish(&self, Ticket(ticket): Ticket, may_spin: bool) -> Poll<Ending> {
         let mut engine = self.enter();
-        let may_spin = may_spin && engine.is_uncontended();
+        let may_spin = may_spin && engine.is_owner();
         if engine.test(ticket, may_spin) {
             Poll::Ready(engine.finish(ticket))
         } else {
@@ -156,6 +139,85 @@ impl Shard {
     }
 }
 
+/// Shortcuts for the most common cases, which only the lock's owner can take. Each does what a call
+/// above would, or declines and leaves that call to be made.
+impl Shard {
+    #[inline(always)]
+    fn shortcut<R>(&self, work: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
+        self.user.store(thread_id(), Relaxed);
+        self.engine.if_owner(work)
+    }
+
+    /// Sends a short message within the node.
+    #[inline(always)]
+    pub(crate) fn try_send(&self, to: usize, channel: u64, tag: u32, data: Span<'_>) -> bool {
+        let sent = self.shortcut(
+            #[inline(always)]
+            |engine| engine.send_plain(to, channel, tag, data).then_some(()),
+        );
+        sent.is_some()
+    }
+
+    /// Posts a receive with no wildcard.
+    ///
+    /// # Safety
+    /// As for [`post_receive`](Transport::post_receive).
+    #[inline(always)]
+    pub(crate) unsafe fn try_post(
+        &self,
+        from: usize,
+        channel: u64,
+        tag: u32,
+        room: SpanMut<'_>,
+    ) -> Option<Ticket> {
+        // SAFETY: the caller's promise.
+        let (key, room) = (Key::new(channel, from, tag), unsafe { held_mut(room) });
+        self.shortcut(
+            #[inline(always)]
+            |engine| engine.post_plain(from, key, room).map(Ticket),
+        )
+    }
+
+    /// Receives a short message from `from` with no ticket, if that can be done at once, or if it
+    /// `may_spin` within microseconds. Returns its tag and its length.
+    #[inline(always)]
+    pub(crate) fn try_receive(
+        &self,
+        from: usize,
+        pattern: &Pattern,
+        room: SpanMut<'_>,
+        may_spin: bool,
+    ) -> Option<(u32, usize)> {
+        self.shortcut(
+            #[inline(always)]
+            |engine| engine.receive_plain(from, Key::of_pattern(pattern), room, may_spin),
+        )
+    }
+
+    /// Advances a transfer. If it is a receive that then has all of its message, this spends the
+    /// ticket, and returns the message's source, tag and length.
+    #[inline(always)]
+    pub(crate) fn try_finish(
+        &self,
+        Ticket(ticket): Ticket,
+        may_spin: bool,
+    ) -> Option<(usize, u32, usize)> {
+        self.shortcut(
+            #[inline(always)]
+            |engine| {
+                engine.test(ticket, may_spin);
+                engine.finish_receive(ticket)
+            },
+        )
+    }
+
+    /// Finds a message at the front of a pipe.
+    #[inline(always)]
+    pub(crate) fn try_probe(&self, pattern: &Pattern, may_spin: bool) -> Option<Delivery> {
+        self.shortcut(|engine| engine.probe_plain(Key::of_pattern(pattern), may_spin))
+    }
+}
+
 // SAFETY: the engine and the kernel copy within the spans, under the lock, and the engine forgets
 // a span when its ticket is spent. A device reaches one only while it is registered, and a ticket is
 // spent only after that. A peer may still read an abandoned buffer through the kernel, which cannot
@@ -171,7 +233,6 @@ unsafe impl Transport for Shard {
         Ok(self.enter().send(to, header, unsafe { held(data) }, Mode::Immediate)?.map(Ticket))
     }
 
-    #[inline(always)]
     unsafe fn post_receive(&self, pattern: &Pattern, room: SpanMut<'_>) -> Result<Ticket> {
         // SAFETY: the caller's promise.
         self.enter().receive(Key::of_pattern(pattern), unsafe { held_mut(room) }).map(Ticket)

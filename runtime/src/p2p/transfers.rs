@@ -2,107 +2,19 @@
 
 use std::collections::VecDeque;
 
-use bytemuck::Zeroable;
-use scoll::{Departure, Error, Header, Result, Signature, Span, SpanMut};
-use slab::Slab;
+use scoll::{Departure, Header};
 
 use super::Traffic;
 use super::matching::{Key, Posted, Unexpected};
 use super::protocol::{Cts, Rts};
+use super::table::{State, Table, Transfer};
 use super::unexpected::{Body, Message, Pool};
 use crate::health::Note;
-use crate::net::verbs::Registration;
 
-const MAX_TRANSFERS: usize = 1 << 22;
 /// Once unexpected messages take this much memory, each peer is held to its allowance.
 const UNEXPECTED_BUDGET: usize = 16 << 20;
 /// What one peer's messages may take whatever the others' do, until a stall raises it.
 const LEAST_ALLOWANCE: usize = 128 << 10;
-
-#[derive(Clone, Copy, PartialEq, Debug)]
-pub(super) enum State {
-    /// A receive in the posted queue.
-    Posted,
-    /// The next step is this rank's, or bytes of an eager message are still coming.
-    Moving,
-    AwaitingCts,
-    AwaitingData,
-    Done,
-    Withdrawn,
-    Lost(Departure),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
-    Receive,
-    Send,
-    SynchronousSend,
-}
-
-pub(super) struct Transfer {
-    /// The channel, the peer and the tag. A receive's may have wildcards until it is matched.
-    pub(super) key: Key,
-    pub(super) room: SpanMut<'static>,
-    /// The length of the message.
-    pub(super) len: usize,
-    pub(super) state: State,
-    pub(super) role: Role,
-    /// It has lost its buffer and its owner, but the peer may still name its ticket.
-    pub(super) is_abandoned: bool,
-    pub(super) moved: usize,
-    pub(super) data: Span<'static>,
-    /// Its sequence number does not count: that is the key's tag.
-    signature: Signature,
-    /// Lets a device reach the buffer, and goes before the transfer ends.
-    pub(super) registration: Option<Registration>,
-}
-
-impl Transfer {
-    #[inline(always)]
-    pub(super) fn receive(key: Key, room: SpanMut<'static>) -> Self {
-        Self {
-            key,
-            room,
-            len: 0,
-            state: State::Posted,
-            role: Role::Receive,
-            is_abandoned: false,
-            moved: 0,
-            data: Span::EMPTY,
-            signature: Signature::zeroed(),
-            registration: None,
-        }
-    }
-
-    pub(super) fn send(to: usize, header: &Header, data: Span<'static>, role: Role) -> Self {
-        let (len, signature, state) = (data.len(), header.signature, State::Moving);
-        let key = Key::of_message(to, header);
-        Self { data, len, signature, state, role, ..Self::receive(key, SpanMut::EMPTY) }
-    }
-
-    #[inline(always)]
-    pub(super) fn is_over(&self) -> bool {
-        matches!(self.state, State::Done | State::Withdrawn | State::Lost(_))
-    }
-
-    pub(super) fn header(&self) -> Header {
-        let signature = self.signature.with_sequence(self.key.tag().unwrap_or(0));
-        Header { channel: self.key.channel(), signature }
-    }
-
-    /// Tells a receive which message it gets.
-    #[inline(always)]
-    pub(super) fn meet(&mut self, flow: &mut Flow, header: &Header, len: usize) {
-        flow.open += usize::from(self.key.source().is_none());
-        (self.key, self.signature) = (Key::of_message(flow.peer, header), header.signature);
-        (self.len, self.state) = (len, State::Moving);
-    }
-
-    /// Forgets its buffer and its owner.
-    pub(super) fn abandon(&mut self) {
-        (self.is_abandoned, self.data, self.room) = (true, Span::EMPTY, SpanMut::EMPTY);
-    }
-}
 
 /// What takes its turn after all sends and answers.
 pub(super) enum Later {
@@ -173,7 +85,7 @@ impl Flow {
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Transfers {
-    pub(super) all: Slab<Transfer>,
+    pub(super) all: Table,
     pub(super) traffic: Traffic,
     pub(super) posted: Posted,
     pub(super) unexpected: Unexpected<Message>,
@@ -192,32 +104,23 @@ impl std::ops::Index<u32> for Transfers {
 
     #[inline(always)]
     fn index(&self, ticket: u32) -> &Transfer {
-        &self.all[ticket as usize]
+        &self.all[ticket]
     }
 }
 
 impl std::ops::IndexMut<u32> for Transfers {
     #[inline(always)]
     fn index_mut(&mut self, ticket: u32) -> &mut Transfer {
-        &mut self.all[ticket as usize]
+        &mut self.all[ticket]
     }
 }
 
 impl Transfers {
+    /// Tells a receive which message it gets.
     #[inline(always)]
-    pub(super) fn check_room(&self) -> Result<()> {
-        let full = Error::Capacity { what: "sends and receives in flight", limit: MAX_TRANSFERS };
-        if self.all.len() < MAX_TRANSFERS { Ok(()) } else { Err(full) }
-    }
-
-    #[inline(always)]
-    pub(super) fn add(&mut self, transfer: Transfer) -> u32 {
-        self.all.insert(transfer) as u32
-    }
-
-    #[inline(always)]
-    pub(super) fn remove(&mut self, ticket: u32) {
-        self.all.remove(ticket as usize);
+    pub(super) fn meet(&mut self, flow: &mut Flow, ticket: u32, header: &Header, len: usize) {
+        flow.open += usize::from(self[ticket].key.source().is_none());
+        self[ticket].begin(flow.peer, header, len);
     }
 
     /// Ends a transfer with `flow`'s peer.
@@ -228,18 +131,16 @@ impl Transfers {
         flow.cleared -= usize::from(transfer.state == State::AwaitingData);
         (transfer.state, transfer.registration) = (state, None);
         if transfer.is_abandoned {
-            self.remove(ticket);
+            self.all.remove(ticket);
         }
     }
 
     /// Ends every transfer with a peer that is gone. Its eager messages can still be received.
     pub(super) fn lose(&mut self, flow: &mut Flow, departure: Departure) {
         let is_open = |one: &Transfer| one.key.source() == Some(flow.peer) && !one.is_over();
-        self.loan.take_if(|ticket| is_open(&self.all[*ticket as usize]));
+        self.loan.take_if(|ticket| is_open(&self.all[*ticket]));
         let open = self.all.iter().filter(|(_, one)| is_open(one)).take(flow.open);
-        for (ticket, key, state) in
-            Vec::from_iter(open.map(|(at, it)| (at as u32, it.key, it.state)))
-        {
+        for (ticket, key, state) in Vec::from_iter(open.map(|(at, it)| (at, it.key, it.state))) {
             if state == State::Posted {
                 self.posted.remove(key, ticket);
             }
@@ -279,7 +180,7 @@ impl Transfers {
 
     /// Gives a message to a receive that is not in the posted queue.
     pub(super) fn pair(&mut self, flow: &mut Flow, ticket: u32, message: Message) {
-        self[ticket].meet(flow, &message.header, message.delivery().len);
+        self.meet(flow, ticket, &message.header, message.delivery().len);
         match message.body {
             Body::Eager(buffer) => {
                 self[ticket].room.copy_from(buffer.data());

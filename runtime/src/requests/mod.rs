@@ -143,6 +143,12 @@ impl Requests {
         oldest.filter(|oldest| last.wrapping_sub(*oldest) as i32 >= 0)
     }
 
+    /// Whether any call is unfinished.
+    #[inline(always)]
+    pub(crate) fn is_busy(&self) -> bool {
+        self.is_busy.load(Relaxed)
+    }
+
     /// Advances the calls of a few teams in turn, unless another thread is at the table.
     #[inline]
     pub(crate) fn progress(&self) {

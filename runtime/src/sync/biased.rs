@@ -68,7 +68,7 @@ pub(crate) fn thread_id() -> usize {
     // a `thread_local!` would cost a call.
     #[cfg(target_arch = "x86_64")]
     unsafe {
-        std::arch::asm!("mov {}, fs:0", out(reg) id, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("mov {}, fs:0", out(reg) id, options(pure, nomem, nostack, preserves_flags));
     }
     #[cfg(not(target_arch = "x86_64"))]
     {
@@ -102,6 +102,22 @@ impl<T> BiasedLock<T> {
             None => Entry::Guest(self.enter_as_guest()),
         };
         BiasedGuard { lock: self, entry, value: PhantomData }
+    }
+
+    /// Gives the value to `work` if the thread is the owner. That is quicker than a guard, which has
+    /// to allow for guests too.
+    #[inline(always)]
+    pub(crate) fn if_owner<R>(&self, work: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
+        struct Leaves<'l>(&'l AtomicBool);
+        impl Drop for Leaves<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.store(false, Release);
+            }
+        }
+        let _inside = Leaves(self.enter_as_owner()?);
+        // SAFETY: the owner is inside, so nobody else is.
+        work(unsafe { &mut *self.value.get() })
     }
 
     /// Takes the value, unless it is held.
@@ -179,7 +195,7 @@ impl<T> BiasedLock<T> {
 impl<T> BiasedGuard<'_, T> {
     /// Whether no other thread has wanted the lock for a while.
     #[inline(always)]
-    pub(crate) fn is_uncontended(&self) -> bool {
+    pub(crate) fn is_owner(&self) -> bool {
         matches!(self.entry, Entry::Owner(_))
     }
 }

@@ -133,7 +133,6 @@ impl Team {
         let (alarms, duplications) = (Alarms::new(node), 0.into());
         let settings = process.endpoint.settings.clone();
         let shard = process.messages().shard(id, all()).clone();
-        let mailbox = Mailbox::new(shard.clone(), !process.is_oversubscribed);
         let parts = Parts { groups, seating, shard, region, duplications, journal, process };
         let _configured = settings.configure_components();
         // SAFETY: a team with levels does not use the region itself.
@@ -149,6 +148,10 @@ impl Team {
                 None => scoll::Team::new(framework, spec),
             }
         })?;
+        let Parts { process, shard, groups, .. } = core.borrow_owner().borrow_owner();
+        let peers = groups.remote.as_ref().unwrap_or(&groups.members).clone();
+        let channel = core.borrow_dependent().message_channel();
+        let mailbox = Mailbox::new(process.clone(), shard.clone(), peers, channel);
         Ok(Self { core, alarms, mailbox, calls: Default::default() })
     }
 

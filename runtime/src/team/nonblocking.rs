@@ -48,7 +48,11 @@ impl Team {
     /// # Ok(()) }).unwrap();
     /// ```
     pub fn scope<'env, R>(&'env self, body: impl FnOnce(&Scope<'env>) -> Result<R>) -> Result<R> {
-        let scope = Scope { team: self, operations: RefCell::default(), invariant: PhantomData };
+        let scope = Scope {
+            team: self,
+            operations: Slab::with_capacity(16).into(),
+            invariant: PhantomData,
+        };
         let result = body(&scope)?;
         for (_, operation) in &mut scope.operations.into_inner() {
             operation.wait()?;

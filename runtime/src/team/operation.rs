@@ -165,6 +165,11 @@ impl<'t> Operation<'t> {
     /// Returns once the buffers are free.
     #[inline(always)]
     pub fn wait(&mut self) -> Result<()> {
+        if let State::Transfer(transfer) = self.state {
+            // The wait spends the transfer even if it panics.
+            self.state = State::Succeeded(Outcome::Nothing);
+            self.settle(self.team.finish_transfer(transfer));
+        }
         match self.poll() {
             Poll::Ready(result) => result,
             Poll::Pending => self.wait_longer(),
@@ -183,7 +188,7 @@ impl<'t> Operation<'t> {
 
     /// What a receive has got, even if that was truncated.
     #[inline]
-    pub fn received(&self) -> Option<Received> {
+    fn received(&self) -> Option<Received> {
         let outcome = match &self.state {
             State::Succeeded(outcome) => outcome,
             State::Failed(failure) => &failure.0,
@@ -194,16 +199,6 @@ impl<'t> Operation<'t> {
 
     pub(super) fn delivered(&self) -> Received {
         self.received().expect("a receive ends with a delivery")
-    }
-
-    /// Ends a receive that no message has matched, and says whether that has now happened.
-    pub fn withdraw(&mut self) -> bool {
-        if let State::Transfer(Transfer(ticket)) = self.state
-            && self.team.messages().withdraw(ticket)
-        {
-            self.advance();
-        }
-        matches!(self.state, State::Succeeded(Outcome::Withdrawn))
     }
 
     /// Stops whatever is still running. That fails the team if this is a collective.

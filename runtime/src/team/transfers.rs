@@ -1,22 +1,23 @@
 //! Sends and receives of untyped bytes, on which the typed calls and the bindings are built.
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
-use scoll::{Error, Group, Pattern, Span, SpanMut, Ticket, Transport};
+use rustc_hash::FxHashMap;
+use scoll::{Delivery, Error, Group, Pattern, Span, SpanMut, Ticket, Transport};
 
 use super::Team;
 use crate::Result;
 use crate::health::Subject;
 use crate::p2p::{Ending, Mode, Shard};
+use crate::process::Process;
 use crate::wait::{Polling, Waiter};
 
 /// Posted receives and queued sends are advanced by one in so many of the calls that need no wait.
-const CALLS_PER_ADVANCE: u8 = 32;
+const CALLS_PER_ADVANCE: u8 = 64;
 
 /// A team has two channels for messages, and those on one never meet receives on the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,22 +55,34 @@ pub enum Outcome {
     Withdrawn,
 }
 
-/// What a team keeps for its messages.
+/// What a team keeps for its messages. It repeats a few facts that every message needs, which would
+/// otherwise be several loads away.
+#[repr(C)]
 pub(super) struct Mailbox {
     shard: Arc<Shard>,
+    process: Arc<Process>,
+    /// The address of each rank that a send or a receive can name.
+    addresses: Arc<[u32]>,
+    channel: u64,
     /// Whether a wait may keep the CPU.
     may_spin: bool,
     /// Counts the calls that needed no wait. Threads may lose each other's counts.
     calls: AtomicU8,
     polling: Polling,
-    /// The rank of each peer's address, once a receive from any rank has needed it.
-    ranks: OnceLock<HashMap<usize, usize>>,
+    /// The rank of each peer's address, once a receive has needed it.
+    ranks: OnceLock<FxHashMap<u32, u32>>,
 }
 
 impl Mailbox {
-    pub(super) fn new(shard: Arc<Shard>, may_spin: bool) -> Self {
+    pub(super) fn new(
+        process: Arc<Process>,
+        shard: Arc<Shard>,
+        addresses: Arc<[u32]>,
+        channel: u64,
+    ) -> Self {
         let (calls, polling, ranks) = (AtomicU8::new(0), Polling::new(), OnceLock::new());
-        Self { shard, may_spin, calls, polling, ranks }
+        let may_spin = !process.is_oversubscribed;
+        Self { shard, process, addresses, channel, may_spin, calls, polling, ranks }
     }
 }
 
@@ -89,28 +102,30 @@ impl Team {
     /// The address of the peer `rank`.
     #[inline(always)]
     pub(super) fn address(&self, rank: usize) -> Result<usize> {
-        let size = self.peers().size();
-        if rank < size {
-            Ok(self.peers().address(rank))
-        } else {
-            Err(Error::RankOutOfRange { rank, size }.into())
+        match self.mailbox.addresses.get(rank) {
+            Some(&address) => Ok(address as usize),
+            None => Err(Error::RankOutOfRange { rank, size: self.mailbox.addresses.len() }.into()),
         }
     }
 
     /// The rank of the peer at `address`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn rank_at(&self, address: usize) -> usize {
-        let peers = self.peers();
-        if address < peers.size() && peers.address(address) == address {
-            return address;
+        match self.mailbox.addresses.get(address) {
+            Some(&same) if same as usize == address => address,
+            _ => self.look_up(address),
         }
-        let ranks = || (0..peers.size()).map(|rank| (peers.address(rank), rank)).collect();
-        self.mailbox.ranks.get_or_init(ranks)[&address]
+    }
+
+    #[inline(never)]
+    fn look_up(&self, address: usize) -> usize {
+        let ranks = || self.mailbox.addresses.iter().copied().zip(0..).collect();
+        self.mailbox.ranks.get_or_init(ranks)[&(address as u32)] as usize
     }
 
     #[inline(always)]
     fn channel(&self, channel: Channel) -> u64 {
-        self.inner().message_channel() | u64::from(channel == Channel::Aside) << 63
+        self.mailbox.channel | u64::from(channel == Channel::Aside) << 63
     }
 
     /// What a receive accepts.
@@ -147,9 +162,9 @@ impl Team {
     pub(super) fn advance_in_flight(&self) {
         let calls = self.mailbox.calls.load(Relaxed).wrapping_add(1);
         self.mailbox.calls.store(calls, Relaxed);
-        self.process().requests.progress();
+        self.mailbox.process.requests.progress();
         if calls.is_multiple_of(CALLS_PER_ADVANCE) {
-            self.process().messages().advance_in_passing();
+            self.mailbox.process.messages().advance_in_passing();
         }
     }
 
@@ -171,6 +186,28 @@ impl Team {
         tag: u32,
         mode: Mode,
     ) -> Result<Option<Transfer>> {
+        if mode != Mode::Synchronous
+            && data.is_contiguous()
+            // SAFETY: they are the bytes of `data`.
+            && unsafe { self.try_send(data.as_ptr(), data.len(), to, tag, channel) }
+        {
+            return Ok(None);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.post_any_send(channel, data, to, tag, mode) }
+    }
+
+    /// # Safety
+    /// As for [`post_send_on`](Self::post_send_on).
+    #[inline(never)]
+    unsafe fn post_any_send(
+        &self,
+        channel: Channel,
+        data: Span<'_>,
+        to: usize,
+        tag: u32,
+        mode: Mode,
+    ) -> Result<Option<Transfer>> {
         let to = self.address(to)?;
         self.enter()?;
         // SAFETY: the caller's promise.
@@ -182,6 +219,27 @@ impl Team {
     /// `room` stays valid and untouched until the transfer is finished or abandoned.
     #[inline(always)]
     pub(super) unsafe fn post_receive_on(
+        &self,
+        channel: Channel,
+        room: SpanMut<'_>,
+        from: Option<usize>,
+        tag: Option<u32>,
+    ) -> Result<Transfer> {
+        if let (Some(from), Some(tag), true) = (from, tag, room.is_contiguous())
+            // SAFETY: they are the bytes of `room`, which the caller keeps.
+            && let Some(ticket) =
+                unsafe { self.try_post(room.as_mut_ptr(), room.len(), from, tag, channel) }
+        {
+            return Ok(Transfer(ticket));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.post_any_receive(channel, room, from, tag) }
+    }
+
+    /// # Safety
+    /// As for [`post_receive_on`](Self::post_receive_on).
+    #[inline(never)]
+    unsafe fn post_any_receive(
         &self,
         channel: Channel,
         room: SpanMut<'_>,
@@ -229,9 +287,11 @@ impl Team {
     /// Waits for a transfer, and spends it.
     #[inline(always)]
     pub(super) fn finish_transfer(&self, transfer: Transfer) -> (Outcome, Result<()>) {
-        match self.messages().finish(transfer.0, self.mailbox.may_spin) {
-            Poll::Ready(ending) => self.report(ending),
-            Poll::Pending => self.wait_for_transfer(transfer),
+        match self.messages().try_finish(transfer.0, self.mailbox.may_spin) {
+            Some((peer, tag, bytes)) => {
+                (Outcome::Received(Received { from: self.rank_at(peer), tag, bytes }), Ok(()))
+            }
+            None => self.wait_for_transfer(transfer),
         }
     }
 
@@ -243,6 +303,9 @@ impl Team {
             fn drop(&mut self) {
                 self.0.messages().cancel(self.1.0);
             }
+        }
+        if let Poll::Ready(ending) = self.messages().finish(transfer.0, self.mailbox.may_spin) {
+            return self.report(ending);
         }
         let unfinished = Abandons(self, transfer);
         let mut waiter = Waiter::new(self.process(), self.journal(), self.subject(transfer));
@@ -285,29 +348,110 @@ impl Team {
         from: Option<usize>,
         tag: Option<u32>,
     ) -> (Outcome, Result<()>) {
-        if let Some(received) = self.receive_now(channel, room, from, tag) {
-            return (Outcome::Received(received), Ok(()));
+        if let (Some(from), true) = (from, room.is_contiguous())
+            // SAFETY: they are the bytes of `room`.
+            && let Some((tag, bytes)) =
+                unsafe { self.try_receive(room.as_mut_ptr(), room.len(), from, tag, channel) }
+        {
+            return (Outcome::Received(Received { from, tag, bytes }), Ok(()));
         }
+        self.receive_any(channel, room, from, tag)
+    }
+
+    #[inline(never)]
+    fn receive_any(
+        &self,
+        channel: Channel,
+        room: SpanMut<'_>,
+        from: Option<usize>,
+        tag: Option<u32>,
+    ) -> (Outcome, Result<()>) {
         // SAFETY: the transfer is spent before this returns.
         match unsafe { self.post_receive_on(channel, room, from, tag) } {
             Ok(transfer) => self.finish_transfer(transfer),
             Err(error) => (Outcome::Nothing, Err(error)),
         }
     }
+}
 
-    /// Receives a message if it comes within a few microseconds, and nothing is ahead of it.
+/// The [`Shard`]'s shortcuts. Each is a function whose arguments all fit in registers, and has no
+/// error to return, so that it takes a few dozen instructions whoever calls it.
+impl Team {
+    /// Counts a call, unless it has more to do than its own work.
     #[inline(always)]
-    pub(super) fn receive_now(
+    fn is_undisturbed(&self) -> bool {
+        let calls = self.mailbox.calls.load(Relaxed).wrapping_add(1);
+        let is_undisturbed = !calls.is_multiple_of(CALLS_PER_ADVANCE)
+            && self.alarms.are_quiet()
+            && !self.mailbox.process.requests.is_busy();
+        if is_undisturbed {
+            self.mailbox.calls.store(calls, Relaxed);
+        }
+        is_undisturbed
+    }
+
+    /// The address of the peer `rank`, if a shortcut may be taken.
+    #[inline(always)]
+    fn shortcut_to(&self, rank: usize) -> Option<usize> {
+        let address = *self.mailbox.addresses.get(rank)?;
+        self.is_undisturbed().then_some(address as usize)
+    }
+
+    /// # Safety
+    /// As for [`Span::from_raw`].
+    #[inline(never)]
+    unsafe fn try_send(
         &self,
-        channel: Channel,
-        room: SpanMut<'_>,
-        from: Option<usize>,
+        start: *const u8,
+        len: usize,
+        to: usize,
+        tag: u32,
+        on: Channel,
+    ) -> bool {
+        let Some(to) = self.shortcut_to(to) else { return false };
+        // SAFETY: the caller's promise.
+        self.messages().try_send(to, self.channel(on), tag, unsafe { Span::from_raw(start, len) })
+    }
+
+    /// # Safety
+    /// As for [`SpanMut::from_raw`], until the transfer is finished or abandoned.
+    #[inline(never)]
+    unsafe fn try_post(
+        &self,
+        start: *mut u8,
+        len: usize,
+        from: usize,
+        tag: u32,
+        on: Channel,
+    ) -> Option<Ticket> {
+        let from = self.shortcut_to(from)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.messages().try_post(from, self.channel(on), tag, SpanMut::from_raw(start, len))
+        }
+    }
+
+    /// # Safety
+    /// As for [`SpanMut::from_raw`].
+    #[inline(never)]
+    unsafe fn try_receive(
+        &self,
+        start: *mut u8,
+        len: usize,
+        from: usize,
         tag: Option<u32>,
-    ) -> Option<Received> {
-        let (rank, pattern) = (from?, self.pattern(channel, from, tag).ok()?);
-        self.enter().ok()?;
-        let (from, may_spin) = (pattern.from?, self.mailbox.may_spin);
-        let (tag, bytes) = self.messages().receive_now(from, &pattern, room, may_spin)?;
-        Some(Received { from: rank, tag, bytes })
+        on: Channel,
+    ) -> Option<(u32, usize)> {
+        let from = self.shortcut_to(from)?;
+        let pattern = Pattern { from: Some(from), channel: self.channel(on), tag };
+        // SAFETY: the caller's promise.
+        let room = unsafe { SpanMut::from_raw(start, len) };
+        self.messages().try_receive(from, &pattern, room, self.mailbox.may_spin)
+    }
+
+    #[inline]
+    pub(super) fn try_probe(&self, pattern: &Pattern, waits: bool) -> Option<Delivery> {
+        self.is_undisturbed().then_some(())?;
+        self.messages().try_probe(pattern, waits && self.mailbox.may_spin)
     }
 }

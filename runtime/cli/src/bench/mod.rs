@@ -259,8 +259,7 @@ impl Arguments {
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<()> {
-    let Arguments { load: Load { ranks, .. }, work: Work { operator, .. }, svg, .. } =
-        arguments;
+    let Arguments { load: Load { ranks, .. }, work: Work { operator, .. }, svg, .. } = arguments;
     let settings = Config::from_env().resolve()?;
     // The ranks would refuse these too, but each with a message of its own.
     operator.facts(&settings, Collective::Allreduce, 0, false)?;
@@ -295,14 +294,18 @@ fn measure_patterns(arguments: &Arguments, chosen: &[Pattern]) -> Result<()> {
     let results = Vec::from_iter(points.iter().map(|(pattern, bytes, time)| {
         serde_json::json!({ "pattern": pattern, "bytes": bytes, "microseconds": time })
     }));
-    arguments.report(&serde_json::json!({ "ranks": load.ranks, "results": results }), &points, || {
-        let out = &mut std::io::stdout().lock();
-        writeln!(out, "{:<21}{:>10}{:>14}", "pattern", "bytes", "microseconds")?;
-        for (pattern, bytes, microseconds) in &points {
-            writeln!(out, "{pattern:<21}{bytes:>10}{microseconds:>14.3}")?;
-        }
-        Ok(writeln!(out, "{} ranks; every result was checked", load.ranks)?)
-    })
+    arguments.report(
+        &serde_json::json!({ "ranks": load.ranks, "results": results }),
+        &points,
+        || {
+            let out = &mut std::io::stdout().lock();
+            writeln!(out, "{:<21}{:>10}{:>14}", "pattern", "bytes", "microseconds")?;
+            for (pattern, bytes, microseconds) in &points {
+                writeln!(out, "{pattern:<21}{bytes:>10}{microseconds:>14.3}")?;
+            }
+            Ok(writeln!(out, "{} ranks; every result was checked", load.ranks)?)
+        },
+    )
 }
 
 fn print(rows: &[Row], ranks: usize, cliffs: Option<&[Cliff]>) -> Result<()> {

@@ -71,7 +71,9 @@ impl Pattern {
                     Self::BurstReversed => rooms.rev().try_for_each(post),
                     _ => rooms.try_for_each(post),
                 }?;
-                (0..).zip(input.chunks(len)).try_for_each(|(tag, it)| scope.send(it, to, tag).map(drop))
+                (0..)
+                    .zip(input.chunks(len))
+                    .try_for_each(|(tag, it)| scope.send(it, to, tag).map(drop))
             }),
         }?)
     }
@@ -106,7 +108,8 @@ impl Trial<'_> {
             pattern.communicate(team, input, output)?;
             time[1] = now();
             let expected = first(pattern.source(team))..;
-            let wrong = output.iter().zip(expected).fold(0, |all, (found, due)| all | (found ^ due));
+            let wrong =
+                output.iter().zip(expected).fold(0, |all, (found, due)| all | (found ^ due));
             ensure!(wrong == 0, "wrong result: {pattern} on rank {}", team.rank());
         }
         team.allreduce(&mut times, Max)?;

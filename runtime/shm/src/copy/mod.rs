@@ -7,8 +7,11 @@
 //! than x86-64 with AVX2 use `memcpy`.
 #![allow(unsafe_code)]
 
+mod gaps;
 #[cfg(target_arch = "x86_64")]
 mod x86;
+
+use std::mem::MaybeUninit;
 
 use scoll::{Span, SpanMut};
 
@@ -32,17 +35,54 @@ pub enum Stores {
 /// Copies `data` into a part of an output that has `total` bytes in all.
 #[inline(always)]
 pub fn from_shared(output: SpanMut<'_>, data: Span<'_>, total: usize) {
-    if total >= UNCACHEABLE {
-        copy(output, data, Stores::Streaming)
-    } else {
-        output.copy_from(data)
+    match total {
+        _ if !output.is_contiguous() => gaps::copy(output, data),
+        UNCACHEABLE.. => copy(output, data, Stores::Streaming),
+        _ => output.copy_from(data),
     }
+}
+
+/// The most bytes of a [`tiny`] copy.
+pub const TINY: usize = 16;
+
+/// Copies contiguous `data` with two moves that may overlap, where a call would cost several times as
+/// much. It does nothing, and says so, unless the data is [`TINY`] and fits.
+#[inline(always)]
+pub fn tiny(output: SpanMut<'_>, data: Span<'_>) -> bool {
+    let len = data.len();
+    if len > TINY || len > output.len() || !output.is_contiguous() || !data.is_contiguous() {
+        return false;
+    }
+    let (to, from) = (output.as_mut_ptr(), data.as_ptr());
+    macro_rules! ends {
+        ($word:ty) => {{
+            let last = len - size_of::<$word>();
+            // SAFETY: both words lie within both spans, and are read before either is written.
+            unsafe {
+                let head = from.cast::<MaybeUninit<$word>>().read_unaligned();
+                let tail = from.add(last).cast::<MaybeUninit<$word>>().read_unaligned();
+                to.cast::<MaybeUninit<$word>>().write_unaligned(head);
+                to.add(last).cast::<MaybeUninit<$word>>().write_unaligned(tail);
+            }
+        }};
+    }
+    match len {
+        8.. => ends!(u64),
+        4.. => ends!(u32),
+        2.. => ends!(u16),
+        1 => ends!(u8),
+        0 => {}
+    }
+    true
 }
 
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
 pub(crate) fn copy(to: SpanMut<'_>, from: Span<'_>, stores: Stores) {
     let len = to.len().min(from.len());
+    if !from.is_contiguous() {
+        return gaps::copy(to, from);
+    }
     if len >= SHORTEST && to.is_contiguous() && from.is_contiguous() && !to.overlaps(from) {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") {

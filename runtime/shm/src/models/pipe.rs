@@ -26,7 +26,10 @@ const RECORDS: [&[usize]; 3] = [&[96, 90, 96, 60, 96], &[0, 1, 2, 3, 16], &[3, 6
 fn write<const MODEL: usize>(Ends(segment, writer, _): &Ends) {
     let mut writer = writer.try_lock().unwrap();
     for (number, &len) in (0..).zip(RECORDS[MODEL]) {
-        while !writer.write(Label(number, 0), None, Span::new(&vec![number as u8; len])) {
+        let (label, data) = (Label(number, 0), vec![number as u8; len]);
+        while !writer.write_tiny(label, Span::new(&data))
+            && !writer.write(label, None, Span::new(&data))
+        {
             yield_now();
         }
     }
@@ -38,9 +41,9 @@ fn read<const MODEL: usize, const LOOKS_FOR_DEPARTURE: bool>(Ends(segment, _, re
     for (number, &len) in (0..).zip(RECORDS[MODEL]) {
         loop {
             let has_left = LOOKS_FOR_DEPARTURE && segment.rank(0).departure().is_some();
-            if let Some(record) = reader.peek() {
-                assert_eq!((record.label, record.payload.len()), (Label(number, 0), len));
-                assert!((0..len).all(|at| record.payload.read::<u8>(at) == number as u8));
+            if let Some((label, payload)) = reader.peek_plain() {
+                assert_eq!((label, payload.len()), (Label(number, 0), len));
+                assert!((0..len).all(|at| payload.read::<u8>(at) == number as u8));
                 break;
             }
             assert!(!has_left, "record {number} was missed");

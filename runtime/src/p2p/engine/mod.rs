@@ -22,7 +22,8 @@ use super::link::Link;
 use super::peer::Peer;
 use super::pipes::{Pipes, SingleCopies};
 use super::protocol::{GOODBYE, NOTE};
-use super::transfers::{Role, State, Transfers};
+use super::table::{Role, State, Transfer};
+use super::transfers::Transfers;
 use crate::health::{Failures, Note, awaits};
 use crate::net::{Broken, Network};
 
@@ -116,23 +117,26 @@ impl Engine {
 
     #[inline(always)]
     fn peer(&mut self, address: usize) -> (&mut Peer, &mut Transfers) {
-        let Self { peers, node, port, single_copies, transfers, .. } = self;
-        (
-            peers[address].get_or_insert_with(|| meet(node, *port, *single_copies, address)),
-            transfers,
-        )
+        if self.peers[address].is_none() {
+            self.meet(address);
+        }
+        (self.peers[address].as_mut().expect("it has been met"), &mut self.transfers)
+    }
+
+    #[cold]
+    fn meet(&mut self, address: usize) {
+        let pipes = |index| Pipes::new(self.node.clone(), index, self.port, self.single_copies);
+        let link = self.node.index_of(address).map(pipes).map_or(Link::Absent, Link::Pipe);
+        self.peers[address] = Some(Box::new(Peer::new(address, link)));
     }
 
     /// The peer at `address`, which the next progress will visit.
     #[inline(always)]
     fn list(&mut self, address: usize) -> (&mut Peer, &mut Transfers) {
-        let Self { peers, node, port, single_copies, transfers, listed, .. } = self;
-        let peer = peers[address].get_or_insert_with(|| meet(node, *port, *single_copies, address));
-        if !peer.is_listed {
-            peer.is_listed = true;
-            listed.push(address);
+        if !std::mem::replace(&mut self.peer(address).0.is_listed, true) {
+            self.listed.push(address);
         }
-        (peer, transfers)
+        self.peer(address)
     }
 
     pub(super) fn traffic(&self) -> Traffic {
@@ -187,19 +191,35 @@ impl Engine {
         is_over
     }
 
-    /// Spends the ticket of a transfer that is over.
+    /// Spends the ticket of a receive that is over and had room for its message. Returns the source,
+    /// the tag and the length of that.
     #[inline(always)]
+    pub(super) fn finish_receive(&mut self, ticket: u32) -> Option<(usize, u32, usize)> {
+        let Transfer { key, state: State::Done, role: Role::Receive, len, room, .. } =
+            self.transfers[ticket]
+        else {
+            return None;
+        };
+        (len <= room.len()).then(|| {
+            self.transfers.all.remove(ticket);
+            (key.envelope().0, key.envelope().1, len)
+        })
+    }
+
+    /// Spends the ticket of a transfer that is over.
     pub(super) fn finish(&mut self, ticket: u32) -> Ending {
-        let transfer = self.transfers.all.remove(ticket as usize);
+        let transfer = &self.transfers[ticket];
         let (peer, tag) = transfer.key.envelope();
-        match (transfer.state, transfer.role) {
+        let ending = match (transfer.state, transfer.role) {
             (State::Done, Role::Receive) => {
                 Ending::Received { peer, tag, len: transfer.len, room: transfer.room.len() }
             }
             (State::Lost(departure), _) => Ending::Lost { peer, departure },
             (State::Withdrawn, _) => Ending::Withdrawn,
             _ => Ending::Sent,
-        }
+        };
+        self.transfers.all.remove(ticket);
+        ending
     }
 
     /// [`Transport::poll`](scoll::Transport::poll).
@@ -208,18 +228,20 @@ impl Engine {
         if !self.test(ticket, false) {
             return Poll::Pending;
         }
-        let transfer = self.transfers.all.remove(ticket as usize);
+        let transfer = &self.transfers[ticket];
         let peer = transfer.key.envelope().0;
-        Poll::Ready(match transfer.state {
+        let result = match transfer.state {
             State::Lost(departure) => Err(Error::PeerLost { peer, departure }),
             _ => Ok(Delivery { peer, header: transfer.header(), len: transfer.len }),
-        })
+        };
+        self.transfers.all.remove(ticket);
+        Poll::Ready(result)
     }
 
     /// Ends a receive if no message has matched it, and says whether it has ended that way.
     pub(super) fn withdraw(&mut self, ticket: u32) -> bool {
         // Another thread may have finished it meanwhile.
-        let Some(transfer) = self.transfers.all.get_mut(ticket as usize) else { return false };
+        let Some(transfer) = self.transfers.all.get_mut(ticket) else { return false };
         if transfer.state != State::Posted {
             return transfer.state == State::Withdrawn;
         }
@@ -244,7 +266,7 @@ impl Engine {
             std::thread::yield_now();
         }
         if self.transfers[ticket].is_over() {
-            return self.transfers.remove(ticket);
+            return self.transfers.all.remove(ticket);
         }
         let (peer, transfers) = self.list(address);
         peer.detach(ticket, transfers[ticket].state);
@@ -308,10 +330,4 @@ impl Engine {
             peer.close(transfers, Departure::Left);
         }
     }
-}
-
-#[cold]
-fn meet(node: &Arc<Node>, port: usize, single_copies: SingleCopies, address: usize) -> Box<Peer> {
-    let pipes = |index| Link::Pipe(Pipes::new(node.clone(), index, port, single_copies));
-    Box::new(Peer::new(address, node.index_of(address).map_or(Link::Absent, pipes)))
 }

@@ -9,8 +9,6 @@ use crate::p2p::MORSEL;
 use crate::p2p::link::Link;
 use crate::p2p::matching::Key;
 use crate::p2p::peer::Moved;
-use crate::p2p::pipes::Taken;
-use crate::p2p::transfers::Transfer;
 use crate::p2p::unexpected::Message;
 
 /// How often a blocking receive looks at its pipe before it is posted: for a few microseconds.
@@ -42,14 +40,17 @@ impl Engine {
         }
         let mut received = None;
         pipes.read_plain(
+            1,
             #[inline(always)]
             |channel, tag, data| {
                 if data.len() > room.len() || !key.accepts(Key::new(channel, from, tag)) {
-                    return Taken::No;
+                    return None;
                 }
-                copy::from_shared(room, data, data.len());
+                if !copy::tiny(room, data) {
+                    copy::from_shared(room, data, data.len());
+                }
                 received = Some((tag, data.len()));
-                Taken::Last
+                Some(0)
             },
         );
         received.inspect(|_| {
@@ -58,16 +59,37 @@ impl Engine {
         })
     }
 
-    /// An RTS is answered at the next progress, so that a send that follows goes first.
+    /// Posts a receive from a peer that has other transfers open or has had of late, if no message can
+    /// be waiting for it. This is the way of most receives.
     #[inline(always)]
+    pub(in crate::p2p) fn post_plain(
+        &mut self,
+        from: usize,
+        key: Key,
+        room: SpanMut<'static>,
+    ) -> Option<u32> {
+        let Self { peers, transfers, probed, .. } = self;
+        let peer = peers.get_mut(from)?.as_mut()?;
+        let has_room = transfers.all.has_free() && transfers.posted.has_room();
+        if !(has_room && peer.is_listed && transfers.unexpected.is_empty() && probed.is_none()) {
+            return None;
+        }
+        peer.flow.open += 1;
+        let ticket = transfers.all.add_receive(key, room);
+        transfers.posted.push(key, ticket);
+        Some(ticket)
+    }
+
+    /// An RTS is answered at the next progress, so that a send that follows goes first.
+    #[inline(never)]
     pub(in crate::p2p) fn receive(&mut self, key: Key, room: SpanMut<'static>) -> Result<u32> {
-        self.transfers.check_room()?;
+        self.transfers.all.reserve()?;
         if !self.transfers.unexpected.is_empty()
             && let Some(message) = self.claim(key)
         {
             return self.receive_claimed(message, room);
         }
-        let ticket = self.transfers.add(Transfer::receive(key, room));
+        let ticket = self.transfers.all.add_receive(key, room);
         self.transfers.posted.push(key, ticket);
         if let Some(from) = key.source() {
             self.list(from).0.flow.open += 1;
@@ -93,10 +115,35 @@ impl Engine {
         room: SpanMut<'static>,
     ) -> Result<u32> {
         let any = Key::of_pattern(&Pattern { from: None, channel: 0, tag: None });
-        let ticket = self.transfers.add(Transfer::receive(any, room));
+        self.transfers.all.reserve()?;
+        let ticket = self.transfers.all.add_receive(any, room);
         let (peer, transfers) = self.list(message.source);
         transfers.pair(&mut peer.flow, ticket, message);
         Ok(ticket)
+    }
+
+    /// Finds a message at the front of a pipe, and leaves it there, if nothing else is going
+    /// on, and it comes at once.
+    #[inline(always)]
+    pub(in crate::p2p) fn probe_plain(&mut self, key: Key, may_spin: bool) -> Option<Delivery> {
+        let Self { peers, transfers, probed, writers, searches, .. } = self;
+        if !(transfers.all.is_empty() && transfers.unexpected.is_empty() && probed.is_none()) {
+            return None;
+        }
+        let source = key.source().map(|source| [source]);
+        let sources = source.as_ref().map_or(&writers[..], |source| source);
+        *searches = searches.wrapping_add(1);
+        let (later, first) = sources.split_at(*searches % sources.len().max(1));
+        for _ in 0..if may_spin { LOOKS / 8 / sources.len().max(1) as u32 + 1 } else { 1 } {
+            for &address in first.iter().chain(later) {
+                if let Some(message) = peers[address].as_mut()?.peek_unexpected(transfers) {
+                    let is_wanted = key.accepts(Key::of_message(address, &message.header));
+                    *probed = is_wanted.then_some(address);
+                    return is_wanted.then_some(message);
+                }
+            }
+        }
+        None
     }
 
     /// The oldest message that a receive accepts, if one has come. Unless it is `to_be_claimed`, one

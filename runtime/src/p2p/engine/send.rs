@@ -10,7 +10,7 @@ use crate::p2p::link::Link;
 use crate::p2p::outbound::Outgoing;
 use crate::p2p::peer::Moved;
 use crate::p2p::protocol::EAGER;
-use crate::p2p::transfers::{Role, Transfer};
+use crate::p2p::table::Role;
 
 /// What the caller of a send does next, and needs to know at its end.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +55,7 @@ impl Engine {
         data: Span<'static>,
         mode: Mode,
     ) -> Result<Option<u32>> {
-        self.transfers.check_room()?;
+        self.transfers.all.reserve()?;
         let is_socket = matches!(self.peer(to).0.link, Link::Socket(_));
         let is_held_back = is_socket && self.enter_burst(to, mode);
         let role = if mode == Mode::Synchronous { Role::SynchronousSend } else { Role::Send };
@@ -64,7 +64,7 @@ impl Engine {
             .flatten();
         let ticket = (written != Some(true)).then(|| {
             let (peer, transfers) = self.list(to);
-            let ticket = transfers.add(Transfer::send(to, header, data, role));
+            let ticket = transfers.all.add_send(to, header, data, role);
             if written.is_some() {
                 peer.outgoing = Some(Outgoing::eager(ticket, *header, data));
                 (peer.flow.open, peer.flow.has_output) = (peer.flow.open + 1, true);

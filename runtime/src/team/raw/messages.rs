@@ -174,6 +174,9 @@ impl SharedTeam {
         waits: bool,
     ) -> Result<Option<Received>> {
         let pattern = self.pattern(Channel::Main, from, tag)?;
+        if let Some(found) = self.try_probe(&pattern, waits) {
+            return Ok(Some(self.received(found)));
+        }
         let subject = self.receiving(pattern.from, tag);
         let found = self.search(subject, waits, || self.messages().probe(&pattern))?;
         Ok(found.map(|delivery| self.received(delivery)))
