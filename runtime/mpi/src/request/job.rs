@@ -41,7 +41,10 @@ impl Job<'_> {
         if !self.is_pending() {
             team.advance();
         } else if let Some(transfer) = self.awaited() {
-            team.test(transfer);
+            // A test also succeeds for a transfer that is not done and never can be.
+            if team.test(transfer) && !team.is_done(transfer) {
+                return true;
+            }
         } else if let Err(error) = team.progress() {
             *self = Self::Ended((Status::Empty, Err(error.into())));
         }

@@ -220,3 +220,31 @@ fn a_generalized_request_ends_with_the_second_of_its_two_events() {
         Ok(())
     });
 }
+
+#[test]
+fn polling_for_a_message_from_anybody_ends_when_a_rank_has_died() {
+    let classes = std::sync::Mutex::new(Vec::new());
+    let rank = |world: &Comm| -> Result {
+        let receive = Incoming::new(world, SpanMut::EMPTY, Source::Any, None)?;
+        let both = (Outgoing::new(world, Span::EMPTY, None, 0, Mode::Standard)?, receive);
+        let (keep, mut requests) = (Keep::new(), Vec::new());
+        for work in [Work::Receive(receive), Work::SendReceive(&both)] {
+            // SAFETY: they have no buffers.
+            requests.extend(unsafe { Request::new(world, &keep, work) }?);
+        }
+        world.team()?.barrier()?;
+        assert_eq!(world.rank(), 0, "rank 1 dies on purpose");
+        loop {
+            match find_complete(requests.iter().enumerate(), false) {
+                Search::Found(at) => {
+                    classes.lock().unwrap().push(requests[at].wait().1.unwrap_err().class())
+                }
+                Search::Pending => {}
+                Search::Inactive => return Ok(()),
+            }
+        }
+    };
+    let job = || scoll_runtime::threads(2, |team| Ok(rank(&Comm::world(team)).is_ok()));
+    assert!(std::panic::catch_unwind(job).is_err());
+    assert_eq!(*classes.lock().unwrap(), [Class::ProcAborted; 2]);
+}
