@@ -11,8 +11,9 @@ use super::ring::Operation;
 
 /// Where some ranks only write and others only read, both are busy only if there are several pieces.
 const FEWEST_ONE_WAY_PIECES: usize = 8;
-/// The rounds by which reading follows posting, with a core for each rank and without.
-const LAG: [usize; 2] = if cfg!(loom) { [1, 1] } else { [4, 6] };
+/// The rounds by which reading follows posting, with a core for each rank and without. More would
+/// push fragments out of the cache, and fewer would cost ranks that share a core more turns.
+const LAG: [usize; 2] = [1, if cfg!(loom) { 1 } else { 6 }];
 
 /// A range of bytes in pieces of one length, but for the last. Even an empty range has one piece,
 /// so that the call's signature travels.
