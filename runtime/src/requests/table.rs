@@ -23,6 +23,10 @@ const MAX_RUNNING: usize = 16;
 const MAX_SPARE: usize = MAX_RUNNING;
 /// How many teams advance in passing. The bound keeps the cost of a call on each of many linear.
 const FEW_TEAMS: usize = 8;
+/// From this length on, a backlog is [drained](Table::drain) by whoever asks about it.
+const LONG_BACKLOG: usize = 256;
+/// The fruitless polls of a drain after which the peers may need the CPU.
+const POLLS_PER_YIELD: usize = 16;
 
 /// How a call ended: with its result, or with a panic that its owner is to resume.
 pub(super) type Outcome = Result<Result<()>, Box<dyn Any + Send>>;
@@ -45,6 +49,8 @@ struct Queue {
     keys: usize,
     /// Its index in [`Table::busy`].
     busy_at: Option<usize>,
+    /// Whether the backlog has shrunk since it was last drained.
+    has_moved: bool,
 }
 
 struct Entry {
@@ -185,7 +191,15 @@ impl Table {
         // The calls of a team take turns at its shared memory anyway.
         let window = if team.facts().chunk_bytes.is_some() { 1 } else { MAX_RUNNING };
         let (running, backlog) = Default::default();
-        self.queues.insert(Queue { team, window, running, backlog, keys: 0, busy_at: None })
+        self.queues.insert(Queue {
+            team,
+            window,
+            running,
+            backlog,
+            keys: 0,
+            busy_at: None,
+            has_moved: false,
+        })
     }
 
     #[inline(always)]
@@ -272,6 +286,7 @@ impl Table {
         while queue.running.len() < queue.window
             && let Some((key, args)) = queue.backlog.pop_front()
         {
+            queue.has_moved = true;
             match pool.begin(queue.team, &args) {
                 Ok(call) => queue.running.push_back((key, call)),
                 Err(outcome) => entries.settle(key, outcome),
@@ -319,11 +334,36 @@ impl Table {
         }
     }
 
+    /// Works through a long backlog for as long as the peers keep up.
+    ///
+    /// Each call needs the peers to be at work too. Ranks that test all their requests in a loop
+    /// spend most of their time going through the list, and would finish only a call or two in each
+    /// round. So this waits about as long as such a round takes, but only if the backlog is moving.
+    #[cold]
+    fn drain(&mut self, index: usize) {
+        let mut patience = 0;
+        loop {
+            let queue = &mut self.queues[index];
+            if std::mem::take(&mut queue.has_moved) {
+                patience = queue.backlog.len() / POLLS_PER_YIELD;
+            } else if patience == 0 {
+                return;
+            } else {
+                patience -= 1;
+                std::thread::yield_now();
+            }
+            (0..POLLS_PER_YIELD).for_each(|_| self.advance(index));
+        }
+    }
+
     /// Reports on a call. One that has succeeded is forgotten, and a panic is reported once.
     #[inline(always)]
     pub(super) fn poll(&mut self, key: usize) -> Poll<Outcome> {
         if let Entry { queue, outcome: None, .. } = self.entries.slab[key] {
             self.advance_with_others(queue);
+            if self.queues[queue].backlog.len() >= LONG_BACKLOG {
+                self.drain(queue);
+            }
         }
         match &mut self.entries.slab[key].outcome {
             None => Poll::Pending,
