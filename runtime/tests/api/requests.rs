@@ -119,6 +119,7 @@ fn forgetting_a_request_is_harmless() {
 }
 
 #[test]
+#[allow(clippy::result_large_err, reason = "the error gives the buffers back")]
 fn owned_requests_move_to_other_threads_and_outlive_their_team() {
     on_every_path(3, |world| {
         let team = world.dup()?;
