@@ -224,3 +224,57 @@ fn a_scatter_fills_the_front_of_an_output_with_spare_room() {
         job.unwrap();
     }
 }
+
+#[test]
+fn a_test_gets_past_a_flood_while_the_rank_talks_to_others() {
+    job(2, |world| {
+        let data = [7u8; 64 << 10];
+        if world.rank() == 1 {
+            (0..300).try_for_each(|_| world.send(&data, 0, 1))?;
+            return world.send(&[0u8; 0], 0, 2).and_then(|()| world.barrier());
+        }
+        world.scope(|scope| {
+            let last = scope.receive(&mut [0u8; 0], 1, 2)?;
+            while !last.test() {
+                world.send(&[1u8], 0, 3)?;
+                world.receive(&mut [0u8], 0, 3)?;
+            }
+            Ok(())
+        })?;
+        (0..300).try_for_each(|_| world.receive(&mut [0u8; 64 << 10], 1, 1).map(drop))?;
+        world.barrier()
+    });
+}
+
+#[test]
+fn a_late_withdrawal_leaves_the_next_receive_alone() {
+    // SAFETY: the receives have no buffers, and each is finished once.
+    job(1, |world| unsafe {
+        let first = world.post_receive(SpanMut::EMPTY, None, None)?;
+        world.send(&[0u8; 0], 0, 0).and(world.finish(first).1)?;
+        let second = world.post_receive(SpanMut::EMPTY, None, None)?;
+        world.withdraw(first);
+        world.send(&[0u8; 0], 0, 0)?;
+        assert!(matches!(world.finish(second), (Outcome::Received(_), Ok(()))));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_flush_brings_in_the_sends_that_were_queued_on_another_team() {
+    // SAFETY: one thread uses the team, and each transfer is finished once while its buffer lasts.
+    job(2, |world| unsafe {
+        let (team, mut data) = (SharedTeam::new(world.dup()?), vec![0u8; 100 << 16]);
+        let mut transfers = Vec::new();
+        for part in data.chunks_mut(1 << 16) {
+            transfers.extend(match world.rank() {
+                0 => team.post_send(Span::new(part), 1, 0)?,
+                _ => Some(team.post_receive(SpanMut::new(part), Some(0), None)?),
+            });
+        }
+        world.flush_messages(world.rank() == 1, || ())?;
+        transfers.iter().for_each(|&transfer| team.withdraw(transfer));
+        assert!(transfers.into_iter().all(|it| team.finish(it).0 != Outcome::Withdrawn));
+        world.barrier()
+    });
+}

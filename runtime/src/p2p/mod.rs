@@ -145,6 +145,11 @@ impl Messages {
             .for_each(|mut engine| engine.progress(Appetite::Unexpected(MORSEL), None));
     }
 
+    /// Whether a send is still queued in an engine other than the first.
+    pub(crate) fn has_unsent_aside(&self) -> bool {
+        self.each().skip(1).any(|engine| engine.has_unsent())
+    }
+
     /// Reads all that is in the pipes, once their writers have stopped.
     pub(crate) fn empty_pipes(&self) {
         loop {

@@ -9,6 +9,7 @@ use scoll::{Delivery, Header, Pattern, Result, Signature, Span, SpanMut, Ticket,
 
 use super::engine::{Ending, Engine, Mode, Surroundings};
 use super::matching::Key;
+use super::table::ticket_of;
 use super::unexpected::Message;
 use crate::sync::{BiasedGuard, BiasedLock, thread_id};
 
@@ -80,7 +81,7 @@ impl Shard {
         }
         let header = Header { channel, signature: Signature::message(tag) };
         // SAFETY: the caller's promise.
-        Ok(engine.send(to, &header, unsafe { held(data) }, mode)?.map(Ticket))
+        Ok(engine.send(to, &header, unsafe { held(data) }, mode)?.map(|it| engine.name(it)))
     }
 
     /// The message that a receive with this pattern would get now.
@@ -101,24 +102,28 @@ impl Shard {
         Claimed(message): Claimed,
         room: SpanMut<'_>,
     ) -> Result<Ticket> {
+        let mut engine = self.enter();
         // SAFETY: the caller's promise.
-        self.enter().receive_claimed(message, unsafe { held_mut(room) }).map(Ticket)
+        engine.receive_claimed(message, unsafe { held_mut(room) }).map(|it| engine.name(it))
     }
 
     /// Whether a transfer is over. It advances nothing.
     #[inline]
-    pub(crate) fn is_done(&self, Ticket(ticket): Ticket) -> bool {
+    pub(crate) fn is_done(&self, name: Ticket) -> bool {
+        let ticket = ticket_of(name);
         self.enter().is_over(ticket)
     }
 
     /// Advances a transfer, and says whether it is over.
     #[inline]
-    pub(crate) fn test(&self, Ticket(ticket): Ticket) -> bool {
+    pub(crate) fn test(&self, name: Ticket) -> bool {
+        let ticket = ticket_of(name);
         self.enter().test(ticket, false)
     }
 
     /// Advances a transfer. Once it is ready, the ticket is spent.
-    pub(crate) fn finish(&self, Ticket(ticket): Ticket, may_spin: bool) -> Poll<Ending> {
+    pub(crate) fn finish(&self, name: Ticket, may_spin: bool) -> Poll<Ending> {
+        let ticket = ticket_of(name);
         let mut engine = self.enter();
         let may_spin = may_spin && engine.is_owner();
         if engine.test(ticket, may_spin) {
@@ -129,12 +134,13 @@ impl Shard {
     }
 
     /// Whether a transfer is a send, its peer and its tag.
-    pub(crate) fn describe(&self, Ticket(ticket): Ticket) -> (bool, Option<usize>, Option<u32>) {
+    pub(crate) fn describe(&self, name: Ticket) -> (bool, Option<usize>, Option<u32>) {
+        let ticket = ticket_of(name);
         self.enter().describe(ticket)
     }
 
     /// Ends a receive if no message has matched it, and says whether it has ended that way.
-    pub(crate) fn withdraw(&self, Ticket(ticket): Ticket) -> bool {
+    pub(crate) fn withdraw(&self, ticket: Ticket) -> bool {
         self.engine.lock().withdraw(ticket)
     }
 }
@@ -174,7 +180,7 @@ impl Shard {
         let (key, room) = (Key::new(channel, from, tag), unsafe { held_mut(room) });
         self.shortcut(
             #[inline(always)]
-            |engine| engine.post_plain(from, key, room).map(Ticket),
+            |engine| engine.post_plain(from, key, room).map(|it| engine.name(it)),
         )
     }
 
@@ -197,11 +203,8 @@ impl Shard {
     /// Advances a transfer. If it is a receive that then has all of its message, this spends the
     /// ticket, and returns the message's source, tag and length.
     #[inline(always)]
-    pub(crate) fn try_finish(
-        &self,
-        Ticket(ticket): Ticket,
-        may_spin: bool,
-    ) -> Option<(usize, u32, usize)> {
+    pub(crate) fn try_finish(&self, name: Ticket, may_spin: bool) -> Option<(usize, u32, usize)> {
+        let ticket = ticket_of(name);
         self.shortcut(
             #[inline(always)]
             |engine| {
@@ -229,20 +232,28 @@ unsafe impl Transport for Shard {
         header: &Header,
         data: Span<'_>,
     ) -> Result<Option<Ticket>> {
+        let mut engine = self.enter();
         // SAFETY: the caller's promise.
-        Ok(self.enter().send(to, header, unsafe { held(data) }, Mode::Immediate)?.map(Ticket))
+        Ok(engine
+            .send(to, header, unsafe { held(data) }, Mode::Immediate)?
+            .map(|it| engine.name(it)))
     }
 
     unsafe fn post_receive(&self, pattern: &Pattern, room: SpanMut<'_>) -> Result<Ticket> {
+        let mut engine = self.enter();
         // SAFETY: the caller's promise.
-        self.enter().receive(Key::of_pattern(pattern), unsafe { held_mut(room) }).map(Ticket)
+        engine
+            .receive(Key::of_pattern(pattern), unsafe { held_mut(room) })
+            .map(|it| engine.name(it))
     }
 
-    fn poll(&self, Ticket(ticket): Ticket) -> Poll<Result<Delivery>> {
+    fn poll(&self, name: Ticket) -> Poll<Result<Delivery>> {
+        let ticket = ticket_of(name);
         self.enter().poll(ticket)
     }
 
-    fn cancel(&self, Ticket(ticket): Ticket) {
+    fn cancel(&self, name: Ticket) {
+        let ticket = ticket_of(name);
         self.enter().abandon(ticket);
     }
 }

@@ -1,12 +1,19 @@
 //! The record of each send and receive in flight, under its ticket.
 
 use bytemuck::Zeroable;
-use scoll::{Departure, Error, Header, Result, Signature, Span, SpanMut};
+use scoll::{Departure, Error, Header, Result, Signature, Span, SpanMut, Ticket};
 
 use super::matching::Key;
 use crate::net::verbs::Registration;
 
-const MAX_TRANSFERS: usize = 1 << 22;
+const TICKET_BITS: u32 = 22;
+const MAX_TRANSFERS: usize = 1 << TICKET_BITS;
+
+/// The ticket in a [name](Table::name).
+#[inline(always)]
+pub(super) fn ticket_of(Ticket(name): Ticket) -> u32 {
+    name % MAX_TRANSFERS as u32
+}
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 #[repr(u8)]
@@ -45,6 +52,8 @@ pub(super) struct Transfer {
     pub(super) is_abandoned: bool,
     /// Whether `signature` is this message's. If not, that has only the tag.
     has_signature: bool,
+    /// Counts the transfers that the record has served.
+    uses: u16,
     next_free: u32,
     /// The bytes that have been written or read, if they go in parts.
     pub(super) moved: usize,
@@ -110,6 +119,12 @@ impl Table {
         self.in_use == 0
     }
 
+    /// A ticket together with a few bits that tell its transfer from the record's next ones.
+    #[inline(always)]
+    pub(super) fn name(&self, ticket: u32) -> Ticket {
+        Ticket(u32::from(self[ticket].uses) << TICKET_BITS | ticket)
+    }
+
     /// The record of a ticket that may be wrong. It may be free.
     pub(super) fn get_mut(&mut self, ticket: u32) -> Option<&mut Transfer> {
         self.records.get_mut(ticket as usize)
@@ -141,6 +156,7 @@ impl Table {
             role: Role::Receive,
             is_abandoned: false,
             has_signature: false,
+            uses: 0,
             next_free: self.first_free + 1,
             moved: 0,
             data: Span::EMPTY,
@@ -182,6 +198,7 @@ impl Table {
         let transfer = &mut self.records[ticket as usize];
         assert!(transfer.state != State::Free, "a transfer is finished only once");
         (transfer.state, transfer.next_free) = (State::Free, self.first_free);
+        transfer.uses = transfer.uses.wrapping_add(1);
         (self.first_free, self.in_use) = (ticket, self.in_use - 1);
     }
 }

@@ -1,6 +1,7 @@
 //! The sends and receives in flight, and what each peer is owed.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use scoll::{Departure, Header};
 
@@ -15,6 +16,12 @@ use crate::health::Note;
 const UNEXPECTED_BUDGET: usize = 16 << 20;
 /// What one peer's messages may take whatever the others' do, until a stall raises it.
 const LEAST_ALLOWANCE: usize = 128 << 10;
+/// What the first raise adds to an allowance, and the most that one does. Each adds four times as
+/// much as the last, until a receive takes one of the peer's messages.
+const RAISES: [usize; 2] = [16 << 10, 2 << 20];
+/// How long a rank looks in vain for what may lie behind a peer's messages, and takes none of them,
+/// before the first raise and before each later one. It may only be computing in between.
+const RAISE_AFTER: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(15)];
 
 /// What takes its turn after all sends and answers.
 pub(super) enum Later {
@@ -34,8 +41,6 @@ pub(super) struct Flow {
     pub(super) open: usize,
     /// Whether anything may be left to write.
     pub(super) has_output: bool,
-    /// Whether reading has stopped for lack of room for unexpected messages.
-    pub(super) is_throttled: bool,
     pub(super) sends: VecDeque<u32>,
     /// The receives that have matched an RTS, each with that and with the sender's ticket.
     pub(super) answers: VecDeque<(u32, Rts, u32)>,
@@ -46,6 +51,10 @@ pub(super) struct Flow {
     kept: usize,
     /// How much that may be once the budget is spent, if it has been raised.
     allowance: usize,
+    /// What the last raise added, unless a message has been taken since.
+    last_raise: usize,
+    /// Since when reading has stopped for lack of room, with no message taken.
+    throttled: Option<Instant>,
 }
 
 impl Flow {
@@ -72,12 +81,22 @@ impl Flow {
         !(self.sends.is_empty() && self.answers.is_empty() && self.later.is_empty())
     }
 
-    /// Lets in so many bytes more of unexpected messages, if reading has stopped.
-    pub(super) fn raise_allowance(&mut self, bytes: usize) -> bool {
-        if self.is_throttled {
-            self.allowance = self.kept.saturating_add(bytes);
+    /// Notes that reading has stopped for lack of room. If the rank `is_looking` for a message that
+    /// may be this peer's, it goes on after a while.
+    #[cold]
+    pub(super) fn throttle(&mut self, is_looking: bool) {
+        let since = *self.throttled.get_or_insert_with(Instant::now);
+        if is_looking && since.elapsed() >= RAISE_AFTER[usize::from(self.last_raise > 0)] {
+            self.raise_allowance();
         }
-        std::mem::take(&mut self.is_throttled)
+    }
+
+    /// Lets in more unexpected messages, if reading has stopped.
+    pub(super) fn raise_allowance(&mut self) {
+        if self.throttled.take().is_some() {
+            self.last_raise = (4 * self.last_raise).clamp(RAISES[0], RAISES[1]);
+            self.allowance = self.kept + self.last_raise;
+        }
     }
 }
 
@@ -91,8 +110,6 @@ pub(super) struct Transfers {
     pub(super) unexpected: Unexpected<Message>,
     /// The memory that unexpected messages take.
     pub(super) kept: usize,
-    /// How many unexpected messages receives have taken.
-    pub(super) taken: u64,
     pub(super) pool: Pool,
     /// The one send whose data is being lent to a socket.
     pub(super) loan: Option<u32>,
@@ -171,7 +188,8 @@ impl Transfers {
 
     /// Notes that a message has been taken out of the unexpected queue.
     pub(super) fn release(&mut self, flow: &mut Flow, message: &Message) {
-        (self.kept, self.taken) = (self.kept - message.weight(), self.taken + 1);
+        self.kept -= message.weight();
+        (flow.last_raise, flow.throttled) = (0, None);
         flow.kept -= message.weight();
         if self.kept < UNEXPECTED_BUDGET {
             flow.allowance = 0;

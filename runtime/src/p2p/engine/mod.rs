@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use bursts::Bursts;
 pub(super) use progress::Appetite;
 use reports::Reports;
-use scoll::{Delivery, Departure, Error, Header, Result};
+use scoll::{Delivery, Departure, Error, Header, Result, Ticket};
 use scoll_shm::{Host, Node};
 pub(crate) use send::Mode;
 
@@ -22,7 +22,7 @@ use super::link::Link;
 use super::peer::Peer;
 use super::pipes::{Pipes, SingleCopies};
 use super::protocol::{GOODBYE, NOTE};
-use super::table::{Role, State, Transfer};
+use super::table::{Role, State, Transfer, ticket_of};
 use super::transfers::Transfers;
 use crate::health::{Failures, Note, awaits};
 use crate::net::{Broken, Network};
@@ -84,8 +84,6 @@ pub(super) struct Engine {
     connected: Vec<usize>,
     is_leaving: bool,
     reports: Reports,
-    /// By how much allowances were last raised, and how many messages had been taken by then.
-    last_raise: (usize, u64),
     single_copies: SingleCopies,
     failures: Arc<Failures>,
 }
@@ -109,7 +107,6 @@ impl Engine {
             connected: Vec::new(),
             is_leaving: false,
             reports: Reports::default(),
-            last_raise: (0, 0),
             single_copies,
             failures,
         }
@@ -238,10 +235,26 @@ impl Engine {
         Poll::Ready(result)
     }
 
+    /// The name of a transfer outside the engine.
+    #[inline(always)]
+    pub(super) fn name(&self, ticket: u32) -> Ticket {
+        self.transfers.all.name(ticket)
+    }
+
+    /// Whether a send is still waiting for its turn on a link, or for room there.
+    pub(super) fn has_unsent(&self) -> bool {
+        let mut peers = self.listed.iter().filter_map(|&address| self.peers[address].as_ref());
+        peers.any(|peer| !peer.flow.sends.is_empty() || peer.outgoing.is_some())
+    }
+
     /// Ends a receive if no message has matched it, and says whether it has ended that way.
-    pub(super) fn withdraw(&mut self, ticket: u32) -> bool {
-        // Another thread may have finished it meanwhile.
-        let Some(transfer) = self.transfers.all.get_mut(ticket) else { return false };
+    pub(super) fn withdraw(&mut self, name: Ticket) -> bool {
+        // Another thread may have finished it meanwhile, and its record may serve another by now.
+        let ticket = ticket_of(name);
+        if self.transfers.all.get_mut(ticket).is_none() || self.name(ticket) != name {
+            return false;
+        }
+        let transfer = &mut self.transfers[ticket];
         if transfer.state != State::Posted {
             return transfer.state == State::Withdrawn;
         }
@@ -256,7 +269,7 @@ impl Engine {
 
     /// Spends a ticket, and returns once nothing can reach its buffer.
     pub(super) fn abandon(&mut self, ticket: u32) {
-        self.withdraw(ticket);
+        self.withdraw(self.name(ticket));
         let (address, start) = (self.transfers[ticket].key.envelope().0, Instant::now());
         while self.transfers[ticket].registration.is_some() {
             if start.elapsed() > RDMA_GRACE {

@@ -25,6 +25,8 @@ pub(in crate::p2p) enum Appetite {
     Unexpected(usize),
     /// A morsel from each peer, up to a message in a pipe that this key accepts.
     Probe(Key),
+    /// A morsel from each peer, for a probe that will take its message out of the unexpected queue.
+    Claim,
     /// All, even if there is no room for more unexpected messages.
     All,
 }
@@ -36,7 +38,7 @@ impl Appetite {
         match self {
             Self::Matched | Self::Posted => 0,
             Self::Unexpected(bytes) => bytes,
-            Self::Probe(_) => MORSEL,
+            Self::Probe(_) | Self::Claim => MORSEL,
             Self::All => usize::MAX,
         }
     }
@@ -221,6 +223,10 @@ impl Engine {
                 if !is_invited && moved.bytes >= appetite.uninvited() {
                     break;
                 }
+                // Only the rank's own tests, probes and waits read with these appetites.
+                let is_looking =
+                    matches!(appetite, Appetite::Posted | Appetite::Probe(_) | Appetite::Claim)
+                        || appetite == Appetite::Unexpected(MORSEL) && is_invited;
                 let has_room = appetite == Appetite::All || transfers.has_room_for(&peer.flow);
                 match &peer.link {
                     Link::Pipe(pipes) if !pipes.is_ready() => break,
@@ -238,14 +244,16 @@ impl Engine {
                             }
                             (_, Appetite::Probe(_)) if has_room => {}
                             _ => {
-                                peer.flow.is_throttled = !has_room;
+                                if !has_room {
+                                    peer.flow.throttle(is_looking);
+                                }
                                 break;
                             }
                         }
                     }
                     _ if has_room || peer.is_in_frame() => {}
                     _ => {
-                        peer.flow.is_throttled = true;
+                        peer.flow.throttle(is_looking);
                         break;
                     }
                 }
@@ -255,7 +263,10 @@ impl Engine {
                         peer.is_stirred = false;
                         break;
                     }
-                    Err(error) => return self.close(address, error),
+                    Err(error) => {
+                        moved.tell(node, &peer.link);
+                        return self.close(address, error);
+                    }
                 }
             }
         }

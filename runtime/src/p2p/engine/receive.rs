@@ -5,7 +5,6 @@ use scoll_shm::copy;
 
 use super::{Appetite, Engine};
 use crate::health::awaits;
-use crate::p2p::MORSEL;
 use crate::p2p::link::Link;
 use crate::p2p::matching::Key;
 use crate::p2p::peer::Moved;
@@ -15,9 +14,6 @@ use crate::p2p::unexpected::Message;
 const LOOKS: u32 = 4096;
 /// The most rounds of taking in other messages that one probe makes.
 const PROBE_ROUNDS: usize = 64;
-/// What the first stall adds to a peer's allowance. Each later one adds four times as much, until a
-/// receive takes an unexpected message.
-const FIRST_RAISE: usize = 16 << 10;
 
 impl Engine {
     /// Receives a peer's next message with no ticket, if nothing else is going on, and the message
@@ -155,8 +151,7 @@ impl Engine {
     ) -> Result<Option<Delivery>> {
         // Whatever the peer sent before it left is then among the unexpected messages.
         let departure = key.source().and_then(|from| Some((from, self.departure(from)?)));
-        let appetite =
-            if to_be_claimed { Appetite::Unexpected(MORSEL) } else { Appetite::Probe(key) };
+        let appetite = if to_be_claimed { Appetite::Claim } else { Appetite::Probe(key) };
         for round in 0..=PROBE_ROUNDS {
             if let Some(message) = self.transfers.unexpected.peek(key) {
                 return Ok(Some(message.delivery()));
@@ -204,19 +199,14 @@ impl Engine {
     /// Lets in more of the unexpected messages of one peer, behind which a receive's must lie.
     pub(in crate::p2p) fn admit_from(&mut self, address: usize) {
         if let Some(peer) = &mut self.peers[address] {
-            peer.flow.raise_allowance(1 << 20);
+            peer.flow.raise_allowance();
         }
     }
 
     /// Lets in more of the unexpected messages of all peers, since the rank gets nowhere without.
     pub(in crate::p2p) fn admit_more(&mut self) {
-        let (last, taken) = self.last_raise;
-        let raise = if taken == self.transfers.taken { last.saturating_mul(4) } else { 0 };
         for &address in self.writers.iter().chain(&self.connected) {
-            let raise = raise.max(FIRST_RAISE);
-            if self.peers[address].as_mut().is_some_and(|peer| peer.flow.raise_allowance(raise)) {
-                self.last_raise = (raise, self.transfers.taken);
-            }
+            self.peers[address].iter_mut().for_each(|peer| peer.flow.raise_allowance());
         }
     }
 }

@@ -150,6 +150,7 @@ impl SharedTeam {
         }
         let mut expecting = vec![0u8; self.size()];
         self.allgather_into(&[is_expecting.into()], &mut expecting)?;
+        self.wait_until(|| !self.process().messages().has_unsent_aside())?;
         // Messages on one connection keep their order, so an empty one marks the end.
         let mut markers = Vec::new();
         for (rank, expects) in expecting.into_iter().enumerate() {
