@@ -109,18 +109,14 @@ fn answer(link: &mut Link, flow: &mut Flow, all: &mut Transfers) -> Option<Outgo
     let (ticket, rts, theirs) = flow.answers.pop_front()?;
     let receive = &mut all[ticket];
     let room = receive.room.clip(0..receive.len);
-    match link {
+    if let Link::Pipe(pipe) = link
+        && pipe.copy(&rts, room)
+    {
         // The receive ends only once its sender is sure to hear of it.
-        Link::Pipe(pipe) => {
-            if pipe.copy(&rts, room) {
-                let copied = Outgoing::new(COPIED, theirs, Payload::Posted(Span::EMPTY));
-                return Some(copied.of(ticket, true));
-            }
-        }
-        Link::Verbs(link) if room.len() == receive.len => {
-            receive.registration = link.register(*room, true);
-        }
-        _ => {}
+        return Some(Outgoing::new(COPIED, theirs, Payload::Posted(Span::EMPTY)).of(ticket, true));
+    }
+    if let (Link::Verbs(link), true) = (link, room.len() == receive.len) {
+        receive.registration = link.register(*room, true);
     }
     (receive.state, flow.cleared) = (State::AwaitingData, flow.cleared + 1);
     let (address, key) = match &receive.registration {

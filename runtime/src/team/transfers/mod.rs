@@ -1,13 +1,15 @@
 //! Sends and receives of untyped bytes, on which the typed calls and the bindings are built.
 #![allow(unsafe_code)]
 
+mod shortcuts;
+
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
 use rustc_hash::FxHashMap;
-use scoll::{Delivery, Error, Group, Pattern, Span, SpanMut, Ticket, Transport};
+use scoll::{Error, Group, Pattern, Span, SpanMut, Ticket, Transport};
 
 use super::Team;
 use crate::Result;
@@ -226,8 +228,8 @@ impl Team {
         tag: Option<u32>,
     ) -> Result<Transfer> {
         if let (Some(from), Some(tag), true) = (from, tag, room.is_contiguous())
-            // SAFETY: they are the bytes of `room`, which the caller keeps.
             && let Some(ticket) =
+                // SAFETY: they are the bytes of `room`, which the caller keeps.
                 unsafe { self.try_post(room.as_mut_ptr(), room.len(), from, tag, channel) }
         {
             return Ok(Transfer(ticket));
@@ -349,9 +351,11 @@ impl Team {
         tag: Option<u32>,
     ) -> (Outcome, Result<()>) {
         if let (Some(from), true) = (from, room.is_contiguous())
-            // SAFETY: they are the bytes of `room`.
             && let Some((tag, bytes)) =
-                unsafe { self.try_receive(room.as_mut_ptr(), room.len(), from, tag, channel) }
+                // SAFETY: they are the bytes of `room`.
+                unsafe {
+                    self.try_receive(room.as_mut_ptr(), room.len(), from, tag, channel)
+                }
         {
             return (Outcome::Received(Received { from, tag, bytes }), Ok(()));
         }
@@ -371,87 +375,5 @@ impl Team {
             Ok(transfer) => self.finish_transfer(transfer),
             Err(error) => (Outcome::Nothing, Err(error)),
         }
-    }
-}
-
-/// The [`Shard`]'s shortcuts. Each is a function whose arguments all fit in registers, and has no
-/// error to return, so that it takes a few dozen instructions whoever calls it.
-impl Team {
-    /// Counts a call, unless it has more to do than its own work.
-    #[inline(always)]
-    fn is_undisturbed(&self) -> bool {
-        let calls = self.mailbox.calls.load(Relaxed).wrapping_add(1);
-        let is_undisturbed = !calls.is_multiple_of(CALLS_PER_ADVANCE)
-            && self.alarms.are_quiet()
-            && !self.mailbox.process.requests.is_busy();
-        if is_undisturbed {
-            self.mailbox.calls.store(calls, Relaxed);
-        }
-        is_undisturbed
-    }
-
-    /// The address of the peer `rank`, if a shortcut may be taken.
-    #[inline(always)]
-    fn shortcut_to(&self, rank: usize) -> Option<usize> {
-        let address = *self.mailbox.addresses.get(rank)?;
-        self.is_undisturbed().then_some(address as usize)
-    }
-
-    /// # Safety
-    /// As for [`Span::from_raw`].
-    #[inline(never)]
-    unsafe fn try_send(
-        &self,
-        start: *const u8,
-        len: usize,
-        to: usize,
-        tag: u32,
-        on: Channel,
-    ) -> bool {
-        let Some(to) = self.shortcut_to(to) else { return false };
-        // SAFETY: the caller's promise.
-        self.messages().try_send(to, self.channel(on), tag, unsafe { Span::from_raw(start, len) })
-    }
-
-    /// # Safety
-    /// As for [`SpanMut::from_raw`], until the transfer is finished or abandoned.
-    #[inline(never)]
-    unsafe fn try_post(
-        &self,
-        start: *mut u8,
-        len: usize,
-        from: usize,
-        tag: u32,
-        on: Channel,
-    ) -> Option<Ticket> {
-        let from = self.shortcut_to(from)?;
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.messages().try_post(from, self.channel(on), tag, SpanMut::from_raw(start, len))
-        }
-    }
-
-    /// # Safety
-    /// As for [`SpanMut::from_raw`].
-    #[inline(never)]
-    unsafe fn try_receive(
-        &self,
-        start: *mut u8,
-        len: usize,
-        from: usize,
-        tag: Option<u32>,
-        on: Channel,
-    ) -> Option<(u32, usize)> {
-        let from = self.shortcut_to(from)?;
-        let pattern = Pattern { from: Some(from), channel: self.channel(on), tag };
-        // SAFETY: the caller's promise.
-        let room = unsafe { SpanMut::from_raw(start, len) };
-        self.messages().try_receive(from, &pattern, room, self.mailbox.may_spin)
-    }
-
-    #[inline]
-    pub(super) fn try_probe(&self, pattern: &Pattern, waits: bool) -> Option<Delivery> {
-        self.is_undisturbed().then_some(())?;
-        self.messages().try_probe(pattern, waits && self.mailbox.may_spin)
     }
 }
