@@ -1,7 +1,7 @@
 //! The bodies of the fuzz targets in `runtime/fuzz`. Each takes any bytes, and must not panic.
 
 pub use crate::bootstrap::fuzz::launcher;
-pub use crate::net::greeting::fuzz::handshake;
+pub use crate::net::handshake::fuzz::handshake;
 pub use crate::p2p::fuzz::wire;
 pub use crate::settings::fuzz::settings;
 

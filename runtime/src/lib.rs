@@ -2,7 +2,6 @@
 
 mod bootstrap;
 pub mod cpus;
-mod crowd;
 mod endpoint;
 mod error;
 mod fork;
@@ -11,6 +10,7 @@ pub mod fuzz;
 mod health;
 mod limits;
 mod net;
+mod oversubscribed;
 mod p2p;
 mod process;
 mod requests;

@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::crowd::YIELD_FOR;
 use crate::health::{Inquiry, Journal, Subject};
+use crate::oversubscribed::YIELD_FOR;
 use crate::process::Process;
 use crate::sync::BiasedLock;
 
@@ -80,7 +80,7 @@ impl Wait<'_> {
             process.requests.progress()
         }
         let unchanged =
-            stall.as_ref().filter(|stall| stall.activity == endpoint.node.bell.activity());
+            stall.as_ref().filter(|stall| stall.activity == endpoint.node.doorbell.activity());
         let takes_in = !is_blocked || unchanged.is_some_and(|stall| stall.is_suspect(waited));
         if let (Subject::Receive { from, .. }, true) = (subject, is_blocked && takes_in) {
             endpoint.messages.admit_from(from);
@@ -99,10 +99,10 @@ impl Wait<'_> {
             Subject::Send { .. } if is_blocked => endpoint.serve(),
             _ => endpoint.serve_briefly(),
         }
-        let activity = endpoint.node.bell.activity();
+        let activity = endpoint.node.doorbell.activity();
         let Some(stall) = stall.as_mut().filter(|stall| stall.activity == activity) else {
             if is_blocked && process.is_oversubscribed {
-                crate::crowd::count_wait(endpoint.node.index, now);
+                crate::oversubscribed::count_wait(endpoint.node.index, now);
             }
             *stall = Some(Stall {
                 since: now,
@@ -150,7 +150,7 @@ impl<'p> Waiter<'p> {
         match &mut self.stall {
             _ if waited < SPIN_FOR && !process.is_oversubscribed => self.spins = POLLS_PER_LOOK,
             Some(stall) if waited >= YIELD_FOR => {
-                if !process.endpoint.node.bell.arm() {
+                if !process.endpoint.node.doorbell.arm() {
                     stall.armed_after = waited;
                 } else if waited >= stall.armed_after + ARMING {
                     let until_inquiry = Inquiry::BEGINS.checked_sub(waited);

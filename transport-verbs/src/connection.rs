@@ -63,7 +63,7 @@ pub struct Connection {
     // Fields are dropped in this order, so the device stops before the memory goes.
     queues: Queues,
     registration: Registration,
-    /// Those for receiving, and then `depth` for sending.
+    /// The slots for receiving, and then `depth` for sending.
     slots: Slots,
     depth: u32,
     /// The slot and the length of each message that has come.
@@ -277,7 +277,7 @@ impl Connection {
         request.0 <= self.finished
     }
 
-    /// The same for all that has been started or sent: the peer's device has it.
+    /// Whether the peer's device has all that has been started or sent.
     pub fn is_idle(&self) -> bool {
         self.finished == self.started
     }

@@ -12,7 +12,7 @@ use crate::cross::{self, CORTEX_M4F};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const OLDEST_RUST: &str = env!("CARGO_PKG_RUST_VERSION");
 
-/// That of `scoll/firmware`, so that its build of `core` serves here too.
+/// The profile of `scoll/firmware`, so that its build of `core` serves here too.
 const FIRMWARE_PROFILE: [(&str, &str); 4] = [
     ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "s"),
     ("CARGO_PROFILE_RELEASE_LTO", "fat"),

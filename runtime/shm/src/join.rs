@@ -64,8 +64,8 @@ impl Joining {
         // SAFETY: local rank 0 has made it for this many ranks, and the caller's promise.
         let segment = unsafe { Segment::map(memory, count) }
             .map_err(explain("mapping shared memory (is `ulimit -v` too low?)"))?;
-        let bell = Doorbell::new(Arc::new(segment), name, index, socket, has_network);
-        Ok(Node::new(bell, members, places))
+        let doorbell = Doorbell::new(Arc::new(segment), name, index, socket, has_network);
+        Ok(Node::new(doorbell, members, places))
     }
 }
 

@@ -12,7 +12,7 @@ pub struct Node {
     /// Their memory.
     pub segment: Arc<Segment>,
     /// This rank's doorbell, by which it also wakes the others.
-    pub bell: Doorbell,
+    pub doorbell: Doorbell,
     /// The world rank of each local rank, in ascending order.
     pub members: Vec<u32>,
     /// Where each local rank runs.
@@ -23,10 +23,10 @@ pub struct Node {
 }
 
 impl Node {
-    /// The view of the rank that `bell` belongs to.
-    pub fn new(bell: Doorbell, members: Vec<u32>, places: Vec<Place>) -> Self {
-        let (segment, index) = (bell.segment.clone(), bell.rank);
-        Self { segment, bell, members, places, index, bundles: Bundles::default() }
+    /// The view of the rank that `doorbell` belongs to.
+    pub fn new(doorbell: Doorbell, members: Vec<u32>, places: Vec<Place>) -> Self {
+        let (segment, index) = (doorbell.segment.clone(), doorbell.rank);
+        Self { segment, doorbell, members, places, index, bundles: Bundles::default() }
     }
 
     /// The local rank of a world rank, if that is on this node.

@@ -93,12 +93,12 @@ unsafe impl Region for TeamRegion {
     }
 
     fn wake(&self, ranks: Range<usize>) {
-        self.node.bell.wake_each(ranks.map(|rank| self.local_rank(rank)));
+        self.node.doorbell.wake_each(ranks.map(|rank| self.local_rank(rank)));
     }
 
     fn awaits(&self, address: usize, has_advanced: bool) {
         if has_advanced {
-            self.node.bell.count();
+            self.node.doorbell.count();
         }
         (self.awaits)(address);
     }

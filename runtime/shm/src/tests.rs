@@ -18,8 +18,8 @@ fn nodes(name: &str, size: usize, has_network: bool) -> Vec<Arc<Node>> {
     let job = format!("scoll.test.{}.{name}", std::process::id());
     let node = |(rank, segment)| {
         let socket = Doorbell::bind(&job, rank).unwrap();
-        let bell = Doorbell::new(segment, job.clone(), rank, socket, has_network);
-        Arc::new(Node::new(bell, (0..size as u32).collect(), vec![Place::default(); size]))
+        let doorbell = Doorbell::new(segment, job.clone(), rank, socket, has_network);
+        Arc::new(Node::new(doorbell, (0..size as u32).collect(), vec![Place::default(); size]))
     };
     Segment::for_each_of(size).into_iter().enumerate().map(node).collect()
 }
@@ -48,9 +48,9 @@ fn staggered_barrier(size: usize, has_network: bool, order: impl Fn(usize) -> us
         for node in (0..size).map(|turn| &nodes[order(turn)]) {
             let rank = scope.spawn(|| {
                 let idle = || {
-                    if node.bell.arm() {
+                    if node.doorbell.arm() {
                         let start = std::time::Instant::now();
-                        node.bell.sleep(None, Duration::from_secs(60));
+                        node.doorbell.sleep(None, Duration::from_secs(60));
                         assert!(
                             start.elapsed().as_secs() < 60,
                             "rank {} was not woken",
@@ -62,12 +62,12 @@ fn staggered_barrier(size: usize, has_network: bool, order: impl Fn(usize) -> us
                 // SAFETY: it is each rank's only region.
                 call(node, &unsafe { region(node, AnchorId::FIRST) }, Call::barrier(), idle);
             });
-            while node.bell.system_calls() == 0 && !rank.is_finished() {
+            while node.doorbell.system_calls() == 0 && !rank.is_finished() {
                 std::thread::yield_now();
             }
         }
     });
-    nodes.iter().map(|node| node.bell.system_calls()).sum()
+    nodes.iter().map(|node| node.doorbell.system_calls()).sum()
 }
 
 #[test]

@@ -14,7 +14,7 @@ use super::launcher;
 use crate::endpoint::{Endpoint, Watcher};
 use crate::error::{Error, Result, While};
 use crate::fork::close_in_children;
-use crate::net::{self, Contact, Directory, Door, Key, Network, interfaces, verbs};
+use crate::net::{self, Connector, Contact, Directory, Key, Network, interfaces, verbs};
 use crate::process::Process;
 use crate::settings::{Settings, Transport};
 use crate::sync::lock;
@@ -146,10 +146,10 @@ pub(super) fn join(
     });
     let node = node.map_err(|error| Error::Start(error.to_string()))?;
     settings.stores.into_iter().for_each(|stores| _ = node.segment.stores.set(stores));
-    let (door, network) = port
+    let (connector, network) = port
         .map(|Port { listener, own, device }| {
             (
-                Door::new(Some(listener), key, (rank, size), settings.cluster.host_timeout),
+                Connector::new(Some(listener), key, (rank, size), settings.cluster.host_timeout),
                 Network::new(directory, own, device),
             )
         })
@@ -158,7 +158,7 @@ pub(super) fn join(
     let endpoint = Endpoint::new(size, settings, node, network.transpose()?, is_oversubscribed);
     let process = Process::new(endpoint, hosts, is_oversubscribed, launch.application);
     let watcher = (size > 1)
-        .then(|| Watcher::start(process.endpoint.clone(), door, &neighbours))
+        .then(|| Watcher::start(process.endpoint.clone(), connector, &neighbours))
         .transpose()?;
     if let Some(presence) = &mut *lock(&process.presence) {
         presence.watcher = watcher;

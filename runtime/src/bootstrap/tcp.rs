@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::exchange::{Launch, Line, Star};
 use crate::error::{Error, Result, While};
-use crate::net::{self, Door, Key, Purpose};
+use crate::net::{self, Connector, Key, Purpose};
 use crate::settings::Settings;
 
 const PAUSE: Duration = Duration::from_millis(50);
@@ -71,7 +71,8 @@ pub(super) fn meet(
         .during(&format!("reading the address {address:?}"))?;
     let (key, timeout) =
         (Key::derive(secret, format!("start {size}").as_bytes()), settings.cluster.start_timeout);
-    let door = |listener| Door::new(listener, key, (rank, size), settings.cluster.host_timeout);
+    let connector =
+        |listener| Connector::new(listener, key, (rank, size), settings.cluster.host_timeout);
     let streams = if rank == 0 {
         // The name may be a service's or a gateway's, and no address of this host.
         let is_loopback = |address: &SocketAddr| address.ip().is_loopback();
@@ -83,9 +84,9 @@ pub(super) fn meet(
                 .next()
         });
         let listener = net::listen(own.unwrap_or((Ipv6Addr::UNSPECIFIED, port).into()));
-        host(door(Some(listener.during(&format!("listening at {address}"))?)), size, timeout)?
+        host(connector(Some(listener.during(&format!("listening at {address}"))?)), size, timeout)?
     } else {
-        vec![(0, visit(door(None), address, settings)?)]
+        vec![(0, visit(connector(None), address, settings)?)]
     };
     let lines = streams
         .into_iter()
@@ -94,7 +95,11 @@ pub(super) fn meet(
     Ok(Launch::new(rank, size, Star { is_centre: rank == 0, lines }))
 }
 
-fn host(mut door: Door, size: usize, timeout: Duration) -> Result<Vec<(usize, TcpStream)>> {
+fn host(
+    mut connector: Connector,
+    size: usize,
+    timeout: Duration,
+) -> Result<Vec<(usize, TcpStream)>> {
     let (start, mut streams) = (Instant::now(), std::collections::BTreeMap::new());
     while streams.len() + 1 < size {
         if start.elapsed() > timeout {
@@ -112,7 +117,8 @@ fn host(mut door: Door, size: usize, timeout: Duration) -> Result<Vec<(usize, Tc
             )));
         }
         streams.extend(
-            door.step(&[], PAUSE)
+            connector
+                .step(&[], PAUSE)
                 .into_iter()
                 .filter_map(|(peer, _, opened)| Some((peer, opened.ok()?.stream))),
         );
@@ -121,19 +127,22 @@ fn host(mut door: Door, size: usize, timeout: Duration) -> Result<Vec<(usize, Tc
 }
 
 /// Rank 0 may start later than this one, and its name may come later still.
-fn visit(mut door: Door, address: &str, settings: &Settings) -> Result<TcpStream> {
+fn visit(mut connector: Connector, address: &str, settings: &Settings) -> Result<TcpStream> {
     let (start, mut cause, mut is_dialling) = (Instant::now(), String::new(), false);
     while start.elapsed() < settings.cluster.start_timeout {
         if !is_dialling {
             match address.to_socket_addrs() {
-                Ok(found) => {
-                    door.dial(0, Purpose::Start, found.collect(), settings.cluster.connect_timeout)
-                }
+                Ok(found) => connector.dial(
+                    0,
+                    Purpose::Start,
+                    found.collect(),
+                    settings.cluster.connect_timeout,
+                ),
                 Err(error) => cause = error.to_string(),
             }
         }
-        let outcome = door.step(&[], PAUSE).pop();
-        is_dialling = !door.tried(0, Purpose::Start).is_empty();
+        let outcome = connector.step(&[], PAUSE).pop();
+        is_dialling = !connector.tried(0, Purpose::Start).is_empty();
         match outcome.map(|outcome| outcome.2) {
             Some(Ok(opened)) => return Ok(opened.stream),
             Some(Err(unopened)) if unopened.has_hung_up => {
@@ -149,7 +158,7 @@ fn visit(mut door: Door, address: &str, settings: &Settings) -> Result<TcpStream
         std::thread::sleep(PAUSE.min(start.elapsed()));
     }
     let (cause, timeout) = (
-        if cause.is_empty() { door.tried(0, Purpose::Start) } else { cause },
+        if cause.is_empty() { connector.tried(0, Purpose::Start) } else { cause },
         humantime::format_duration(settings.cluster.start_timeout),
     );
     Err(Error::Start(format!(

@@ -65,7 +65,7 @@ impl Endpoint {
 
     /// Sleeps until some peer has news, or for at most `limit`. The doorbell must have been armed.
     pub(crate) fn sleep(&self, limit: Duration) {
-        self.node.bell.sleep(self.network.as_ref().map(|network| &network.epoll), limit);
+        self.node.doorbell.sleep(self.network.as_ref().map(|network| &network.epoll), limit);
     }
 
     /// Takes in all that has come, wanted or not, and acts on the notes.
@@ -94,7 +94,7 @@ impl Endpoint {
         let start = Instant::now();
         while !self.messages.drain() && (self.failures.check().is_ok() || start.elapsed() < LINGER)
         {
-            self.node.bell.arm();
+            self.node.doorbell.arm();
             self.sleep(NAP.max(start.elapsed() / 4).min(LINGER));
         }
         self.serve();
@@ -110,7 +110,7 @@ impl Peers for Endpoint {
     }
 
     fn activity(&self) -> u32 {
-        self.node.bell.activity()
+        self.node.doorbell.activity()
     }
 
     fn serve(&self) {

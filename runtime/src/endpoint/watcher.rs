@@ -15,7 +15,7 @@ use super::Endpoint;
 use crate::error::{Error, Result, While};
 use crate::fork::close_in_children;
 use crate::health::Loss;
-use crate::net::{Broken, Door, Network, Purpose};
+use crate::net::{Broken, Connector, Network, Purpose};
 use crate::sync::lock;
 
 /// It bounds how late a death within a node is seen, and how late a busy rank answers.
@@ -30,10 +30,10 @@ pub(crate) struct Watcher {
 fn keep_door(
     endpoint: &Endpoint,
     network: &Network,
-    door: &mut Door,
+    connector: &mut Connector,
 ) -> Vec<(usize, Result<(), Broken>)> {
     for peer in network.take_wanted() {
-        door.dial(
+        connector.dial(
             peer,
             Purpose::Messages,
             network.addresses(peer),
@@ -43,12 +43,12 @@ fn keep_door(
     let lines = lock(&endpoint.keepalives).streams();
     let watched = Vec::from_iter(lines.iter().map(AsFd::as_fd).chain([network.doorbell.as_fd()]));
     let mut settled = Vec::new();
-    for (peer, purpose, outcome) in door.step(&watched, TICK) {
+    for (peer, purpose, outcome) in connector.step(&watched, TICK) {
         let stream = network.judge(peer, outcome);
         stream.iter().for_each(close_in_children);
         if purpose == Purpose::Messages {
             network.add_arrival((peer, stream));
-            endpoint.node.bell.wake(endpoint.node.index);
+            endpoint.node.doorbell.wake(endpoint.node.index);
         } else {
             settled.push((peer, stream.map(|stream| lock(&endpoint.keepalives).add(peer, stream))));
         }
@@ -61,18 +61,19 @@ fn keep_door(
 fn open_keepalives(
     endpoint: &Endpoint,
     network: &Network,
-    door: &mut Door,
+    connector: &mut Connector,
     neighbours: &[usize],
 ) -> Result<()> {
     let (start, timeout) = (Instant::now(), endpoint.settings.cluster.connect_timeout);
     let mut missing = HashSet::<_>::from_iter(neighbours.iter().copied());
-    missing
-        .iter()
-        .for_each(|&peer| door.dial(peer, Purpose::Lifeline, network.addresses(peer), timeout));
+    missing.iter().for_each(|&peer| {
+        connector.dial(peer, Purpose::Lifeline, network.addresses(peer), timeout)
+    });
     while let Some(&peer) = missing.iter().next() {
-        let mut settled = keep_door(endpoint, network, door);
+        let mut settled = keep_door(endpoint, network, connector);
         if settled.is_empty() && start.elapsed() > timeout + 4 * TICK {
-            settled.push((peer, Err(Broken::unreachable(door.tried(peer, Purpose::Lifeline)))));
+            settled
+                .push((peer, Err(Broken::unreachable(connector.tried(peer, Purpose::Lifeline)))));
         }
         for (peer, outcome) in settled {
             missing.remove(&peer);
@@ -104,26 +105,26 @@ pub(crate) fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
 }
 
 impl Watcher {
-    /// `door` is there if the endpoint has a network.
+    /// `connector` is there if the endpoint has a network.
     pub(crate) fn start(
         endpoint: Arc<Endpoint>,
-        mut door: Option<Door>,
+        mut connector: Option<Connector>,
         neighbours: &[usize],
     ) -> Result<Self> {
-        if let Some((network, door)) = endpoint.network.as_deref().zip(door.as_mut()) {
-            open_keepalives(&endpoint, network, door, neighbours)?;
+        if let Some((network, connector)) = endpoint.network.as_deref().zip(connector.as_mut()) {
+            open_keepalives(&endpoint, network, connector, neighbours)?;
         }
         let is_stopped = Arc::new(AtomicBool::new(false));
         let stop = is_stopped.clone();
         let watch = move || {
             while !stop.load(Acquire) {
-                let activity = endpoint.node.bell.activity();
-                match endpoint.network.as_deref().zip(door.as_mut()) {
-                    Some((network, door)) => drop(keep_door(&endpoint, network, door)),
+                let activity = endpoint.node.doorbell.activity();
+                match endpoint.network.as_deref().zip(connector.as_mut()) {
+                    Some((network, connector)) => drop(keep_door(&endpoint, network, connector)),
                     None => std::thread::park_timeout(TICK),
                 }
                 endpoint.failures.probe_local_ranks();
-                match endpoint.node.bell.activity() == activity {
+                match endpoint.node.doorbell.activity() == activity {
                     true => endpoint.serve(),
                     false => endpoint.serve_briefly(),
                 }

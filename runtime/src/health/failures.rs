@@ -86,7 +86,7 @@ impl Failures {
 
     fn raise_alarm(&self) {
         self.node.segment.host().alarms.fetch_add(1, AcqRel);
-        self.node.bell.wake_all();
+        self.node.doorbell.wake_all();
     }
 
     /// The first loss, or zero.
@@ -198,7 +198,7 @@ impl Failures {
 
     /// Looks for ranks of the node that have died.
     pub(crate) fn probe_local_ranks(&self) {
-        let Node { segment, bell, members, .. } = &*self.node;
+        let Node { segment, doorbell, members, .. } = &*self.node;
         // One rank at a time looks for all, or the work would grow with the square of their number.
         let now = (UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() / 100) as u32;
         if segment.host().last_probe.swap(now, Relaxed) == now {
@@ -207,7 +207,7 @@ impl Failures {
         let is_present = |&index: &usize| segment.rank(index).departure().is_none();
         let mut present = (0..members.len()).filter(is_present);
         // A rank may have left in good order since it was found present.
-        for index in std::iter::from_fn(|| bell.first_silent(&mut present)).filter(is_present) {
+        for index in std::iter::from_fn(|| doorbell.first_silent(&mut present)).filter(is_present) {
             self.add(Loss::new(members[index] as usize, Departure::Died));
             segment.rank(index).depart(Departure::Died);
         }

@@ -1,16 +1,16 @@
 //! Reaching the ranks that share no memory with this one.
 
-mod door;
-pub(crate) mod greeting;
+mod connector;
+pub(crate) mod handshake;
 pub(crate) mod interfaces;
-pub(crate) mod lender;
 mod network;
 pub(crate) mod socket;
 #[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
 pub(crate) mod verbs;
+pub(crate) mod zero_copy;
 
-pub(crate) use door::{Door, Opened, Unopened, listen};
-pub(crate) use greeting::{Key, Purpose};
+pub(crate) use connector::{Connector, Opened, Unopened, listen};
+pub(crate) use handshake::{Key, Purpose};
 pub(crate) use network::{Contact, Directory, Network};
 use scoll::{Departure, Header};
 

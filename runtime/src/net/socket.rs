@@ -12,7 +12,7 @@ use rustix::ioctl::{Getter, Opcode};
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, sockopt};
 use scoll::{Departure, Span, SpanMut};
 
-use super::lender::Lender;
+use super::zero_copy::Lender;
 use super::{Broken, Frame};
 
 /// The longest payload of one frame.

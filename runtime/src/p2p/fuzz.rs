@@ -71,7 +71,7 @@ pub fn wire(bytes: &[u8]) {
 fn a_lent_buffer_that_changes_after_a_cancellation_is_never_taken_for_the_message() {
     use super::shard::held;
     use super::table::State;
-    use crate::net::lender;
+    use crate::net::zero_copy;
 
     fn take_turn((peer, transfers): &mut (Peer, Transfers)) {
         let mut moved = Moved::default();
@@ -83,7 +83,8 @@ fn a_lent_buffer_that_changes_after_a_cancellation_is_never_taken_for_the_messag
     let mut loans = 0;
     for turns in 1.. {
         let (mut data, mut room) = (vec![1u8; LEN], vec![0u8; LEN + 64]);
-        let is_aliased = !lender::pays(Span::new(&data), lender::place_in_page(Span::new(&room)));
+        let is_aliased =
+            !zero_copy::pays(Span::new(&data), zero_copy::place_in_page(Span::new(&room)));
         let room = &mut room[if is_aliased { 64 } else { 0 }..][..LEN];
         let (near, far) = UnixStream::pair().unwrap();
         let (mut sender, mut receiver) = (end(near), end(far));

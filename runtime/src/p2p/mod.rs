@@ -153,9 +153,9 @@ impl Messages {
     /// Reads all that is in the pipes, once their writers have stopped.
     pub(crate) fn empty_pipes(&self) {
         loop {
-            let before = self.node.bell.activity();
+            let before = self.node.doorbell.activity();
             self.each().for_each(|mut engine| engine.progress(Appetite::All, None));
-            if self.node.bell.activity() == before {
+            if self.node.doorbell.activity() == before {
                 return;
             }
         }

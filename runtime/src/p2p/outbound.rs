@@ -8,7 +8,7 @@ use super::protocol::*;
 use super::table::{Role, State};
 use super::transfers::{Flow, Later, Transfers};
 use crate::net::socket::{MOST_PAYLOAD, Socket};
-use crate::net::{Broken, Frame, lender};
+use crate::net::{Broken, Frame, zero_copy};
 
 pub(super) enum Payload {
     Posted(Span<'static>),
@@ -121,7 +121,7 @@ fn answer(link: &mut Link, flow: &mut Flow, all: &mut Transfers) -> Option<Outgo
     (receive.state, flow.cleared) = (State::AwaitingData, flow.cleared + 1);
     let (address, key) = match &receive.registration {
         Some(registration) => registration.window(),
-        None => (0, lender::place_in_page(*room)),
+        None => (0, zero_copy::place_in_page(*room)),
     };
     Some(Outgoing::new(CTS, theirs, Payload::of(Cts { address, key, ticket })))
 }
@@ -140,7 +140,7 @@ fn loan(
     let (send, loan) = (&mut all.all[ticket], &mut all.loan);
     if loan.is_none()
         && send.moved == 0
-        && lender::pays(send.data, cts.key)
+        && zero_copy::pays(send.data, cts.key)
         && socket.start_lending()
     {
         *loan = Some(ticket);

@@ -39,13 +39,13 @@ impl Moved {
     #[inline(always)]
     pub(super) fn tell(self, node: &Node, link: &Link) {
         if self.work {
-            node.bell.count();
+            node.doorbell.count();
         }
         if self.frames {
             if let Link::Pipe(pipes) = link {
-                node.bell.wake(pipes.index);
+                node.doorbell.wake(pipes.index);
             }
-            node.bell.wake(node.index);
+            node.doorbell.wake(node.index);
         }
     }
 }

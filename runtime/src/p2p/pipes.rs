@@ -161,7 +161,7 @@ impl Pipes {
             let is_long = payload.len() > 2 * copy::TINY;
             has_taken = true;
             if reader.consume() {
-                self.node.bell.wake(self.index);
+                self.node.doorbell.wake(self.index);
             }
             // A look at the next flag would take its line from a writer that needs it.
             if more == 0 {
@@ -197,7 +197,7 @@ impl Pipes {
     #[inline]
     pub(super) fn consume(&mut self) {
         if self.reader.as_mut().is_some_and(Reader::consume) {
-            self.node.bell.wake(self.index);
+            self.node.doorbell.wake(self.index);
         }
     }
 

@@ -22,7 +22,7 @@ const ELSEWHERE: u32 = u32::MAX;
 const FIRST_POLLS: u32 = 512;
 /// How long a wait for several PEs asks after each of them.
 const TURN: Duration = Duration::from_millis(300);
-/// After this long a wait asks whether its peer has gone. If no bell will end it, it also takes
+/// After this long a wait asks whether its peer has gone. If no doorbell will end it, it also takes
 /// naps, of at most as long.
 const LONG: Duration = Duration::from_millis(1);
 
@@ -184,7 +184,7 @@ impl OneSided for Memory {
         let target = self.mapping.bytes(place.unwrap_or(self.place), to, data.len())?;
         let Some(place) = place else { return self.network(pe)?.put(pe, to, data) };
         copy(target, data);
-        self.process.endpoint.node.bell.wake(place);
+        self.process.endpoint.node.doorbell.wake(place);
         Ok(())
     }
 
@@ -228,7 +228,7 @@ impl OneSided for Memory {
         };
         let old = self.mapping.atomic(place, word, operation)?;
         if operation != Atomic::Fetch {
-            self.process.endpoint.node.bell.wake(place);
+            self.process.endpoint.node.doorbell.wake(place);
         }
         Ok(old)
     }
@@ -270,7 +270,7 @@ impl OneSided for Memory {
     #[inline]
     fn wake(&self, pe: usize) {
         if let Some(place) = self.place_of(pe) {
-            self.process.endpoint.node.bell.wake(place);
+            self.process.endpoint.node.doorbell.wake(place);
         }
     }
 

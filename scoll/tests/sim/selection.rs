@@ -161,11 +161,11 @@ fn the_reported_algorithm_is_the_one_that_can_run() {
         choices.next().map(|(name, choice)| format!("{name} {}", choice.algorithm)).unwrap()
     };
     assert_eq!(explain(Collective::Allreduce, "Ring", 5, true), "tuned ring");
-    assert_eq!(explain(Collective::Allreduce, "ring", 5, false), "shared butterfly");
+    assert_eq!(explain(Collective::Allreduce, "ring", 5, false), "shared direct");
     assert_eq!(explain(Collective::Allgather, "recursive-doubling", 6, true), "tuned bruck");
     assert_eq!(explain(Collective::Allgather, "neighbor", 5, true), "tuned ring");
     assert_eq!(explain(Collective::Barrier, "two_proc", 2, true), "tuned two_proc");
-    assert_eq!(explain(Collective::Barrier, "two_proc", 3, true), "shared butterfly");
+    assert_eq!(explain(Collective::Barrier, "two_proc", 3, true), "shared direct");
 }
 
 #[test]

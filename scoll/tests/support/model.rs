@@ -67,7 +67,7 @@ algebra! {
 }
 
 algebra! {
-    /// The same type under another operator.
+    /// Integers under MAX.
     Maxima: u16, |noise| noise as u16, |a, b| a.max(b), Reduction::Builtin(Op::Max, ElementType::Uint16)
 }
 
@@ -221,7 +221,7 @@ impl Case {
         self.buffers_on(place, &[])
     }
 
-    /// The same on a team whose ranks have these `hosts`, if it is given.
+    /// A rank's buffers on a team whose ranks have these `hosts`, if it is given.
     pub(crate) fn buffers_on<A: Algebra>(self, place: Place, hosts: &[usize]) -> Buffers<A> {
         let Self { collective, root, in_place, seed, .. } = self;
         let (group, peers) = place.between.unwrap_or((0, place.size));

@@ -16,7 +16,7 @@ const TCP: [(&str, &str); 6] = [
     ("UCX_TLS", "tcp,self"),
     ("FI_PROVIDER", "tcp"),
 ];
-const CROWDED: [(&str, &str); 3] = [
+const OVERSUBSCRIBED: [(&str, &str); 3] = [
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
     ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
     ("OMPI_MCA_mpi_yield_when_idle", "1"),
@@ -57,14 +57,14 @@ impl Library {
         sh: &'s Shell,
         suite: Suite,
         ranks: usize,
-        is_crowded: bool,
+        is_oversubscribed: bool,
         tcp: bool,
     ) -> Cmd<'s> {
-        let binding = ["--bind-to", if is_crowded { "none" } else { "core" }];
+        let binding = ["--bind-to", if is_oversubscribed { "none" } else { "core" }];
         let is_bound = self.flags.iter().any(|flag| flag.contains("-bind-to"));
         sh.cmd(self.prefix.join("bin").join(suite.tools()[1]))
             .envs(TCP.into_iter().filter(|_| tcp))
-            .envs(CROWDED.into_iter().filter(|_| is_crowded))
+            .envs(OVERSUBSCRIBED.into_iter().filter(|_| is_oversubscribed))
             .envs(self.variables.clone())
             .args(binding.into_iter().filter(|_| !is_bound))
             .args(&self.flags)

@@ -98,12 +98,12 @@ impl Arguments {
         program: &Path,
         cells: &[&Cell],
     ) -> Result<String> {
-        let is_crowded = self.ranks() > std::thread::available_parallelism()?.get();
+        let is_oversubscribed = self.ranks() > std::thread::available_parallelism()?.get();
         let probe = tempfile::NamedTempFile::new()?;
         // Only two ranks on two cores have one distance.
-        probe.as_file().set_len(if self.ranks() == 2 && !is_crowded { 64 } else { 0 })?;
+        probe.as_file().set_len(if self.ranks() == 2 && !is_oversubscribed { 64 } else { 0 })?;
         let options = [self.milliseconds, (!self.unchanged_input).into(), self.read_result.into()];
-        let launcher = library.launcher(sh, self.suite, self.ranks(), is_crowded, self.tcp);
+        let launcher = library.launcher(sh, self.suite, self.ranks(), is_oversubscribed, self.tcp);
         let job = launcher.arg(program).arg(probe.path()).args(options.map(|it| it.to_string()));
         Ok(job.args(cells.iter().map(|cell| &cell.argument)).stdin("").read()?)
     }

@@ -105,7 +105,7 @@ impl Job {
     }
 }
 
-/// The same function for each of these ranks.
+/// One function, run as each of these ranks.
 macro_rules! ranks {
     ($function:expr; $($rank:literal)*) => { &[$(|job| $function(job, $rank)),*] };
 }

@@ -173,7 +173,7 @@ impl Engine {
                 pipes.watch(if self.listed.len() == 1 { 512 } else { 32 });
             }
             if peer.deliver(&mut self.transfers) {
-                self.node.bell.count();
+                self.node.doorbell.count();
                 if self.transfers[ticket].is_over() {
                     return true;
                 }

@@ -307,6 +307,6 @@ impl Engine {
             self.failures.doubt(address);
         }
         self.failures.record(address, broken);
-        self.node.bell.wake(self.node.index);
+        self.node.doorbell.wake(self.node.index);
     }
 }

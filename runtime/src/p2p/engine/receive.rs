@@ -51,7 +51,7 @@ impl Engine {
         );
         received.inspect(|_| {
             self.probed.take_if(|probed| *probed == from);
-            self.node.bell.count();
+            self.node.doorbell.count();
         })
     }
 
@@ -100,7 +100,7 @@ impl Engine {
         let message = self.transfers.unexpected.take(key)?;
         let (peer, transfers) = self.peer(message.source);
         transfers.release(&mut peer.flow, &message);
-        self.node.bell.count();
+        self.node.doorbell.count();
         Some(message)
     }
 
@@ -163,11 +163,11 @@ impl Engine {
             {
                 return Ok(Some(message));
             }
-            let activity = self.node.bell.activity();
+            let activity = self.node.doorbell.activity();
             if round < PROBE_ROUNDS {
                 self.progress(appetite, None);
             }
-            if self.node.bell.activity() == activity && self.probed.is_none() {
+            if self.node.doorbell.activity() == activity && self.probed.is_none() {
                 break;
             }
         }
@@ -192,7 +192,7 @@ impl Engine {
         while matches!(read, Ok(true)) && peer.is_in_frame() {
             read = peer.read(transfers, &mut moved);
         }
-        self.node.bell.count();
+        self.node.doorbell.count();
         read.map(drop).unwrap_or_else(|broken| self.close(address, broken));
     }
 

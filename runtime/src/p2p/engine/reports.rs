@@ -61,7 +61,7 @@ impl Engine {
         {
             self.reports.muted.push(address);
             // Another thread may be asleep until there is a report. It asks for them when it wakes.
-            self.node.bell.wake(self.node.index);
+            self.node.doorbell.wake(self.node.index);
         }
     }
 

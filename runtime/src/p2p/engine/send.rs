@@ -41,8 +41,8 @@ impl Engine {
             return false;
         }
         self.transfers.traffic.shm_bytes += data.len() as u64;
-        self.node.bell.count();
-        self.node.bell.wake(pipes.index);
+        self.node.doorbell.count();
+        self.node.doorbell.wake(pipes.index);
         true
     }
 

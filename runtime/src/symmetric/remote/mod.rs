@@ -30,7 +30,7 @@ use super::mapping::Mapping;
 use crate::Team;
 use crate::endpoint::Endpoint;
 use crate::error::{While, warn};
-use crate::net::{self, Broken, Door, Key, Network, Purpose, interfaces};
+use crate::net::{self, Broken, Connector, Key, Network, Purpose, interfaces};
 use crate::settings::Transport;
 use crate::sync::lock;
 
@@ -54,7 +54,7 @@ pub(super) struct Remote {
     /// The PEs whose links may be dirty. Whoever flushes them holds `flushing`.
     dirty: Mutex<Vec<usize>>,
     flushing: Mutex<()>,
-    door: Mutex<Door>,
+    connector: Mutex<Connector>,
     ports: Vec<u16>,
     _server: Helper,
     rdma: Option<Arc<Rdma>>,
@@ -125,21 +125,22 @@ impl Remote {
         let ability = all.iter().map(|[_, ability]| *ability).min();
         let rdma = rdma.filter(|_| ability >= Some(1)).map(Arc::new);
 
-        // A door keeps one connection for each pair of numbers, so PEs dial under second ones.
-        let door =
-            |listener, own| Door::new(listener, key.clone(), (own, 2 * pes), cluster.host_timeout);
+        // A connector keeps one connection for each pair of numbers, so PEs dial under second ones.
+        let connector = |listener, own| {
+            Connector::new(listener, key.clone(), (own, 2 * pes), cluster.host_timeout)
+        };
         let server = Server {
             rdma: rdma.clone(),
             mapping: mapping.clone(),
             endpoint: endpoint.clone(),
-            door: door(Some(listener), pe),
+            connector: connector(Some(listener), pe),
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).during(doing)?,
         };
         Ok(Self {
             peers: (0..pes).map(|_| Mutex::default()).collect(),
             dirty: Mutex::default(),
             flushing: Mutex::default(),
-            door: Mutex::new(door(None, pes + pe)),
+            connector: Mutex::new(connector(None, pes + pe)),
             ports: all.iter().map(|[port, _]| *port).collect(),
             _server: Helper::start("scoll server", &endpoint, |stop| server.run(stop))?,
             rdma,
@@ -161,13 +162,13 @@ impl Remote {
     }
 
     fn connect(&self, pe: usize) -> io::Result<Link> {
-        let (mut door, failures) = (lock(&self.door), self.endpoint.failures.clone());
+        let (mut connector, failures) = (lock(&self.connector), self.endpoint.failures.clone());
         let addresses = self
             .network
             .addresses(pe)
             .into_iter()
             .map(|at| SocketAddr::new(at.ip(), self.ports[pe]));
-        door.dial(
+        connector.dial(
             pe,
             Purpose::Messages,
             addresses.collect(),
@@ -176,12 +177,12 @@ impl Remote {
         let outcome = loop {
             failures.check().map_err(io::Error::other)?;
             if let Some((.., outcome)) =
-                door.step(&[], Duration::from_millis(100)).into_iter().find(|one| one.0 == pe)
+                connector.step(&[], Duration::from_millis(100)).into_iter().find(|one| one.0 == pe)
             {
                 break outcome;
             }
         };
-        drop(door);
+        drop(connector);
         let stream = self.network.judge(pe, outcome).map_err(|broken| {
             broken.detail.map_or(ErrorKind::ConnectionReset.into(), io::Error::other)
         })?;

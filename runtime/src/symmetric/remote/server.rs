@@ -15,7 +15,7 @@ use slab::Slab;
 use super::rdma::{Rdma, Served};
 use super::wire::{self, Line, Request, receive_buffered, receive_value};
 use crate::endpoint::Endpoint;
-use crate::net::Door;
+use crate::net::Connector;
 use crate::symmetric::copy::copy_strided;
 use crate::symmetric::helper::Stop;
 use crate::symmetric::mapping::Mapping;
@@ -27,7 +27,7 @@ pub(super) struct Server {
     pub(super) rdma: Option<Arc<Rdma>>,
     pub(super) mapping: Arc<Mapping>,
     pub(super) endpoint: Arc<Endpoint>,
-    pub(super) door: Door,
+    pub(super) connector: Connector,
     pub(super) epoll: OwnedFd,
 }
 
@@ -43,7 +43,7 @@ impl Server {
         while !stop.is_due() {
             let limit = Duration::from_secs(ready.is_empty().into());
             for (_, _, opened) in
-                self.door.step(&[self.epoll.as_fd(), stop.descriptor.as_fd()], limit)
+                self.connector.step(&[self.epoll.as_fd(), stop.descriptor.as_fd()], limit)
             {
                 let (stop, entry) = (stop.clone(), clients.vacant_entry());
                 let key = epoll::EventData::new_u64(entry.key() as u64);
@@ -121,7 +121,7 @@ impl Server {
             wire::CONNECT => *queue = Some(self.rdma.as_ref().ok_or(nonsense)?.accept(reader)?),
             _ => return Err(nonsense.into()),
         }
-        node.bell.wake(node.index);
+        node.doorbell.wake(node.index);
         Ok(())
     }
 }

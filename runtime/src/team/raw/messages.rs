@@ -236,9 +236,9 @@ impl SharedTeam {
     /// Has every thread of this rank that waits look again at what it waits for.
     pub fn wake(&self) {
         let node = &self.process().endpoint.node;
-        node.bell.count();
+        node.doorbell.count();
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-        node.bell.wake(node.index);
+        node.doorbell.wake(node.index);
     }
 
     fn search<T>(

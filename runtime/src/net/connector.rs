@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
 
-use super::greeting::{Greeting, Handshake, Key, Next, Purpose};
+use super::handshake::{Greeting, Handshake, Key, Next, Purpose};
 
 /// How long one address has to itself, and the pause before all are tried again.
 const STAGGER: Duration = Duration::from_millis(100);
@@ -61,7 +61,7 @@ struct Dial {
     hang_ups: usize,
 }
 
-pub(crate) struct Door {
+pub(crate) struct Connector {
     listener: Option<TcpListener>,
     key: Key,
     own: usize,
@@ -143,7 +143,7 @@ impl Attempt {
     }
 }
 
-impl Door {
+impl Connector {
     /// Every connection fails once its other host has been silent for about `host_timeout`.
     pub(crate) fn new(
         listener: Option<TcpListener>,
@@ -365,8 +365,10 @@ impl Dial {
 #[test]
 fn a_listener_that_closes_before_the_greeting_has_hung_up() {
     let listener = listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-    let door = Door::new(None, Key::derive(b"secret", b""), (0, 2), Duration::from_secs(10));
-    let mut attempt = door.connect((1, Purpose::Messages), listener.local_addr().unwrap()).unwrap();
+    let connector =
+        Connector::new(None, Key::derive(b"secret", b""), (0, 2), Duration::from_secs(10));
+    let mut attempt =
+        connector.connect((1, Purpose::Messages), listener.local_addr().unwrap()).unwrap();
     let await_event = |socket: BorrowedFd<'_>| {
         rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::IN)], None).unwrap()
     };
