@@ -1,7 +1,6 @@
 //! Teams on a real segment, with ranks that are threads.
 #![allow(unsafe_code)]
 
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -37,7 +36,7 @@ fn call(node: &Node, region: &TeamRegion, call: Call<'_>, idle: impl FnMut() -> 
         TeamSpec::new(Group::all(node.members.len()).unwrap(), node.index, &Unplugged, SCRATCH);
     // SAFETY: the tests give each region once.
     let team = unsafe { Team::with_region(Framework::builtin().unwrap(), spec, region) }.unwrap();
-    let (arena, scratch) = (&mut [MaybeUninit::uninit(); 0], &mut [0; SCRATCH]);
+    let (arena, scratch) = (&mut [], &mut [0; SCRATCH]);
     team.run(call, Workspace { arena, scratch }, idle).unwrap();
 }
 
