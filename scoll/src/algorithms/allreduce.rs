@@ -32,28 +32,35 @@ pub(crate) async fn nonoverlapping<'a>(
 
 /// Each piece goes up the in-order binomial tree and down again before the next one starts. With
 /// one transfer in flight and one buffer, it takes the least memory of those that follow the tree.
-pub(crate) async fn tree<'a>(cx: Context<'a>, input: Span<'a>, output: SpanMut<'a>) -> Result<()> {
-    let subtree = binomial_subtree(cx.rank(), cx.size());
-    let children = doublings(subtree.len()).map(|distance| subtree.start + distance);
-    for piece in pieces(input.len(), cx.window(1)?) {
-        let (mut partial, sum) = (input.clip(piece.clone()), output.clip(piece));
-        for child in children.clone() {
-            let room = cx.scratch().clip(0..sum.len());
-            cx.receive(child, room)?.await?;
-            cx.args.combine(partial, *room, sum);
-            partial = *sum;
+#[expect(clippy::manual_async_fn, reason = "an `async fn` would keep its arguments twice")]
+pub(crate) fn tree<'a>(
+    cx: Context<'a>,
+    input: Span<'a>,
+    output: SpanMut<'a>,
+) -> impl Future<Output = Result<()>> {
+    async move {
+        let subtree = binomial_subtree(cx.rank(), cx.size());
+        let children = doublings(subtree.len()).map(|distance| subtree.start + distance);
+        for piece in pieces(input.len(), cx.window(1)?) {
+            let (mut partial, sum) = (input.clip(piece.clone()), output.clip(piece));
+            for child in children.clone() {
+                let room = cx.scratch().clip(0..sum.len());
+                cx.receive(child, room)?.await?;
+                cx.args.combine(partial, *room, sum);
+                partial = *sum;
+            }
+            if let Some(parent) = binomial_parent(cx.rank()) {
+                cx.send(parent, partial)?.await?;
+                cx.receive(parent, sum)?.await?;
+            } else {
+                sum.copy_from(partial);
+            }
+            for child in children.clone().rev() {
+                cx.send(child, *sum)?.await?;
+            }
         }
-        if let Some(parent) = binomial_parent(cx.rank()) {
-            cx.send(parent, partial)?.await?;
-            cx.receive(parent, sum)?.await?;
-        } else {
-            sum.copy_from(partial);
-        }
-        for child in children.clone().rev() {
-            cx.send(child, *sum)?.await?;
-        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// The corners of a hypercube swap their sums along each dimension. A rank that shares a corner
