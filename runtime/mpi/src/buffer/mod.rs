@@ -134,7 +134,10 @@ impl Keep {
             Some(size) => buffer.bytes(count, size),
             None => {
                 scoll_core_types::unlikely();
-                self.lay_out(buffer, count, datatype)
+                let span = self.lay_out(buffer, count, datatype)?;
+                // This cuts nothing. A span that was passed on whole would go through memory in the
+                // other arm too, where loading it waits for all earlier stores to peers' lines.
+                Ok(span.clip(0..count * datatype.map().size()))
             }
         }
     }
