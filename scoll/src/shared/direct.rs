@@ -10,10 +10,10 @@
 use core::ops::Range;
 
 use super::form::Form;
-use super::pipeline::{Pieces, Pipeline, among_others, cell, others};
+use super::pipeline::{Pieces, Pipeline, among_others, cell, others, readers_and_pieces};
 use super::ring::{Audience, Operation};
 use super::vector;
-use crate::Collective::{Reduce, Scan};
+use crate::Collective::Scan;
 use crate::fold::fold;
 
 /// The columns that a reader of all operands waits for.
@@ -75,11 +75,7 @@ pub(super) fn reduce<F: Form>(
     #[inline(always)]
     async move {
         let (args, rank, has_totals) = (op.args, op.rank(), op.has_totals());
-        let longest = op.limits().operand;
-        let (readers, pieces) = match op.collective() {
-            Reduce => (args.root_rank()..args.root_rank() + 1, Pieces::one_way(op, bytes, longest)),
-            _ => (0..op.size(), Pieces::new(op, bytes, longest)),
-        };
+        let (readers, pieces) = readers_and_pieces(op, bytes, op.limits().operand);
         let writes = has_totals || readers != (rank..rank + 1);
         let mut pipeline = Pipeline::new(op, pieces.count);
         while let Some((posted, read)) = pipeline.next() {

@@ -7,7 +7,7 @@
 use core::ops::Range;
 
 use super::form::Form;
-use super::pipeline::{Pieces, Pipeline, among_others, cell, others};
+use super::pipeline::{Pieces, Pipeline, among_others, cell, others, readers_and_pieces};
 use super::ring::{Audience, Operation};
 use super::tournament::{partner, turns};
 
@@ -43,11 +43,8 @@ pub(super) fn gather<F: Form>(
 ) -> impl Future<Output = ()> {
     #[inline(always)]
     async move {
-        let (args, rank, size, longest) = (op.args, op.rank(), op.size(), op.limits().fragment);
-        let (readers, pieces) = match op.collective().has_root() {
-            true => (args.root_rank()..args.root_rank() + 1, Pieces::one_way(op, bytes, longest)),
-            false => (0..size, Pieces::new(op, bytes, longest)),
-        };
+        let (args, rank, size) = (op.args, op.rank(), op.size());
+        let (readers, pieces) = readers_and_pieces(op, bytes, op.limits().fragment);
         let mut pipeline = Pipeline::new(op, pieces.count);
         while let Some((posted, read)) = pipeline.next() {
             if let Some(round) = posted {

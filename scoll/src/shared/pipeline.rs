@@ -69,6 +69,22 @@ impl Pieces {
     }
 }
 
+/// Who reads the posts of a call in which all ranks write: its root, or with no root all. And the
+/// pieces that suit that.
+#[inline(always)]
+pub(super) fn readers_and_pieces<F: Form>(
+    op: &Operation<'_, F>,
+    bytes: Range<usize>,
+    longest: usize,
+) -> (Range<usize>, Pieces) {
+    if op.collective().has_root() {
+        let root = op.args.root_rank();
+        (root..root + 1, Pieces::one_way(op, bytes, longest))
+    } else {
+        (0..op.size(), Pieces::new(op, bytes, longest))
+    }
+}
+
 /// The rounds of a call in which every round takes one step.
 #[derive(Clone, Copy)]
 pub(super) struct Pipeline {
