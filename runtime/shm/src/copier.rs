@@ -109,7 +109,7 @@ impl Copier {
         let number = self.copies.load(Relaxed);
         self.copies.store((number + 1) % (CYCLE * CYCLES_PER_RETRIAL), Relaxed);
         if number % CYCLE == DISTANCE {
-            self.measure_distance(&|| shared.write(shared.len() / 2, 0u8));
+            self.measure_distance(shared);
         }
         number
     }
@@ -119,12 +119,12 @@ impl Copier {
         if self.readers_are_far.holds() { Stores::Streaming } else { Stores::Vector }
     }
 
-    /// Times an access to a line that another core had last, and says whether such cores are far.
+    /// Times a store to a line of `shared`, which another core had last.
     #[cold]
-    fn measure_distance(&self, access: &dyn Fn()) -> bool {
+    fn measure_distance(&self, shared: SpanMut<'_>) {
         let overhead = time(|| ());
-        self.readers_are_far.cast(time(access).saturating_sub(overhead) > FAR);
-        self.readers_are_far.holds()
+        let store = time(|| shared.write(shared.len() / 2, 0u8));
+        self.readers_are_far.cast(store.saturating_sub(overhead) > FAR);
     }
 
     #[cold]

@@ -3,7 +3,8 @@
 use scoll::shared::prefetch;
 use scoll::{Span, SpanMut};
 
-const LINE: usize = 64;
+use super::LINE;
+
 const PIECE: usize = 4 << 10;
 
 /// The loops for gaps are too slow to overlap the cache misses on the contiguous side by themselves.

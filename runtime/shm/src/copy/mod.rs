@@ -15,6 +15,9 @@ use std::mem::MaybeUninit;
 
 use scoll::{Span, SpanMut};
 
+/// The bytes in a cache line.
+const LINE: usize = 64;
+
 /// An output this long would not stay in the caches anyway.
 const UNCACHEABLE: usize = 8 << 20;
 

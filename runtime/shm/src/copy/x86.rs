@@ -5,9 +5,8 @@ use std::arch::x86_64::{_mm_sfence, _mm256_zeroupper};
 
 use scoll::shared::prefetch;
 
-use super::Stores;
+use super::{LINE, Stores};
 
-const LINE: usize = 64;
 /// How far ahead a loop asks for lines. The CPU's own prefetcher stops at every page.
 const AHEAD: usize = 4 << 10;
 
